@@ -1,0 +1,1 @@
+"""Move data out of and into HubSpot."""
