@@ -1,0 +1,116 @@
+"""What describes the records: properties, pipelines, owners, schemas and activation."""
+
+from ..model.properties import SENSITIVITIES
+from ..model.table import Table
+from ..wire import Json, Request, Response, html_page, invalid, not_found
+from . import paging
+from .portal import Portal
+from .routing import Route, crm
+
+
+def list_properties(portal: Portal, request: Request) -> Response:
+    table = _described(portal, request)
+    sensitivity = request.query.get("dataSensitivity", "non_sensitive")
+    if sensitivity not in SENSITIVITIES:
+        raise invalid(f"Unknown dataSensitivity: {sensitivity}")
+    return Response({"results": [] if request.flag("archived") else _definitions(table, sensitivity)})
+
+
+def read_property(portal: Portal, request: Request) -> Response:
+    table, name = _described(portal, request), request.params["name"]
+    if name not in table.properties:
+        raise not_found(f"Unable to find property {name}")
+    return Response(table.properties[name].definition(table.type))
+
+
+def list_pipelines(portal: Portal, request: Request) -> Response:
+    return Response({"results": portal.account.pipelines.get(_described(portal, request).type.name, [])})
+
+
+def list_owners(portal: Portal, request: Request) -> Response:
+    portal.require(request, "crm.objects.owners.read")
+    email = request.query.get("email", "").lower()
+    owners = [
+        owner
+        for owner in portal.account.owners
+        if owner.get("archived", False) == request.flag("archived") and email in ("", owner.get("email"))
+    ]
+    return Response(paging.page(request, owners, 100, 500))
+
+
+def list_schemas(portal: Portal, request: Request) -> Response:
+    portal.require(request, "crm.schemas.custom.read")
+    custom = [table for table in portal.account.tables.values() if table.type.schema_name]
+    return Response(
+        {"results": [] if request.flag("archived") else [_schema(portal, each) for each in custom]}
+    )
+
+
+def read_schema(portal: Portal, request: Request) -> Response:
+    portal.require(request, "crm.schemas.custom.read")
+    return Response(_schema(portal, portal.find_table(request.params["type"])))
+
+
+def read_enablement(portal: Portal, request: Request) -> Response:
+    if request.params.get("date") == "2026-09" and not portal.switches.dated_enablement:
+        return html_page(404, "404 Not Found")
+    tables = portal.account.tables.values()
+    states = {table.type.type_id: table.active for table in tables if table.type.needs_activation}
+    return Response({"enablementByObjectTypeId": states})
+
+
+def _described(portal: Portal, request: Request) -> Table:
+    """The table in the path. Its schema scope will do in place of the scope for its records."""
+    table = portal.find_table(request.params["type"])
+    if table.active and f"crm.schemas.{table.type.scope}.read" in request.scopes:
+        return table
+    return portal.table(request)
+
+
+def _definitions(table: Table, sensitivity: str = "non_sensitive") -> list[Json]:
+    return [
+        each.definition(table.type) for each in table.properties.values() if each.sensitivity == sensitivity
+    ]
+
+
+def _schema(portal: Portal, table: Table) -> Json:
+    account, kind = portal.account, table.type
+    name = kind.schema_name or kind.name
+    associations = {}
+    for other_name, pair in account.graph.starting_at(kind.name):
+        other = account.tables[other_name].type
+        for link_type in pair.types:
+            for each, start, end in ((link_type, kind, other), (link_type.inverse, other, kind)):
+                associations[each] = {
+                    "id": str(each.type_id),
+                    "fromObjectTypeId": start.type_id,
+                    "toObjectTypeId": end.type_id,
+                    "name": each.label or f"{start.singular}_to_{end.singular}",
+                }
+    return {
+        "id": kind.type_id.partition("-")[2],
+        "objectTypeId": kind.type_id,
+        "name": name,
+        "fullyQualifiedName": f"p{account.portal_id}_{name}",
+        "labels": {"singular": kind.singular.title(), "plural": name.title()},
+        "primaryDisplayProperty": next(iter(kind.searched.split()), "hs_object_id"),
+        "secondaryDisplayProperties": [],
+        "requiredProperties": table.required,
+        "searchableProperties": kind.searched.split(),
+        "archived": False,
+        "properties": _definitions(table),
+        "associations": list(associations.values()),
+    }
+
+
+_SCHEMAS = ("/crm-object-schemas/{date}/schemas", "/crm-object-schemas/v3/schemas", "/crm/v3/schemas")
+
+ROUTES = [
+    Route("GET", crm("properties", "/{type}"), list_properties),
+    Route("GET", crm("properties", "/{type}/{name}"), read_property),
+    Route("GET", crm("pipelines", "/{type}"), list_pipelines),
+    Route("GET", crm("owners"), list_owners),
+    Route("GET", _SCHEMAS, list_schemas),
+    Route("GET", tuple(f"{path}/{{type}}" for path in _SCHEMAS), read_schema),
+    Route("GET", crm("object-library", "/enablement"), read_enablement),
+]

@@ -1,0 +1,80 @@
+"""What every handler works with: the account, and the checks on reaching into it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from random import Random
+from typing import Literal
+
+from ..auth import Access
+from ..limits import Limits
+from ..model.account import Account
+from ..model.table import Table
+from ..switches import Switches
+from ..times import iso
+from ..wire import ApiError, Json, Request, Response, invalid
+
+Action = Literal["read", "write"]
+
+
+@dataclass(frozen=True, slots=True)
+class Portal:
+    account: Account
+    access: Access
+    limits: Limits
+    random: Random
+
+    @property
+    def switches(self) -> Switches:
+        return self.account.switches
+
+    def require(self, request: Request, *any_of: str) -> None:
+        """Raise a 403 unless the caller has one of these scopes."""
+        if not request.scopes.isdisjoint(any_of):
+            return
+        message = "This app hasn't been granted all required scopes to make this call."
+        error = ApiError(403, message, "MISSING_SCOPES")
+        context = {"requiredGranularScopes": list(any_of)}
+        if self.switches.scopes_in_403 == "errors":
+            detail = "One or more of the following scopes are required."
+            error.body["errors"] = [{"message": detail, "context": context}]
+        elif self.switches.scopes_in_403 == "context":
+            error.body["context"] = context
+        raise error
+
+    def find_table(self, name: str) -> Table:
+        """By name or type id. A custom object's bare name does not work."""
+        for table in self.account.tables.values():
+            kind = table.type
+            if kind.schema_name:
+                names = (f"p_{kind.schema_name}", f"p{self.account.portal_id}_{kind.schema_name}")
+            else:
+                names = (kind.name, kind.singular)
+            if name == kind.type_id or name.lower() in (each.lower() for each in names):
+                return table
+        if re.fullmatch(r"\d+-\d+", name):
+            raise ApiError(400, f"Invalid object or event type id: {name}")
+        raise ApiError(400, f"Unable to infer object type from: {name}")
+
+    def table(self, request: Request, name: str | None = None, action: Action = "read") -> Table:
+        """The table that the path names, or another, if the caller may use it."""
+        table = self.find_table(name or request.params["type"])
+        for any_of in table.type.scopes(action):
+            self.require(request, *any_of)
+        if not table.active:
+            raise invalid(f"Object type {table.type.type_id} is not activated in this account.")
+        return table
+
+    def require_sensitive(self, request: Request, table: Table, names: Iterable[str], action: Action) -> None:
+        levels = {table.properties[name].sensitivity for name in names if name in table.properties}
+        for level in sorted(levels - {"non_sensitive"}):
+            scope = f"crm.objects.{table.type.scope}.{level}.{action}"
+            self.require(request, scope, f"{scope}.v2")
+
+    def batch(self, results: list[Json], errors: Iterable[Json] = (), status: int = 200) -> Response:
+        """The envelope of a batch answer, which is a 207 if anything failed."""
+        now = iso(self.account.now())
+        body: Json = {"status": "COMPLETE", "results": results, "startedAt": now, "completedAt": now}
+        if errors := list(errors):
+            return Response(body | {"numErrors": len(errors), "errors": errors}, 207)
+        return Response(body, status)

@@ -1,0 +1,68 @@
+"""Records as JSON."""
+
+from collections.abc import Sequence
+
+from ..model.row import Row
+from ..model.table import Table
+from ..times import iso
+from ..wire import Json, Request
+from .portal import Portal
+
+
+class Renderer:
+    def __init__(
+        self,
+        portal: Portal,
+        request: Request,
+        table: Table,
+        names: Sequence[str],
+        with_history: Sequence[str] = (),
+        without_computed: bool = False,
+    ) -> None:
+        portal.require_sensitive(request, table, [*names, *with_history], "read")
+        self._table = table
+        self._view = portal.account.view(table, names or table.type.shown.split())
+        self._with_history = [name for name in with_history if name in table.properties]
+        self._blanked = [each.name for each in self._view.properties if without_computed and each.computed]
+        self._omit_unset = portal.switches.unset_omitted
+
+    def record(self, row: Row) -> Json:
+        values = self._view.values(row)
+        record = envelope(self._table, row, values)
+        for name in self._blanked:
+            values[name] = None
+        if self._omit_unset:
+            record["properties"] = {name: value for name, value in values.items() if value is not None}
+        if self._with_history:
+            record["propertiesWithHistory"] = {name: self._history(row, name) for name in self._with_history}
+        return record
+
+    def _history(self, row: Row, name: str) -> list[Json]:
+        return [
+            {"value": change.value or "", "timestamp": iso(change.at), "sourceType": change.source}
+            for change in self._table.history(row, name)
+        ]
+
+
+def envelope(table: Table, row: Row, values: dict[str, str | None]) -> Json:
+    record: Json = {
+        "id": str(row.id),
+        "properties": values,
+        "createdAt": values[table.type.created],
+        "updatedAt": values[table.type.modified],
+        "archived": row.archived is not None,
+    }
+    if row.archived is not None:
+        record["archivedAt"] = iso(row.archived)
+    return record
+
+
+def missing_records(table: Table, ids: list[str]) -> Json:
+    """The error of a batch for all the ids that it did not find."""
+    return {
+        "status": "error",
+        "category": "OBJECT_NOT_FOUND",
+        "message": f"Could not get some {table.type.legacy_name} objects, they may be deleted or not exist. "
+        "Check that ids are valid.",
+        "context": {"ids": ids},
+    }

@@ -1,0 +1,231 @@
+"""The sandbox: an account behind HubSpot's front door."""
+
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from email.utils import formatdate
+from random import Random
+from typing import Any, Literal
+from uuid import UUID
+
+import httpx2
+import msgspec
+
+from . import faults, server
+from .api import find_route
+from .api.portal import Portal
+from .auth import Access, OAuthApp
+from .faults import Fault, Faults
+from .limits import Limits
+from .model.account import Account
+from .seed import Shape, default_scopes, populate
+from .switches import Switches
+from .transport import Transport
+from .wire import ApiError, Delivery, Request, Response, html_page
+
+_MISHAPS: dict[str | None, Literal["reset", "cut_off", "hang"]] = {
+    "reset": "reset",
+    "lost_answer": "reset",
+    "cut_off": "cut_off",
+    "hang": "hang",
+}
+_GZIP_FROM = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    method: str
+    path: str
+    query: dict[str, str]
+    body: Any
+    status: int
+    """0 if no answer was sent."""
+    at: float
+    records: int
+
+
+class Sandbox:
+    """A pretend HubSpot account. Reach it with `serve()` or `transport()`; change it through `account`."""
+
+    def __init__(
+        self,
+        seed: int = 0,
+        contacts: int = 200,
+        *,
+        counts: Mapping[str, int] | None = None,
+        others: bool = True,
+        contact_properties: int = 60,
+        long_names: bool = False,
+        fill: float = 0.14,
+        odd_values: float = 0.0,
+        latency: float = 0.0,
+        latency_per_mb: float = 0.0,
+        tier: str = "professional",
+        index_lag: float = 0.0,
+        url_limit: int = 16_200,
+        fail_rate: float = 0.0,
+        switches: Switches | None = None,
+        portal_id: int = 42,
+        clock: Callable[[], float] = time.time,
+        keep_calls: bool = True,
+    ) -> None:
+        self.latency = latency
+        self.latency_per_mb = latency_per_mb
+        self.url_limit = url_limit
+        self.fail_rate = fail_rate
+        self.keep_calls = keep_calls
+        self.before_call: Callable[[Request], object] | None = None
+        self.calls: list[Call] = []
+        self.statuses: Counter[int] = Counter()
+        """How many calls got each status; kept even without `keep_calls`."""
+
+        self._limits = Limits(tier, portal_id, clock)
+        self._access = Access(seed, portal_id, default_scopes(tier), clock)
+        self._faults = Faults(seed)
+        self._random = Random(f"{seed} answers")
+        self.account = Account(portal_id, clock, switches or Switches(), index_lag, lambda: self.scopes)
+        self._portal = Portal(self.account, self._access, self._limits, self._random)
+        shape = Shape(seed, contacts, counts or {}, others, contact_properties, long_names, fill, odd_values)
+        populate(self.account, shape)
+
+    @property
+    def token(self) -> str:
+        return self._access.token
+
+    @token.setter
+    def token(self, token: str) -> None:
+        self._access.token = token
+
+    @property
+    def scopes(self) -> set[str]:
+        return self._access.scopes
+
+    @scopes.setter
+    def scopes(self, scopes: set[str]) -> None:
+        self._access.scopes = scopes
+
+    @property
+    def switches(self) -> Switches:
+        return self.account.switches
+
+    @switches.setter
+    def switches(self, switches: Switches) -> None:
+        self.account.switches = switches
+
+    @property
+    def index_lag(self) -> float:
+        return self.account.index_lag
+
+    @index_lag.setter
+    def index_lag(self, seconds: float) -> None:
+        self.account.index_lag = seconds
+
+    @property
+    def oauth(self) -> OAuthApp:
+        return self._access.oauth
+
+    @property
+    def call_count(self) -> int:
+        with self.account.lock:
+            return self.statuses.total()
+
+    @property
+    def daily_remaining(self) -> int:
+        with self.account.lock:
+            return self._limits.daily_remaining
+
+    def serve(self, port: int = 0) -> AbstractContextManager[str]:
+        """Listen on 127.0.0.1 for the length of a `with` block, which gets the base URL."""
+        return server.serve(self._answer, port)
+
+    def transport(self) -> httpx2.AsyncBaseTransport:
+        return Transport(self._answer)
+
+    def inject(self, fault: Fault) -> None:
+        with self.account.lock:
+            self._faults.add(fault)
+
+    def clear_faults(self) -> None:
+        with self.account.lock:
+            self._faults.clear()
+
+    def spend(self, calls: int, daily_only: bool = False) -> None:
+        """Another program makes `calls` calls with the same key."""
+        with self.account.lock:
+            self._limits.spend(calls, daily_only)
+
+    def _answer(self, request: Request) -> Delivery:
+        if self.before_call:
+            self.before_call(request)
+        with self.account.lock:
+            fault = self._faults.draw(request.path, self.fail_rate)
+            response = faults.failure(fault) or faults.spoil(fault, request, self._dispatch(request, fault))
+            self._log(request, response)
+            content = self._encode(response)
+        delay = self.latency + self.latency_per_mb * len(content) / 1e6
+        if len(content) >= _GZIP_FROM and "gzip" in request.headers.get("accept-encoding", ""):
+            content = zlib.compress(content, level=1, wbits=31)
+            response.headers["Content-Encoding"] = "gzip"
+        if response.status != 204:
+            response.headers["Content-Length"] = str(len(content))
+        # An empty body cannot be cut short, so that answer is lost whole.
+        mishap = "reset" if fault == "cut_off" and not content else _MISHAPS.get(fault)
+        return Delivery(response.status, list(response.headers.items()), content, delay, mishap)
+
+    def _dispatch(self, request: Request, fault: str | None) -> Response:
+        switches = self.switches
+        if request.url_length > self.url_limit:
+            return html_page(414, "414 Request-URI Too Large")
+        if switches.body_limit is not None and len(request.content) > switches.body_limit:
+            return html_page(413, "413 Request Entity Too Large")
+        route = find_route(request)
+        if isinstance(route, Response):
+            return route
+        if fault == "drops_row":
+            faults.drop_row(request)
+
+        oauth = None
+        try:
+            if not route.public:
+                oauth = self._access.authenticate(request)
+            if fault == "429":
+                raise self._limits.refusal(route.bucket, switches)
+            if oauth is not None:
+                self._limits.admit(route.bucket, oauth, switches)
+            response = route.handler(self._portal, request)
+        except ApiError as error:
+            response = error.response()
+        if oauth is not None:
+            response.headers |= self._limits.headers(route.bucket, oauth, switches)
+        return response
+
+    def _log(self, request: Request, response: Response) -> None:
+        self.statuses[response.status] += 1
+        if self.keep_calls:
+            body = response.body if isinstance(response.body, dict) and response.status < 300 else {}
+            records = len(body.get("results") or body.get("lists") or ()) or int("id" in body)
+            at = self.account.clock()
+            self.calls.append(
+                Call(request.method, request.path, request.query, request.body, response.status, at, records)
+            )
+
+    def _encode(self, response: Response) -> bytes:
+        """The body as bytes; adds the headers that every answer has."""
+        correlation_id = str(UUID(int=self._random.getrandbits(128), version=4))
+        response.headers |= {
+            "Date": formatdate(self.account.clock(), usegmt=True),
+            "Vary": "Accept-Encoding",
+            "X-HubSpot-Correlation-Id": correlation_id,
+        }
+        if response.body is None:
+            return b""
+        if isinstance(response.body, str):
+            response.headers["Content-Type"] = "text/html;charset=utf-8"
+            return response.body.encode()
+        if response.status >= 400:
+            response.body["correlationId"] = correlation_id
+        response.headers["Content-Type"] = "application/json;charset=utf-8"
+        return msgspec.json.encode(response.body)

@@ -1,0 +1,1 @@
+"""What an account holds, and how it changes. Nothing here knows about HTTP."""

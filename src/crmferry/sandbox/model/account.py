@@ -1,0 +1,223 @@
+"""An account as a test sees it: what it holds now, and the changes that an admin can make."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
+from itertools import count
+
+from ..switches import Switches
+from ..wire import Json
+from .object_types import ObjectType
+from .properties import Options, Property, labelled
+from .row import Row
+from .store import Store, first_id, locked
+from .table import Table
+from .view import View
+
+Link = tuple[int, str, int, str, int, str | None]
+"""From id, to type, to id, category, type id, label."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: int
+    properties: dict[str, str | None]
+    created_at: int
+    updated_at: int
+
+
+class Account(Store):
+    def __init__(
+        self,
+        portal_id: int,
+        clock: Callable[[], float],
+        switches: Switches,
+        index_lag: float,
+        scopes: Callable[[], Set[str]],
+    ) -> None:
+        super().__init__(portal_id, clock, switches, index_lag)
+        self._scopes = scopes
+        self._custom_numbers = count(77)
+
+    @locked
+    def types(self) -> list[str]:
+        return list(self.tables)
+
+    @locked
+    def readable_types(self) -> list[str]:
+        scopes = self._scopes()
+        return [
+            name
+            for name, table in self.tables.items()
+            if table.active and all(not scopes.isdisjoint(any_of) for any_of in table.type.scopes("read"))
+        ]
+
+    @locked
+    def type_id(self, object_type: str) -> str:
+        return self.table(object_type).type.type_id
+
+    @locked
+    def ids(self, object_type: str) -> list[int]:
+        return list(self.table(object_type).ids)
+
+    @locked
+    def archived_ids(self, object_type: str) -> list[int]:
+        return sorted(self.table(object_type).archived)
+
+    @locked
+    def record(self, object_type: str, record_id: int) -> Record:
+        """A live record with every property, the sensitive ones too; None where one is unset."""
+        table = self.table(object_type)
+        return _record(self.view(table, table.properties), table.live(record_id))
+
+    @locked
+    def records(self, object_type: str) -> dict[int, Record]:
+        table = self.table(object_type)
+        view = self.view(table, table.properties)
+        return {record_id: _record(view, table.rows[record_id]) for record_id in table.ids}
+
+    @locked
+    def history(self, object_type: str, record_id: int, name: str) -> list[tuple[str | None, int]]:
+        """The values that a property has had, with their times, newest first."""
+        table = self.table(object_type)
+        return [(change.value, change.at) for change in table.history(table.live(record_id), name)]
+
+    @locked
+    def properties(self, object_type: str) -> list[Json]:
+        table = self.table(object_type)
+        return [each.definition(table.type) for each in table.properties.values()]
+
+    @locked
+    def links(self, object_type: str) -> set[Link]:
+        return {
+            (from_id, to_type, to_id, each.category, each.type_id, each.label)
+            for to_type, pair in self.graph.starting_at(object_type)
+            for from_id in pair.links
+            for to_id, types in self.linked(object_type, from_id, to_type)
+            for each in types
+        }
+
+    def view(self, table: Table, names: Iterable[str]) -> View:
+        return View(table, names, self.now(), self.switches.dates_as_epoch)
+
+    @locked
+    def add_label(self, object_type: str, to_type: str, label: str) -> int:
+        """Define a label in both directions. Returns its type id in this one."""
+        return self.graph.add_label(object_type, to_type, label).type_id
+
+    @locked
+    def rename_label(self, object_type: str, to_type: str, old: str, new: str) -> None:
+        link_type = self.graph.pair(object_type, to_type).labelled(old)
+        if link_type is None:
+            raise KeyError(f"There is no label {old!r} from {object_type} to {to_type}.")
+        for each in (link_type, link_type.inverse):
+            if each.label == old:
+                each.label = new
+
+    @locked
+    def add_property(
+        self,
+        object_type: str,
+        name: str,
+        type: str = "string",  # noqa: A002
+        label: str | None = None,
+        options: Options = (),
+        sensitivity: str = "non_sensitive",
+        computed: bool = False,
+        unique: bool = False,
+        field_type: str | None = None,
+        read_only: bool = False,
+    ) -> None:
+        table = self.table(object_type)
+        if name in table.properties:
+            raise ValueError(f"{object_type} already has a property {name!r}.")
+        table.define(Property(name, built_in=False))
+        self.change_property(
+            object_type, name, type, label, options, sensitivity, computed, unique, field_type, read_only
+        )
+
+    @locked
+    def change_property(
+        self,
+        object_type: str,
+        name: str,
+        type: str | None = None,  # noqa: A002
+        label: str | None = None,
+        options: Options | None = None,
+        sensitivity: str | None = None,
+        computed: bool | None = None,
+        unique: bool | None = None,
+        field_type: str | None = None,
+        read_only: bool | None = None,
+    ) -> None:
+        """Change what is given. Stored values stay as they are, even if they no longer fit."""
+        table = self.table(object_type)
+        new = table.properties[name]
+        if type not in (None, new.type) and not new.computed:
+            new = replace(new, field_type="", options={})
+        if computed is not None and computed != new.computed:
+            kind, formula = ("calculation_equation", "hs_object_id * 0") if computed else ("", None)
+            new = replace(new, calculated=computed, field_type=kind, formula=formula)
+        table.define(
+            replace(
+                new,
+                type=type or new.type,
+                label=label or new.label,
+                options=new.options if options is None else labelled(options),
+                sensitivity=sensitivity or new.sensitivity,
+                unique=new.unique if unique is None else unique,
+                field_type=field_type or new.field_type,
+                read_only=new.read_only if read_only is None else read_only,
+            )
+        )
+
+    @locked
+    def remove_property(self, object_type: str, name: str) -> None:
+        self.table(object_type).drop(name)
+
+    @locked
+    def activate(self, object_type: str, active: bool = True) -> None:
+        self.table(object_type).active = active
+
+    @locked
+    def add_custom_object(
+        self,
+        name: str,
+        properties: Mapping[str, str] | None = None,
+        links: Iterable[str] = ("contacts",),
+        required: Iterable[str] = (),
+    ) -> str:
+        """Returns the type's name in this API: `name`, or `p_name` if a built-in type has that one."""
+        if any(table.type.schema_name == name for table in self.tables.values()):
+            raise ValueError(f"There is already a custom object {name!r}.")
+        key = f"p_{name}" if name in self.tables else name
+        others = [other if other == key else self.table(other).type.name for other in links]
+        properties = {"vin": "string"} if properties is None else properties
+        number = next(self._custom_numbers)
+        object_type = ObjectType(
+            key,
+            f"2-{number}",
+            singular=name.removesuffix("s"),
+            scope="custom",
+            searched=" ".join(list(properties)[:20]),
+            required=" ".join(required),
+            schema_name=name,
+        )
+        table = self.tables[key] = Table(object_type, first_id(number))
+        table.define(*(Property(each, kind, built_in=False) for each, kind in properties.items()))
+        for other in others:
+            self.graph.add_pair(key, other)
+        return key
+
+    @locked
+    def remove_custom_object(self, name: str) -> None:
+        for key, table in self.tables.items():
+            if table.type.schema_name and name in (key, table.type.schema_name):
+                del self.tables[key]
+                self.graph.remove_type(key)
+                self.pipelines.pop(key, None)
+                return
+        raise KeyError(f"There is no custom object {name!r}.")
+
+
+def _record(view: View, row: Row) -> Record:
+    return Record(row.id, view.values(row), row.created, row.updated)

@@ -1,0 +1,247 @@
+"""The properties of each seeded type."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any
+
+from ..model.object_types import ACTIVITIES
+from ..model.properties import Property, labelled
+from . import words
+
+LIFECYCLE = {
+    "subscriber": "Subscriber",
+    "lead": "Lead",
+    "marketingqualifiedlead": "Marketing Qualified Lead",
+    "salesqualifiedlead": "Sales Qualified Lead",
+    "opportunity": "Opportunity",
+    "customer": "Customer",
+    "evangelist": "Evangelist",
+}
+
+
+def _choice(name: str, values: str, label: str = "", **more: Any) -> Property:
+    return Property(name, "enumeration", label, options=labelled(values.split()), **more)
+
+
+def _external(name: str, label: str) -> Property:
+    return Property(name, "enumeration", label, external_options=True)
+
+
+def _all(kind: str, names: str) -> list[Property]:
+    return [Property(name, kind) for name in names.split()]
+
+
+def _text(name: str) -> Property:
+    return Property(name, field_type="textarea")
+
+
+def _ticking(name: str) -> Property:
+    return Property(name, "number", field_type="calculation_read_time", hidden=True)
+
+
+def _rollup(name: str) -> Property:
+    return Property(name, "number", field_type="calculation_rollup")
+
+
+_OWNER = Property("hubspot_owner_id", "enumeration", "Owner", external_options=True, references="OWNER")
+_LIFECYCLE = Property("lifecyclestage", "enumeration", "Lifecycle Stage", "radio", LIFECYCLE)
+_PHONE = Property("phone", label="Phone Number", field_type="phonenumber")
+_PIPELINE = (_external("hs_pipeline", "Pipeline"), _external("hs_pipeline_stage", "Stage"))
+_CURRENCY = _choice("hs_currency_code", "USD EUR GBP")
+_SCORE = Property(
+    "score_formula",
+    "number",
+    field_type="calculation_equation",
+    calculated=True,
+    formula="round(engagement * 10)",
+    built_in=False,
+)
+_CREATION_KEY = Property("hs_unique_creation_key", unique=True, read_only=True, hidden=True)
+# Defined on contacts and companies, but never set.
+_UNUSED_CREATED = Property("hs_createdate", "datetime", read_only=True, hidden=True)
+_PREVIEWS = [Property(name, read_only=True) for name in ("hs_body_preview", "hs_body_preview_html")]
+
+_PROPERTIES: dict[str, list[Property]] = {
+    "contacts": [
+        Property("email", label="Email"),
+        Property("firstname", label="First Name"),
+        Property("lastname", label="Last Name"),
+        Property("company", label="Company Name"),
+        Property("jobtitle", label="Job Title"),
+        Property("mobilephone", "phone_number", "Mobile Phone Number"),
+        Property("hs_additional_emails", "enumeration", field_type="checkbox", external_options=True),
+        Property("hs_calculated_merged_vids", "enumeration", field_type="checkbox", read_only=True),
+        Property("hs_email_optout", "bool", "Unsubscribed from all email", read_only=True),
+        Property("hs_lastmodifieddate", "datetime", read_only=True, hidden=True),
+        Property("hs_predictivecontactscore", "number", field_type="calculation_score"),
+        Property("notes_last_contacted", "datetime", "Last Contacted"),
+        Property("date_of_birth", "date"),
+        Property("newsletter", "bool", built_in=False),
+        Property("number_of_seats", "number", built_in=False),
+        Property("passport_number", sensitivity="sensitive", built_in=False),
+        Property("bank_account", sensitivity="highly_sensitive", built_in=False),
+        _choice("hs_lead_status", "NEW OPEN IN_PROGRESS CONNECTED UNQUALIFIED", "Lead Status"),
+        _choice("hs_analytics_source", "ORGANIC_SEARCH PAID_SEARCH REFERRALS SOCIAL_MEDIA OFFLINE"),
+        _choice("hs_marketable_status", "true false", field_type="booleancheckbox", read_only=True),
+        _choice("interests", "product events research partners", field_type="checkbox", built_in=False),
+        _ticking("hs_time_in_lead"),
+        _rollup("num_associated_deals"),
+        *_all("string", "city state country zip website"),
+        *(_PHONE, _LIFECYCLE, _OWNER, _SCORE, _CREATION_KEY, _UNUSED_CREATED),
+    ],
+    "companies": [
+        *_all("string", "name domain website city state country"),
+        Property("numberofemployees", "number", "Number of Employees"),
+        Property("annualrevenue", "number", "Annual Revenue"),
+        Property("is_public", "bool"),
+        _choice("industry", " ".join(industry for _, industry in words.TRADES)),
+        _text("description"),
+        _ticking("hs_time_in_customer"),
+        _rollup("hs_num_open_deals"),
+        *(_PHONE, _LIFECYCLE, _OWNER, _SCORE, _CREATION_KEY, _UNUSED_CREATED),
+    ],
+    "deals": [
+        Property("dealname", label="Deal Name"),
+        Property("amount", "number"),
+        Property("closedate", "datetime", "Close Date"),
+        Property("contract_start", "date", built_in=False),
+        Property("hs_is_closed", "bool", field_type="calculation_equation", calculated=True),
+        Property("hs_is_closed_won", "bool", field_type="calculation_equation"),
+        Property("hs_deal_stage_probability", "number", read_only=True),
+        _external("pipeline", "Pipeline"),
+        _external("dealstage", "Deal Stage"),
+        _choice("dealtype", "newbusiness existingbusiness", "Deal Type"),
+        _text("description"),
+        _ticking("hs_time_in_appointmentscheduled"),
+        *(_OWNER, _SCORE, _CREATION_KEY),
+    ],
+    "tickets": [
+        Property("subject"),
+        Property("closed_date", "datetime"),
+        _text("content"),
+        _choice("hs_ticket_priority", "LOW MEDIUM HIGH URGENT"),
+        _choice("hs_ticket_category", "PRODUCT_ISSUE BILLING_ISSUE FEATURE_REQUEST GENERAL_INQUIRY"),
+        *(*_PIPELINE, _OWNER),
+    ],
+    "products": [
+        *_all("string", "name hs_folder"),
+        Property("hs_sku", label="SKU", unique=True),
+        Property("price", "number"),
+        _text("description"),
+    ],
+    "line_items": [Property("name"), *_all("number", "quantity price amount discount")],
+    "quotes": [
+        *_all("string", "hs_title hs_quote_number"),
+        Property("hs_expiration_date", "datetime"),
+        Property("hs_quote_amount", "number"),
+        _choice("hs_status", "DRAFT APPROVED REJECTED"),
+    ],
+    "calls": [
+        Property("hs_call_title"),
+        Property("hs_call_duration", "number"),
+        _text("hs_call_body"),
+        _external("hs_call_disposition", "Call Outcome"),
+        _choice("hs_call_direction", "INBOUND OUTBOUND"),
+        _choice("hs_call_status", "COMPLETED NO_ANSWER BUSY"),
+    ],
+    "emails": [
+        *_all("string", "hs_email_subject hs_email_headers"),
+        *(Property(name, read_only=True) for name in ("hs_email_from_email", "hs_email_to_email")),
+        Property("hs_email_html", field_type="html"),
+        _text("hs_email_text"),
+        _choice("hs_email_direction", "EMAIL INCOMING_EMAIL FORWARDED_EMAIL"),
+    ],
+    "meetings": [
+        Property("hs_meeting_title"),
+        *_all("datetime", "hs_meeting_start_time hs_meeting_end_time"),
+        _text("hs_meeting_body"),
+        _choice("hs_meeting_outcome", "SCHEDULED COMPLETED NO_SHOW CANCELED"),
+    ],
+    "notes": [_text("hs_note_body")],
+    "tasks": [
+        Property("hs_task_subject"),
+        _text("hs_task_body"),
+        _choice("hs_task_status", "NOT_STARTED IN_PROGRESS COMPLETED"),
+        _choice("hs_task_priority", "LOW MEDIUM HIGH"),
+        _choice("hs_task_type", "TODO CALL EMAIL"),
+    ],
+    "communications": [
+        _text("hs_communication_body"),
+        _choice("hs_communication_channel_type", "SMS WHATS_APP LINKEDIN_MESSAGE"),
+        _choice("hs_communication_logged_from", "CRM"),
+    ],
+    "postal_mail": [_text("hs_postal_mail_body")],
+    "feedback_submissions": [
+        Property("hs_submission_name"),
+        Property("hs_value", "number"),
+        _text("hs_content"),
+    ],
+    "goal_targets": [
+        Property("hs_goal_name"),
+        Property("hs_target_amount", "number"),
+        *_all("datetime", "hs_start_datetime hs_end_datetime"),
+        _OWNER,
+    ],
+    "leads": [Property("hs_lead_name"), _choice("hs_lead_label", "HOT WARM COLD"), *_PIPELINE, _OWNER],
+    "invoices": [
+        Property("hs_number"),
+        Property("hs_amount_billed", "number"),
+        Property("hs_due_date", "datetime"),
+        _choice("hs_invoice_status", "draft open paid voided"),
+        _CURRENCY,
+    ],
+    "orders": [Property("hs_order_name"), Property("hs_total_price", "number"), *_PIPELINE, _CURRENCY],
+    "cars": [
+        Property("vin", label="VIN", unique=True, built_in=False),
+        Property("year", "number", built_in=False),
+        Property("first_registered", "date", built_in=False),
+        _choice("make", "ford toyota volvo renault", built_in=False),
+    ],
+}
+
+# The last word of a custom property's name, with the type and field type that it suggests.
+_EXTRA_KINDS = (
+    ("source", "string", "text"),
+    ("count", "number", "number"),
+    ("timestamp", "datetime", "date"),
+    ("status", "enumeration", "select"),
+    ("date", "date", "date"),
+    ("confirmed", "bool", "booleancheckbox"),
+    ("notes", "string", "textarea"),
+    ("amount", "number", "number"),
+    ("channels", "enumeration", "checkbox"),
+    ("phone", "phone_number", "phonenumber"),
+    ("payload", "json", "text"),
+    ("reference", "object_coordinates", "text"),
+    ("url", "string", "text"),
+    ("activity_time", "datetime", "date"),
+    ("campaign", "string", "text"),
+    ("score", "number", "number"),
+    ("segment", "enumeration", "radio"),
+)
+_EXTRA_OPTIONS = {"select": "new active paused ended", "checkbox": "email phone chat post", "radio": "a b c"}
+_LONG_PREFIX = "answer_to_the_question_in_the_annual_customer_survey_about_the_"
+
+
+def standard_properties(object_type: str) -> list[Property]:
+    own = _PROPERTIES.get(object_type, [Property("hs_name"), Property("hs_amount", "number")])
+    if object_type in ACTIVITIES:
+        return [*own, Property("hs_timestamp", "datetime", "Activity Date"), *_PREVIEWS, _OWNER]
+    return own
+
+
+def extra_properties(how_many: int, long_names: bool) -> list[Property]:
+    """Properties of every type, to bring contacts to a real width. Long names share their first 63 bytes."""
+    return list(islice(_extras(_LONG_PREFIX if long_names else ""), max(0, how_many)))
+
+
+def _extras(prefix: str) -> Iterator[Property]:
+    for position in count():
+        subject, kind = divmod(position, len(_EXTRA_KINDS))
+        noun, type_name, field_type = _EXTRA_KINDS[kind]
+        lap, qualifier = divmod(subject, len(words.QUALIFIERS))
+        repeat, shift = divmod(lap, len(words.AREAS))
+        area = words.AREAS[(shift + kind + qualifier) % len(words.AREAS)]
+        name = f"{prefix}{area}_{words.QUALIFIERS[qualifier]}_{noun}" + (f"_{repeat + 1}" if repeat else "")
+        options = labelled(_EXTRA_OPTIONS.get(field_type, "").split())
+        yield Property(name, type_name, "", field_type, options, hidden=position % 4 == 3, built_in=False)

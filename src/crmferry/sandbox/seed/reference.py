@@ -1,0 +1,156 @@
+"""The look-up tables: owners, pipelines, forms and subscription types."""
+
+from random import Random
+from uuid import UUID
+
+from ..times import DAY, iso
+from ..wire import Json
+from . import words
+
+# Id, label and chance of winning.
+DEAL_STAGES = {
+    "default": (
+        ("appointmentscheduled", "Appointment Scheduled", "0.2"),
+        ("qualifiedtobuy", "Qualified To Buy", "0.4"),
+        ("presentationscheduled", "Presentation Scheduled", "0.6"),
+        ("decisionmakerboughtin", "Decision Maker Bought-In", "0.8"),
+        ("contractsent", "Contract Sent", "0.9"),
+        ("closedwon", "Closed Won", "1.0"),
+        ("closedlost", "Closed Lost", "0.0"),
+    ),
+    "75310422": (
+        ("143900101", "Up for Renewal", "0.7"),
+        ("143900102", "Renewed", "1.0"),
+        ("143900103", "Churned", "0.0"),
+    ),
+}
+_DEAL_PIPELINES = {"default": "Sales Pipeline", "75310422": "Renewals"}
+_TASK_PIPELINE = "3d314325-1b2a-4225-9388-375f49c57ec3"
+_ORDER_PIPELINE = "14a2e10e-5471-408a-906e-c51f3b04369e"
+# Type, pipeline id, label, the metadata key for a stage's state, and the stages; the last is closed.
+_OTHER_PIPELINES = (
+    ("tickets", "0", "Support Pipeline", "ticketState", {"1": "New", "2": "Waiting", "4": "Closed"}),
+    (
+        "leads",
+        "lead-pipeline-id",
+        "Lead Pipeline",
+        "state",
+        {"new-stage-id": "New", "won-stage-id": "Qualified"},
+    ),
+    ("orders", _ORDER_PIPELINE, "Order Pipeline", "state", {"open": "Open", "delivered": "Delivered"}),
+    ("tasks", _TASK_PIPELINE, "Task Pipeline", "state", {"todo": "To Do", "done": "Done"}),
+)
+_FORMS = (
+    ("Contact us", "hubspot"),
+    ("Request a demo", "hubspot"),
+    ("Newsletter", "hubspot"),
+    ("Old site sign-up", "captured"),
+    ("Exit pop-up", "flow"),
+    ("Blog comments", "blog_comment"),
+)
+_SUBSCRIPTION_TYPES = (
+    ("Marketing Information", True, False),
+    ("Product Updates", True, False),
+    ("One to One", True, True),
+    ("Printed Catalogue", False, False),
+)
+
+
+def _stamps(at: int) -> Json:
+    return {"createdAt": iso(at), "updatedAt": iso(at)}
+
+
+def owners(random: Random, today: int) -> list[Json]:
+    """Six people at work, two who have left, and a queue."""
+    teams = ({"id": "301", "name": "Americas"}, {"id": "302", "name": "Europe"})
+    names = zip(random.sample(words.FIRST_NAMES, 8), random.sample(words.LAST_NAMES, 8), strict=True)
+    stamps = _stamps(today - 1200 * DAY)
+    found: list[Json] = []
+    for position, (first, last) in enumerate(names):
+        user_id = 7001 + position
+        owner: Json = {
+            "id": str(41 + position),
+            "type": "PERSON",
+            "email": f"{words.slug(first)}.{words.slug(last)}@example.com",
+            "firstName": first,
+            "lastName": last,
+            "userIdIncludingInactive": user_id,
+            "archived": position >= 6,
+        }
+        if not owner["archived"]:
+            owner |= {"userId": user_id, "teams": [{**teams[position % 2], "primary": True}]}
+        found.append(owner | stamps)
+    return [*found, {"id": "49", "type": "QUEUE", "archived": False, **stamps}]
+
+
+def pipelines() -> dict[str, list[Json]]:
+    found: dict[str, list[Json]] = {"deals": []}
+    for order, (pipeline_id, stages) in enumerate(DEAL_STAGES.items()):
+        described = [
+            (stage_id, label, {"isClosed": str(chance in ("0.0", "1.0")).lower(), "probability": chance})
+            for stage_id, label, chance in stages
+        ]
+        found["deals"].append(_pipeline(pipeline_id, _DEAL_PIPELINES[pipeline_id], order, described))
+    for object_type, pipeline_id, name, key, labels in _OTHER_PIPELINES:
+        described = []
+        for position, (stage_id, label) in enumerate(labels.items(), 1):
+            closed = position == len(labels)
+            metadata = {key: "CLOSED" if closed else "OPEN", "isClosed": str(closed).lower()}
+            described.append((stage_id, label, metadata))
+        found[object_type] = [_pipeline(pipeline_id, name, 0, described)]
+    return found
+
+
+def _pipeline(
+    pipeline_id: str, label: str, order: int, stages: list[tuple[str, str, dict[str, str]]]
+) -> Json:
+    def entry(entry_id: str, name: str, position: int) -> Json:
+        return {"id": entry_id, "label": name, "displayOrder": position, "archived": False, **_stamps(0)}
+
+    served: list[Json] = [
+        entry(stage_id, name, position)
+        | {"metadata": metadata, "writePermissions": "CRM_PERMISSIONS_ENFORCEMENT"}
+        for position, (stage_id, name, metadata) in enumerate(stages)
+    ]
+    # HubSpot does not promise display order, so the sandbox does not give it.
+    return entry(pipeline_id, label, order) | {"stages": sorted(served, key=lambda stage: stage["id"])}
+
+
+def forms(random: Random, today: int) -> list[Json]:
+    fields = [
+        {"objectTypeId": "0-1", "name": name, "label": label, "fieldType": kind, "required": name == "email"}
+        for name, label, kind in (
+            ("email", "Email", "email"),
+            ("firstname", "First name", "single_line_text"),
+        )
+    ]
+    return [
+        {
+            "id": str(UUID(int=random.getrandbits(128), version=4)),
+            "name": name,
+            "formType": form_type,
+            "archived": False,
+            "fieldGroups": [{"groupType": "default_group", "richTextType": "text", "fields": list(fields)}],
+            "configuration": {"language": "en"},
+            **_stamps(today - random.randint(400, 900) * DAY),
+        }
+        for name, form_type in _FORMS
+    ]
+
+
+def subscription_types(today: int) -> list[Json]:
+    return [
+        {
+            "id": str(123 + position),
+            "name": name,
+            "description": f"{name} from us.",
+            "purpose": "Sales" if internal else "Marketing",
+            "communicationMethod": "Email",
+            "businessUnitId": 0,
+            "isActive": active,
+            "isDefault": position == 0,
+            "isInternal": internal,
+            **_stamps(today - 1200 * DAY),
+        }
+        for position, (name, active, internal) in enumerate(_SUBSCRIPTION_TYPES)
+    ]

@@ -1,0 +1,73 @@
+"""One switch for each behaviour of HubSpot that is undocumented, or reported both ways."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(slots=True)
+class Switches:
+    """The defaults are the likeliest readings. A sound client passes under every setting."""
+
+    # Lists and batch reads
+    opaque_cursors: bool = False
+    opaque_archived_cursors: bool = False
+    unset_omitted: bool = False
+    dates_as_epoch: bool = False
+    batch_read_shuffled: bool = True
+    batch_read_property_limit: int | None = None
+    unsure_archived_lists: bool = True
+    batch_read_archived_meetings: bool = True
+
+    # Search
+    search_values: Literal["fresh", "stale", "no_computed"] = "fresh"
+    search_body_limit: int | None = None
+    search_total_cap: int | None = None
+
+    # What a change leaves behind
+    merge_keeps_primary_id: bool = False
+    merge_losers_archived: bool = False
+    restore_moves_date: bool = False
+    restore_keeps_id: bool = True
+    links_move_date: bool = False
+    computed_moves_date: bool = False
+
+    # Associations
+    impossible_pair: Literal["empty", "400"] = "empty"
+    association_page_size: int = 500
+    associations_share_window: bool = True
+
+    # Limits and access
+    retry_after_on_429: bool = False
+    refusals_use_quota: bool = False
+    rate_headers: bool = True
+    daily_headers: bool = True
+    body_limit: int | None = None
+    token_info: bool = True
+    scopes_in_403: Literal["errors", "context", "absent"] = "errors"
+    dated_daily_usage: bool = True
+    dated_enablement: bool = True
+    rotate_refresh_tokens: bool = False
+
+    # Writing records
+    trace_ids_in_results: bool = True
+    partial_update: bool = True
+    partial_upsert_conflicts: bool = False
+    write_results_shuffled: bool = True
+    batch_warnings: bool = True
+    unique_values_case_sensitive: bool = False
+    writes_follow_merges: bool = True
+    same_record_twice: Literal["400", "last_wins"] = "400"
+    bad_association_creates_record: bool = False
+    unique_on_activities: bool = True
+    products_need_all_fields: bool = False
+    owners_checked: bool = True
+
+    # Writing links, subscriptions and lists
+    default_link_keeps_labels: bool = True
+    create_link_keeps_primary: bool = False
+    subscription_errors: bool = False
+    subscribing_lifts_unsubscribe_all: bool = False
+    legal_basis_required: bool = False
+    subscription_batch_limit: int = 100
+    membership_batch_limit: int = 100
+    list_search_needs_filters: bool = False
