@@ -26,7 +26,9 @@ class OAuthApp:
         self.redirect_uris: set[str] | None = None
         """The registered addresses; None accepts any that HubSpot would let an app register."""
         self.lifetime = 1800
-        self.user_level = False
+        self.user_consents = True
+        self.may_edit_associations = True
+        """False makes it a user-level app whose user lacks that permission."""
         self.codes: dict[str, tuple[frozenset[str], str]] = {}
         self.access_tokens: dict[str, Grant] = {}
         self.refresh_tokens: dict[str, frozenset[str]] = {}
@@ -85,5 +87,5 @@ class Access:
             message = f"The OAuth token used to make this call expired {int(overdue)} second(s) ago."
             raise ApiError(401, message, "EXPIRED_AUTHENTICATION")
         request.scopes = grant.scopes & self.scopes
-        request.user_level = self.oauth.user_level
+        request.may_edit_associations = self.oauth.may_edit_associations
         return True

@@ -47,6 +47,7 @@ class Switches:
     dated_daily_usage: bool = True
     dated_enablement: bool = True
     rotate_refresh_tokens: bool = False
+    scopes_in_token_answer: bool = True
 
     # Writing records
     trace_ids_in_results: bool = True

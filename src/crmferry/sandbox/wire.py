@@ -27,8 +27,7 @@ class Request:
     """The variable parts of the path, once it is routed."""
     scopes: Set[str] = frozenset()
     """What the caller may do, once it is authenticated."""
-    user_level: bool = False
-    """Whether the caller is bound by one user's permissions."""
+    may_edit_associations: bool = True
 
     @classmethod
     def parse(cls, method: str, target: str, headers: Mapping[str, str], content: bytes) -> Self:

@@ -3,13 +3,35 @@
 from urllib.parse import unquote
 
 from ..wire import Request, Response, html_page
-from . import account, associations, forms, metadata, objects, search, subscriptions
+from . import (
+    account,
+    association_writes,
+    associations,
+    forms,
+    lists,
+    metadata,
+    oauth,
+    object_writes,
+    objects,
+    property_writes,
+    search,
+    subscriptions,
+)
 from .routing import Route
 
-_ROUTES: list[Route] = [
-    route
-    for module in (search, objects, associations, metadata, account, forms, subscriptions)
-    for route in module.ROUTES
+_ROUTES = [
+    *search.ROUTES,
+    *objects.ROUTES,
+    *associations.ROUTES,
+    *metadata.ROUTES,
+    *object_writes.ROUTES,
+    *association_writes.ROUTES,
+    *property_writes.ROUTES,
+    *lists.ROUTES,
+    *forms.ROUTES,
+    *subscriptions.ROUTES,
+    *account.ROUTES,
+    *oauth.ROUTES,
 ]
 
 

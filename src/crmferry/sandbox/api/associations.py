@@ -33,8 +33,8 @@ def no_such_pair(table: Table, other: Table) -> ApiError:
     return invalid(f"No association is defined from {table.type.type_id} to {other.type.type_id}.")
 
 
-def bad_id(key: str | int) -> Json:
-    return invalid(f"{key} is not a valid ID", subCategory="crm.associations.INVALID_IDENTIFIER").body
+def bad_id(key: str | int) -> ApiError:
+    return invalid(f"{key} is not a valid ID", subCategory="crm.associations.INVALID_IDENTIFIER")
 
 
 def read_labels(portal: Portal, request: Request) -> Response:
@@ -50,7 +50,7 @@ def read_batch(portal: Portal, request: Request) -> Response:
     for key, after in dict.fromkeys((str(each.id), each.after) for each in inputs):
         record_id = whole_number(key)
         if record_id is None:
-            errors.append(bad_id(key))
+            errors.append(bad_id(key).body)
             continue
         links, more = _page(portal, table, record_id, other, after, portal.switches.association_page_size)
         if links:
@@ -64,7 +64,7 @@ def read_one(portal: Portal, request: Request) -> Response:
     table, other, _ = ends(portal, request)
     record_id = whole_number(request.params["id"])
     if record_id is None:
-        return Response(bad_id(request.params["id"]), 400)
+        raise bad_id(request.params["id"])
     limit = min(paging.page_size(request, 500, 500), portal.switches.association_page_size)
     links, more = _page(portal, table, record_id, other, request.query.get("after"), limit)
     return Response({"results": links, **more})

@@ -166,18 +166,18 @@ def _members(prop: Property, condition: Filter) -> set[Key]:
         raise invalid(f"too many IN list values (count: {count}, max allowed: {_MOST_VALUES})")
     if prop.type == "string":
         # The index is in lower case and these are not folded, so one with a capital matches nothing.
-        return {_text(value) for value in condition.values}
+        return {as_text(value) for value in condition.values}
     return {_operand(prop, condition, value) for value in condition.values}
 
 
 def _operand(prop: Property, condition: Filter, value: Scalar | None) -> Key:
-    key = None if value is None else _key(prop, _text(value))
+    key = None if value is None else _key(prop, as_text(value))
     if key is None:
         raise invalid(f"Operator {condition.operator} on {prop.name} requires a valid {prop.type} value.")
     return key
 
 
-def _text(value: Scalar) -> str:
+def as_text(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

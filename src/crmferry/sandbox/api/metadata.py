@@ -23,6 +23,14 @@ def read_property(portal: Portal, request: Request) -> Response:
     return Response(table.properties[name].definition(table.type))
 
 
+def list_format_rules(portal: Portal, request: Request) -> Response:
+    rules: dict[str, list[Json]] = {}
+    for name, rule, argument in _described(portal, request).rules.formats:
+        rules.setdefault(name, []).append({"ruleType": rule, "ruleArguments": [argument]})
+    results = [{"propertyName": name, "propertyValidationRules": each} for name, each in rules.items()]
+    return Response({"results": results})
+
+
 def list_pipelines(portal: Portal, request: Request) -> Response:
     return Response({"results": portal.account.pipelines.get(_described(portal, request).type.name, [])})
 
@@ -97,6 +105,7 @@ def _schema(portal: Portal, table: Table) -> Json:
         "secondaryDisplayProperties": [],
         "requiredProperties": table.required,
         "searchableProperties": kind.searched.split(),
+        "allowsSensitiveProperties": True,
         "archived": False,
         "properties": _definitions(table),
         "associations": list(associations.values()),
@@ -108,6 +117,7 @@ _SCHEMAS = ("/crm-object-schemas/{date}/schemas", "/crm-object-schemas/v3/schema
 ROUTES = [
     Route("GET", crm("properties", "/{type}"), list_properties),
     Route("GET", crm("properties", "/{type}/{name}"), read_property),
+    Route("GET", crm("property-validations", "/{type}"), list_format_rules),
     Route("GET", crm("pipelines", "/{type}"), list_pipelines),
     Route("GET", crm("owners"), list_owners),
     Route("GET", _SCHEMAS, list_schemas),

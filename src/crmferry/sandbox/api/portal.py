@@ -1,10 +1,10 @@
 """What every handler works with: the account, and the checks on reaching into it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ..auth import Access
 from ..limits import Limits
@@ -15,6 +15,7 @@ from ..times import iso
 from ..wire import ApiError, Json, Request, Response, invalid
 
 Action = Literal["read", "write"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,16 @@ class Portal:
         for level in sorted(levels - {"non_sensitive"}):
             scope = f"crm.objects.{table.type.scope}.{level}.{action}"
             self.require(request, scope, f"{scope}.v2")
+
+    def each(self, inputs: Iterable[T], act: Callable[[T], list[Json]], status: int = 200) -> Response:
+        """Carry out a batch whose inputs succeed or fail one by one."""
+        results, errors = [], []
+        for item in inputs:
+            try:
+                results += act(item)
+            except ApiError as error:
+                errors.append(error.body)
+        return self.batch(results, errors, status)
 
     def batch(self, results: list[Json], errors: Iterable[Json] = (), status: int = 200) -> Response:
         """The envelope of a batch answer, which is a 207 if anything failed."""

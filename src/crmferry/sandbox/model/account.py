@@ -6,10 +6,15 @@ from itertools import count
 
 from ..switches import Switches
 from ..wire import Json
+from .lists import Lists
+from .locking import locked
 from .object_types import ObjectType
 from .properties import Options, Property, labelled
 from .row import Row
-from .store import Store, first_id, locked
+from .rules import Format, Requirement, Rules
+from .store import Store, first_id
+from .submissions import Submissions
+from .subscriptions import Subscriptions
 from .table import Table
 from .view import View
 
@@ -35,6 +40,9 @@ class Account(Store):
         scopes: Callable[[], Set[str]],
     ) -> None:
         super().__init__(portal_id, clock, switches, index_lag)
+        self.lists = Lists(self)
+        self.submissions = Submissions(self)
+        self.subscriptions = Subscriptions(self)
         self._scopes = scopes
         self._custom_numbers = count(77)
 
@@ -173,6 +181,31 @@ class Account(Store):
     @locked
     def remove_property(self, object_type: str, name: str) -> None:
         self.table(object_type).drop(name)
+
+    @locked
+    def require_property(
+        self, object_type: str, name: str, when: str | None = None, equals: str | None = None
+    ) -> None:
+        """Require a value on create; or whenever the property `when` is written (with the value `equals`)."""
+        self.table(object_type).rules.requirements.append(Requirement(name, when, equals))
+
+    @locked
+    def require_format(
+        self, object_type: str, name: str, regex: str | None = None, max_length: int | None = None
+    ) -> None:
+        formats = self.table(object_type).rules.formats
+        if regex is not None:
+            formats.append(Format(name, "REGEX", regex))
+        if max_length is not None:
+            formats.append(Format(name, "MAX_LENGTH", str(max_length)))
+
+    @locked
+    def cap_records(self, object_type: str, most: int | None) -> None:
+        self.table(object_type).rules.most_records = most
+
+    @locked
+    def clear_rules(self, object_type: str) -> None:
+        self.table(object_type).rules = Rules()
 
     @locked
     def activate(self, object_type: str, active: bool = True) -> None:

@@ -3,34 +3,18 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
 from ..switches import Switches
 from ..wire import Json
 from .links import Graph, LinkType
+from .locking import locked
 from .object_types import STANDARD
 from .row import Change, Row
 from .table import Table
 
-P = ParamSpec("P")
-R = TypeVar("R")
-S = TypeVar("S", bound="Store")
-
 Values = Mapping[str, str | None]
-
-
-def locked(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], R]:
-    """Tests change the account from their own thread while the server reads it."""
-
-    @wraps(method)
-    def wrapper(self: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self.lock:
-            return method(self, *args, **kwargs)
-
-    return wrapper
 
 
 class Store:

@@ -10,6 +10,7 @@ from .index import Index
 from .object_types import ObjectType
 from .properties import Property, system_properties
 from .row import Change, Row, Source
+from .rules import Rules
 
 
 class Table:
@@ -18,6 +19,7 @@ class Table:
         self.active = not object_type.needs_activation
         self.properties = {each.name: each for each in system_properties(object_type)}
         self.required = object_type.required.split()
+        self.rules = Rules()
         self.rows: dict[int, Row] = {}
         self.ids: list[int] = []
         self.archived: dict[int, Row] = {}
@@ -111,23 +113,23 @@ class Table:
 
     def is_key(self, name: str) -> bool:
         """Whether no two records may share a value. Contact email is a key whatever its flag says."""
-        return self._is_email(name) or (name in self.properties and self.properties[name].unique)
+        return self.is_email(name) or (name in self.properties and self.properties[name].unique)
 
     def holder(self, name: str, value: str, case_sensitive: bool) -> int | None:
         """The live record that has this value of a key."""
-        exact = case_sensitive and not self._is_email(name)
+        exact = case_sensitive and not self.is_email(name)
         if (name, exact) not in self._holders:
             self._holders[name, exact] = {
                 key: row.id for row in self.rows.values() for key in self._keys(row, name, exact)
             }
         return self._holders[name, exact].get(value if exact else value.lower())
 
-    def _is_email(self, name: str) -> bool:
+    def is_email(self, name: str) -> bool:
         return name == "email" and self.type.name == "contacts"
 
     def _keys(self, row: Row, name: str, exact: bool) -> Iterator[str]:
         values = [self.value(row, name)]
-        if self._is_email(name):
+        if self.is_email(name):
             values += (self.value(row, "hs_additional_emails") or "").split(";")
         return (value if exact else value.lower() for value in values if value)
 

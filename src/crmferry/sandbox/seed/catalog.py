@@ -72,6 +72,7 @@ _PROPERTIES: dict[str, list[Property]] = {
         Property("hs_additional_emails", "enumeration", field_type="checkbox", external_options=True),
         Property("hs_calculated_merged_vids", "enumeration", field_type="checkbox", read_only=True),
         Property("hs_email_optout", "bool", "Unsubscribed from all email", read_only=True),
+        *(Property(f"hs_email_optout_{number}", "bool", read_only=True) for number in (123, 124, 125)),
         Property("hs_lastmodifieddate", "datetime", read_only=True, hidden=True),
         Property("hs_predictivecontactscore", "number", field_type="calculation_score"),
         Property("notes_last_contacted", "datetime", "Last Contacted"),

@@ -52,6 +52,12 @@ _LINKS = (
     ("cars", "contacts", 0.8),
     *((name, *to) for name in ACTIVITIES for to in (("contacts", 0.9), ("companies", 0.3), ("deals", 0.3))),
 )
+_LISTS = (
+    ("VIP customers", "contacts", "MANUAL", 0.05),
+    ("Newsletter readers", "contacts", "DYNAMIC", 0.3),
+    ("Webinar attendees", "contacts", "SNAPSHOT", 0.1),
+    ("Target accounts", "companies", "MANUAL", 0.2),
+)
 _NEVER_SET = ("state", "closed_date", "hs_email_headers", "hs_folder")
 _ALWAYS_SET = ("score_formula", "hs_note_body")
 
@@ -134,6 +140,9 @@ def populate(account: Account, shape: Shape) -> None:
         table.load(rows, SeededSource(seed, today, story, fills, owner_ids, shape.odd_values))
         ids[name] = [row.id for row in rows]
     _link(account, ids, stories, random)
+    if shape.others:
+        _add_lists(account, ids, random, today)
+        _add_submissions(account, ids["contacts"], random, today)
 
 
 def _counts(account: Account, shape: Shape) -> dict[str, int]:
@@ -197,3 +206,18 @@ def _link(account: Account, ids: dict[str, list[int]], stories: Stories, random:
         for from_id in ids[name][:_MOST_LINKED] if ids[other] else ():
             if random.random() < share:
                 link(name, from_id, other, random.choice(ids[other]))
+
+
+def _add_lists(account: Account, ids: dict[str, list[int]], random: Random, today: int) -> None:
+    for name, object_type, processing_type, share in _LISTS:
+        members = [each for each in ids[object_type][:_MOST_LINKED] if random.random() < share]
+        account.lists.create(name, object_type, processing_type, members, at=today)
+
+
+def _add_submissions(account: Account, contact_ids: list[int], random: Random, today: int) -> None:
+    contacts = account.tables["contacts"]
+    forms = [form["id"] for form in account.forms if form["formType"] != "blog_comment"]
+    for contact_id in contact_ids[:2000:5]:
+        row = contacts.rows[contact_id]
+        values = {name: contacts.value(row, name) or "" for name in ("email", "firstname")}
+        account.submissions.add(random.choice(forms), values, at=random.randint(row.created, today))
