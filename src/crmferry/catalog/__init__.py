@@ -1,0 +1,1 @@
+"""Tables, columns, and the one place where a value is parsed or spelled."""

@@ -1,0 +1,157 @@
+"""What one account has and one key may read. Each answer is fetched once, when first needed."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from crmferry import tasks
+from crmferry.catalog import names
+from crmferry.catalog.names import Entry
+from crmferry.errors import RefusedError, ScopeError
+from crmferry.hubspot import associations, metadata, records
+from crmferry.hubspot.associations import LinkType
+from crmferry.hubspot.client import Client
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import BUILT_IN, ObjectType
+from crmferry.spelling import is_wildcard
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Access:
+    refusal: RefusedError | None = None
+    has_records: bool = False
+
+
+class Catalog:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.customs_refusal: RefusedError | None = None
+        self._known: dict[Hashable, Any] = {}
+        self._asking: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def once(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
+        async with self._asking[key]:
+            if key not in self._known:
+                self._known[key] = await fetch()
+        known: T = self._known[key]
+        return known
+
+    async def types(self) -> list[ObjectType]:
+        async def fetch() -> list[ObjectType]:
+            try:
+                return [*BUILT_IN, *await metadata.custom_types(self.client)]
+            except RefusedError as error:
+                self.customs_refusal = error
+                return list(BUILT_IN)
+
+        return await self.once("types", fetch)
+
+    async def entries(self) -> list[Entry]:
+        return names.entries_for(await self.types())
+
+    async def find(self, pattern: str, flag: str) -> list[Entry]:
+        """The tables that a name or wildcard means."""
+        if not is_wildcard(pattern) and not names.is_custom(pattern):
+            # A built-in name needs no call.
+            built_in = [entry for entry in names.entries_for(BUILT_IN) if names.means(pattern, entry)]
+            if built_in:
+                return built_in
+        entries = await self.entries()
+        if self.customs_refusal and names.is_custom(pattern) and not is_wildcard(pattern):
+            raise self.customs_refusal
+        return names.find(pattern, entries, flag)
+
+    async def choose(self, include: Sequence[str], exclude: Sequence[str]) -> dict[Entry, bool]:
+        """The tables to read, each with whether it was asked for by name."""
+        chosen: dict[Entry, bool] = {}
+        for pattern in include or ["*"]:
+            for entry in await self.find(pattern, "--tables"):
+                chosen[entry] = chosen.get(entry, False) or not is_wildcard(pattern)
+        for pattern in exclude:
+            await self.types()
+            if not (self.customs_refusal and names.is_custom(pattern)):
+                for entry in await self.find(pattern, "--exclude"):
+                    chosen.pop(entry, None)
+        return chosen
+
+    async def access(self, object_type: ObjectType) -> Access:
+        """Scopes, tiers and switched-off types cannot be looked up, so one record is asked for."""
+
+        async def fetch() -> Access:
+            try:
+                page = await records.list_ids(self.client, object_type, limit=1)
+            except RefusedError as error:
+                return Access(refusal=error)
+            return Access(has_records=bool(page.results))
+
+        return await self.once(("access", object_type.id), fetch)
+
+    def saw_records(self, object_type: ObjectType) -> None:
+        self._known["access", object_type.id] = Access(has_records=True)
+
+    async def readable_types(self) -> list[ObjectType]:
+        types = await self.types()
+        access = await tasks.gather(map(self.access, types))
+        return [each for each, found in zip(types, access, strict=True) if not found.refusal]
+
+    async def properties(self, object_type: ObjectType, sensitivity: str | None = None) -> list[Property]:
+        async def fetch() -> list[Property]:
+            try:
+                return await metadata.properties(self.client, object_type, sensitivity)
+            except RefusedError:
+                if sensitivity is None:
+                    raise
+                return []  # only Enterprise accounts have any
+
+        return await self.once(("properties", object_type.id, sensitivity), fetch)
+
+    async def sensitive_properties(self, object_type: ObjectType) -> list[Property]:
+        levels = await tasks.gather(self.properties(object_type, level) for level in metadata.SENSITIVITIES)
+        return [definition for level in levels for definition in level]
+
+    async def readable_sensitive(self, object_type: ObjectType) -> tuple[list[Property], list[str]]:
+        """The sensitive properties that the key may read, and the scopes that it lacks for the rest."""
+        readable, lacking = [], []
+        for level in metadata.SENSITIVITIES:
+            if definitions := await self.properties(object_type, level):
+                # Naming even one without its scope fails the whole call.
+                probe = partial(records.list_page, self.client, object_type, [definitions[0].name], None, 1)
+                try:
+                    await self.once(("sensitive", object_type.id, level), probe)
+                    readable += definitions
+                except ScopeError:
+                    lacking.append(metadata.sensitive_scope(object_type, level))
+        return readable, lacking
+
+    async def link_types(self, source: ObjectType, target: ObjectType) -> list[LinkType]:
+        fetch = partial(associations.link_types, self.client, source, target)
+        return await self.once(("link_types", source.id, target.id), fetch)
+
+    async def can_link(self, one: ObjectType, other: ObjectType) -> bool:
+        """HubSpot has no list of the pairs, so each is asked about, in one direction."""
+        if other.id in one.linked_ids or one.id in other.linked_ids:
+            return True
+        source, target = sorted((one, other), key=lambda each: each.id)
+        try:
+            return one.linkable and other.linkable and bool(await self.link_types(source, target))
+        except RefusedError:
+            return False
+
+    async def pipelines(self, object_type: ObjectType) -> list[dict[str, Any]]:
+        return await self.once(
+            ("pipelines", object_type.id), partial(metadata.pipelines, self.client, object_type)
+        )
+
+    async def owners(self) -> list[dict[str, Any]]:
+        return await self.once("owners", partial(metadata.owners, self.client))
+
+    async def forms(self) -> list[dict[str, Any]]:
+        return await self.once("forms", partial(metadata.forms, self.client))
+
+    async def subscription_types(self) -> list[dict[str, Any]]:
+        return await self.once("subscription_types", partial(metadata.subscription_types, self.client))

@@ -1,0 +1,93 @@
+"""What a table and a column are, for every job and destination."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+
+import pyarrow as pa
+
+from crmferry.hubspot.metadata import Property
+
+PRECISION, SCALE = 38, 9
+
+
+class Type(StrEnum):
+    TEXT = "text"
+    DECIMAL = "decimal"
+    BIGINT = "bigint"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    TIMESTAMP = "timestamp"
+    JSON = "json"
+
+    @property
+    def arrow(self) -> pa.DataType:
+        return _ARROW[self]
+
+
+_ARROW = {
+    Type.TEXT: pa.string(),
+    Type.DECIMAL: pa.decimal128(PRECISION, SCALE),
+    Type.BIGINT: pa.int64(),
+    Type.BOOLEAN: pa.bool_(),
+    Type.DATE: pa.date32(),
+    Type.TIMESTAMP: pa.timestamp("us", "UTC"),
+    Type.JSON: pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type = Type.TEXT
+    source: Property | None = None
+    """The HubSpot property that fills it, in an object table."""
+
+    @property
+    def property_name(self) -> str:
+        return self.source.name if self.source else self.name
+
+    @property
+    def ticking(self) -> bool:
+        return self.source is not None and self.source.ticking
+
+
+ID = Column("id", Type.BIGINT)
+CREATED_AT = Column("_created_at", Type.TIMESTAMP)
+UPDATED_AT = Column("_updated_at", Type.TIMESTAMP)
+SYNCED_AT = Column("_synced_at", Type.TIMESTAMP)
+UNPARSED = Column("_unparsed", Type.JSON)
+FIXED = (ID, CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = (ID.name,)
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type.arrow) for column in self.columns])
+
+    def only(self, names: Iterable[str]) -> "Table":
+        """The same table, seen through those of these columns that it has."""
+        wanted = set(names)
+        return replace(self, columns=tuple(column for column in self.columns if column.name in wanted))
+
+    def rows(self, rows: Iterable[Sequence[object]]) -> pa.Table:
+        """Tuples of Python values, one for each column, as Arrow."""
+        columns = list(zip(*rows, strict=True)) or [() for _ in self.columns]
+        return pa.table(
+            [pa.array(values, field.type) for values, field in zip(columns, self.arrow, strict=True)],
+            schema=self.arrow,
+        )
+
+
+def tuples(rows: pa.Table) -> list[tuple[object, ...]]:
+    return list(zip(*(column.to_pylist() for column in rows.columns), strict=True))

@@ -1,0 +1,102 @@
+"""HubSpot's text into typed values. A value that does not fit its type raises ValueError."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import PRECISION, SCALE, Type
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
+_EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{1,16}")
+_DECIMALS = Context(prec=PRECISION, rounding=ROUND_HALF_UP)
+_SMALLEST = Decimal(1).scaleb(-SCALE)
+_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
+
+
+def from_milliseconds(milliseconds: int) -> datetime:
+    return EPOCH + milliseconds * _MILLISECOND
+
+
+def to_milliseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // _MILLISECOND
+
+
+def _number(text: str) -> Decimal:
+    if not _NUMBER.fullmatch(text):
+        raise ValueError("not a number")
+    return Decimal(text)
+
+
+def _decimal(text: str) -> Decimal:
+    exact = _number(text)
+    rounded = exact.quantize(_SMALLEST, context=_DECIMALS)
+    if exact and not rounded:
+        raise ValueError("would round to zero")
+    return rounded
+
+
+def _bigint(text: str) -> int:
+    exact = _number(text)
+    if not -(2**63) <= exact < 2**63 or exact != int(exact):
+        raise ValueError("not a 64-bit integer")
+    return int(exact)
+
+
+def _timestamp(text: str) -> datetime:
+    # Some properties come as epoch milliseconds, and their definitions do not say which.
+    if _EPOCH_MILLISECONDS.fullmatch(text):
+        return from_milliseconds(int(text))
+    moment = datetime.fromisoformat(text)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _date(text: str) -> date:
+    moment = _timestamp(text)
+    if moment.time() != time():
+        raise ValueError("has a time of day")
+    return moment.date()
+
+
+_PARSERS: dict[Type, Callable[[str], Any]] = {
+    Type.DECIMAL: _decimal,
+    Type.BIGINT: _bigint,
+    Type.BOOLEAN: lambda text: _BOOLEANS[text.lower()],
+    Type.DATE: _date,
+    Type.TIMESTAMP: _timestamp,
+}
+
+
+def parse(text: str | None, type_: Type) -> Any:
+    """One value. Unset and cleared are both None."""
+    if not text or type_ not in _PARSERS:
+        return text or None
+    try:
+        return _PARSERS[type_](text.strip())
+    except (DecimalException, KeyError, OverflowError) as error:
+        raise ValueError(f"not a {type_}") from error
+
+
+def parse_column(texts: pa.Array, type_: Type) -> tuple[pa.Array, dict[int, str]]:
+    """A column of values, and by row the texts that did not fit and became null."""
+    if texts.null_count == len(texts):
+        return pa.nulls(len(texts), type_.arrow), {}
+    if type_ not in _PARSERS:
+        return pc.if_else(pc.equal(texts, ""), None, texts), {}
+    # Columns repeat themselves, so each distinct text is parsed once.
+    encoded = texts.dictionary_encode()
+    values, unfit = [], set()
+    for text in encoded.dictionary.to_pylist():
+        try:
+            values.append(parse(text, type_))
+        except ValueError:
+            values.append(None)
+            unfit.add(text)
+    odd = {row: text for row, text in enumerate(texts.to_pylist()) if text in unfit} if unfit else {}
+    return pa.array(values, type_.arrow).take(encoded.indices), odd

@@ -1,0 +1,78 @@
+"""The command line: arguments in, a summary out."""
+
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from cyclopts import App, CycloptsError, Parameter
+
+from crmferry.errors import UsageError
+from crmferry.options.sync import DEFAULT_INTERVAL
+
+# Commands are imported when called, so that help comes at once.
+_COMMANDS = {
+    "demo": ("demo", "See it work on a pretend account. No HubSpot key is needed."),
+    "sync": ("jobs", "Copy a HubSpot account into a database, or bring the copy up to date."),
+    "audit": ("jobs", "Compare a copy with HubSpot, cell by cell and link by link."),
+    "status": ("jobs", "Show how fresh a copy is, without calling HubSpot."),
+    "sandbox": ("sandbox", "Serve a pretend HubSpot on this machine."),
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("crmferry")
+
+
+app = App(
+    name="crmferry",
+    help="Move data out of and into HubSpot. Set HUBSPOT_TOKEN to a Service Key, or start with `demo`.",
+    help_format="plaintext",
+    version=_version,
+    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else ""),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+for _order, (_name, (_module, _help)) in enumerate(_COMMANDS.items()):
+    app.command(f"crmferry.cli.{_module}:{_name}", name=_name, help=_help, sort_key=_order)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a run as cleanly as Ctrl-C."""
+
+
+def _terminate(signal_number: int, frame: FrameType | None) -> None:
+    raise Terminated
+
+
+def _with_default_interval(arguments: Sequence[str]) -> list[str]:
+    """`--every` may stand alone, which the parser has no way to say."""
+    following = [*arguments[1:], ""]
+    return [
+        f"--every={DEFAULT_INTERVAL}"
+        if word == "--every" and not re.match(r"\d[^./\\]*$|\d+\.\d", after)
+        else word
+        for word, after in zip(arguments, following, strict=False)
+    ]
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    try:
+        code: int | None = app(_with_default_interval(arguments), exit_on_error=False, print_error=False)
+    except (CycloptsError, UsageError) as error:
+        from crmferry.cli.output import Output, fail
+
+        return fail(UsageError(str(error)), Output(json="--json" in arguments))
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted. Progress is saved.", file=sys.stderr)
+        return 143 if isinstance(interrupt, Terminated) else 130
+    return code or 0
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.exit(run(sys.argv[1:]))

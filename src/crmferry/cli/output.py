@@ -1,0 +1,106 @@
+"""Where a command's words go: data to standard output, everything else to standard error."""
+
+import contextlib
+import logging
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Group, Parameter
+from rich.console import Console
+
+from crmferry.errors import CrmferryError
+from crmferry.summaries.common import Summary
+
+_GROUP = Group("Output", sort_key=9)
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    json: Annotated[bool, Parameter(group=_GROUP)] = False
+    """Print the summary as one JSON object."""
+    quiet: Annotated[bool, Parameter(alias="-q", group=_GROUP)] = False
+    """Print only warnings and errors."""
+    verbose: Annotated[bool, Parameter(alias="-v", group=_GROUP)] = False
+    """Log retries too, and show the traceback of an error."""
+
+
+PLAIN = Output()
+
+
+def printable(value: object) -> str:
+    """Text from HubSpot or from a file, without the characters that could drive a terminal."""
+    return _CONTROLS.sub(" ", str(value))
+
+
+def console(*, stderr: bool = False) -> Console:
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=None if terminal else 200)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode(), flush=True)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time, since a progress display takes over standard error while it runs.
+        print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _logging(output: Output) -> Iterator[None]:
+    logger, handler = logging.getLogger("crmferry"), _LogLines()
+    logger.setLevel(logging.DEBUG if output.verbose else logging.WARNING if output.quiet else logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def fail(error: Exception, output: Output) -> int:
+    """Report an error, and return the exit code."""
+    known = error if isinstance(error, CrmferryError) else None
+    if known is None:
+        known = CrmferryError(f"Unexpected {error!r}. Please report it, with the traceback that -v shows.")
+    if output.verbose:
+        traceback.print_exception(error)
+    print(f"error: {printable(known)}", file=sys.stderr)
+    if output.json:
+        done = msgspec.to_builtins(known.summary or {})
+        print_json({"api_calls": known.api_calls, **done, "error": str(known), "exit_code": known.exit_code})
+    return known.exit_code
+
+
+def perform(job: Callable[[], Summary], show: Callable[[Any], None], output: Output) -> int:
+    """Run a job with progress and logs, show its summary, and return the exit code."""
+    from crmferry import runtime
+    from crmferry.cli.progress import display
+
+    def report(summary: object) -> None:
+        if output.json:
+            print_json(summary)
+        elif not output.quiet:
+            show(summary)
+
+    try:
+        with (
+            _logging(output),
+            display(quiet=output.quiet, on_poll=report) as progress,
+            runtime.using(progress=progress),
+        ):
+            summary = job()
+    except Exception as error:
+        if isinstance(error, CrmferryError) and error.summary and not output.json:
+            report(error.summary)
+        return fail(error, output)
+    report(summary)
+    return 3 if summary.needs_attention else 0

@@ -1,0 +1,70 @@
+"""What a sync needs from the place where the copy lives. Every method blocks."""
+
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from crmferry.catalog.schema import Column, Table
+
+BOOKKEEPING = "_crmferry_"
+
+
+@dataclass(frozen=True)
+class Among:
+    """Rows whose column holds one of the values."""
+
+    column: Column
+    values: Collection[object]
+
+
+@dataclass(frozen=True)
+class Within:
+    """Rows whose column lies in one of the ranges. Each includes its start, and None leaves a side open."""
+
+    column: Column
+    ranges: Sequence[tuple[object, object]]
+
+
+Where = Among | Within
+
+
+class Destination(Protocol):
+    """Keyed tables that can be read back, changed in transactions.
+
+    A `Table` argument names the columns that a call concerns. The stored table may have more.
+    """
+
+    name: str
+    """How to call it in a message: never with a password."""
+    longest_name: int
+
+    def columns(self) -> dict[str, list[str]]:
+        """Every table that is there, ours or not, with its columns' names."""
+
+    def create(self, table: Table) -> None: ...
+
+    def add_column(self, table: str, column: Column) -> None: ...
+
+    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
+        """Make every cell null, and with `retype` give the column this type."""
+
+    def read(self, table: Table, *where: Where, limit: int | None = None) -> pa.Table:
+        """The matching rows. With a limit, the first by key."""
+
+    def count(self, table: Table, *where: Where) -> int: ...
+
+    def upsert(self, table: Table, rows: pa.Table) -> None:
+        """Write rows with distinct keys. A replaced row keeps its cells in the columns that they lack."""
+
+    def refresh(self, table: Table, rows: pa.Table) -> None:
+        """Overwrite some cells of existing rows, where that does not count as a change."""
+
+    def delete(self, table: Table, keys: pa.Table) -> None:
+        """Remove the rows with these keys, which are the table's key columns."""
+
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    def close(self) -> None: ...

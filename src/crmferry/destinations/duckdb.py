@@ -1,0 +1,262 @@
+"""A DuckDB file."""
+
+import contextlib
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from crmferry.catalog.columns import ANY_LENGTH
+from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
+from crmferry.destinations.base import Among, Where
+from crmferry.errors import DestinationError
+
+LOCK_WAIT_SECONDS = 8
+_TYPES = {
+    Type.TEXT: "VARCHAR",
+    Type.DECIMAL: f"DECIMAL({PRECISION},{SCALE})",
+    Type.BIGINT: "BIGINT",
+    Type.BOOLEAN: "BOOLEAN",
+    Type.DATE: "DATE",
+    Type.TIMESTAMP: "TIMESTAMP WITH TIME ZONE",
+    Type.JSON: "JSON",
+}
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "400MB",
+    "threads": 2,
+}
+# DuckDB holds a row group in memory whole, and ours can be 1,500 columns wide.
+_ROW_GROUP = "ROW_GROUP_SIZE 8192"
+_OLDEST_READER = "STORAGE_VERSION 'v1.4.0'"
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _literal(path: Path) -> str:
+    return "'" + str(path.absolute()).replace("'", "''") + "'"
+
+
+def _same_key(table: Table, left: str, right: str) -> str:
+    return " AND ".join(f"{left}.{quote(name)} = {right}.{quote(name)}" for name in table.key)
+
+
+class DuckDB:
+    longest_name = ANY_LENGTH
+
+    def __init__(self, path: Path, *, read_only: bool) -> None:
+        self.name = str(path)
+        self._path = path
+        self._db = duckdb.connect(config=_SETTINGS)
+        self._columns: dict[str, list[str]] | None = None
+        self._unused = False
+        try:
+            with self._explained():
+                self._db.execute("SET TimeZone = 'UTC'")
+                self._db.execute(f"SET temp_directory = {_literal(path.with_name(path.name + '.tmp'))}")
+                if not read_only and not path.exists():
+                    self._create_file()
+                self._attach("READ_ONLY" if read_only else _ROW_GROUP)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _create_file(self) -> None:
+        """Make it under another name first, so that a kill cannot leave a file that does not open."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_name(f"{self._path.name}.{uuid.uuid4().hex}")
+        try:
+            self._db.execute(f"ATTACH {_literal(draft)} AS draft ({_OLDEST_READER}); DETACH draft")
+            if not self._path.exists():
+                draft.rename(self._path)
+                self._unused = True
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _attach(self, options: str) -> None:
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                self._db.execute(f"ATTACH {_literal(self._path)} AS file (TYPE duckdb, {options}); USE file")
+                return
+            except duckdb.Error as error:
+                if not re.search("lock|file handle conflict|another process|already open", str(error)):
+                    raise
+                if time.monotonic() > deadline:
+                    holder = re.search(r"held in (.+?\))", str(error))
+                    raise DestinationError(
+                        f"{self.name} is locked by another program{f', {holder[1]}' if holder else ''}. "
+                        "DuckDB lets nobody else open a file that is being written, and nobody write one "
+                        "that is open. Close it there, or wait for the other sync to end, and run this again."
+                    ) from error
+            time.sleep(0.2)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            full = "No space left" in cause or "not enough space" in cause
+            advice = "Free some disk space" if full else "Mend that, or name another file,"
+            raise DestinationError(
+                f"Cannot use {self.name}: {cause}. {advice} and run it again; what was committed is kept."
+            ) from error
+
+    @contextlib.contextmanager
+    def _holding(self, **views: pa.Table) -> Iterator[None]:
+        """Let SQL see Arrow tables under these names."""
+        with self._explained():
+            for name, rows in views.items():
+                self._db.register(name, rows)
+            yield
+            for name in views:
+                self._db.unregister(name)
+
+    def _run(self, sql: str, **views: pa.Table) -> None:
+        with self._holding(**views):
+            self._db.execute(sql)
+
+    def _query(self, sql: str, **views: pa.Table) -> pa.Table:
+        with self._holding(**views):
+            return self._db.sql(sql).to_arrow_table()
+
+    def columns(self) -> dict[str, list[str]]:
+        if self._columns is None:
+            found = self._query(
+                "SELECT lower(table_name) AS name, list(column_name ORDER BY column_index) AS columns "
+                "FROM duckdb_columns() WHERE database_name = 'file' AND schema_name = 'main' GROUP BY 1"
+            )
+            self._columns = dict(zip(*found.to_pydict().values(), strict=True))
+        return self._columns
+
+    def _alter(self, sql: str) -> None:
+        self._columns = None
+        self._run(sql)
+
+    def create(self, table: Table) -> None:
+        # No primary key: its index would make every write several times slower.
+        columns = ", ".join(f"{quote(column.name)} {_TYPES[column.type]}" for column in table.columns)
+        self._alter(f"CREATE TABLE {quote(table.name)} ({columns})")
+
+    def add_column(self, table: str, column: Column) -> None:
+        self._alter(f"ALTER TABLE {quote(table)} ADD COLUMN {quote(column.name)} {_TYPES[column.type]}")
+
+    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
+        name = quote(column.name)
+        if not retype:
+            self._run(f"UPDATE {quote(table)} SET {name} = NULL WHERE {name} IS NOT NULL")
+            return
+        # DuckDB will not retype a column of a table that has indexes, so they are made again.
+        found = self._query(
+            "SELECT table_name, index_name, sql FROM duckdb_indexes() WHERE schema_name = 'main'"
+        )
+        indexes = [index for index in found.to_pylist() if index["table_name"].lower() == table]
+        for index in indexes:
+            self._run(f"DROP INDEX {quote(index['index_name'])}")
+        self._run(f"ALTER TABLE {quote(table)} ALTER {name} TYPE {_TYPES[column.type]} USING NULL")
+        for index in indexes:
+            self._run(index["sql"])
+
+    def read(self, table: Table, *where: Where, limit: int | None = None) -> pa.Table:
+        # A user's own table may have other types than ours.
+        cells = ", ".join(f"{_typed(column)} AS {quote(column.name)}" for column in table.columns)
+        condition, views = _condition(where)
+        first = "" if limit is None else f"ORDER BY {', '.join(map(quote, table.key))} LIMIT {limit:d}"
+        rows = self._query(f"SELECT {cells} FROM {quote(table.name)} WHERE {condition} {first}", **views)
+        return rows if rows.schema == table.arrow else rows.cast(table.arrow)
+
+    def count(self, table: Table, *where: Where) -> int:
+        condition, views = _condition(where)
+        counted = self._query(f"SELECT count(*) FROM {quote(table.name)} WHERE {condition}", **views)
+        return int(counted[0][0].as_py())
+
+    def upsert(self, table: Table, rows: pa.Table) -> None:
+        """Delete and insert, which on wide tables is a hundred times faster than MERGE."""
+        name, keys = quote(table.name), rows.select(table.key)
+        given = {column.lower() for column in rows.column_names}
+        kept = [quote(column) for column in self.columns()[table.name] if column.lower() not in given]
+        replaced = f"FROM {name} AS old WHERE EXISTS (FROM _keys WHERE {_same_key(table, '_keys', 'old')})"
+        if kept:
+            self._run(
+                f"CREATE OR REPLACE TEMP TABLE _kept AS SELECT {', '.join([*map(quote, table.key), *kept])} {replaced}",
+                _keys=keys,
+            )
+        self._run(f"DELETE {replaced}", _keys=keys)
+        if not kept:
+            self._run(f"INSERT INTO {name} BY NAME FROM _rows", _rows=rows)
+            return
+        joined = f"_kept ON {_same_key(table, '_rows', '_kept')}"
+        old_cells = ", ".join(f"_kept.{column}" for column in kept)
+        self._run(
+            f"INSERT INTO {name} BY NAME SELECT _rows.*, {old_cells} FROM _rows JOIN {joined};"
+            # Apart, so that new rows get the defaults of the user's columns.
+            f"INSERT INTO {name} BY NAME FROM _rows ANTI JOIN {joined}",
+            _rows=rows,
+        )
+
+    def refresh(self, table: Table, rows: pa.Table) -> None:
+        cells = ", ".join(
+            f"{quote(name)} = _rows.{quote(name)}" for name in rows.column_names if name not in table.key
+        )
+        matching = _same_key(table, "_rows", "old")
+        self._run(f"UPDATE {quote(table.name)} AS old SET {cells} FROM _rows WHERE {matching}", _rows=rows)
+
+    def delete(self, table: Table, keys: pa.Table) -> None:
+        matching = _same_key(table, "_keys", "old")
+        self._run(f"DELETE FROM {quote(table.name)} AS old USING _keys WHERE {matching}", _keys=keys)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._run("BEGIN")
+        try:
+            yield
+        except BaseException:
+            self._columns = None
+            with contextlib.suppress(duckdb.Error):
+                self._db.execute("ROLLBACK")
+            raise
+        self._run("COMMIT")
+        self._unused = False
+
+    def close(self) -> None:
+        self._db.close()
+        if self._unused:
+            self._path.unlink(missing_ok=True)
+
+
+def _typed(column: Column) -> str:
+    return f"TRY_CAST({quote(column.name)} AS {_TYPES[column.type]})"
+
+
+def _constant(value: object, column: Column) -> str:
+    return "'" + str(value).replace("'", "''") + f"'::{_TYPES[column.type]}"
+
+
+def _condition(where: Sequence[Where]) -> tuple[str, dict[str, pa.Table]]:
+    parts = ["true"]
+    views: dict[str, pa.Table] = {}
+    for each in where:
+        cell = _typed(each.column)
+        if isinstance(each, Among):
+            view = f"_among{len(views)}"
+            views[view] = pa.table({"value": pa.array(list(each.values), each.column.type.arrow)})
+            parts.append(f"{cell} IN (FROM {view})")
+            continue
+        ranges = ["false"]
+        for lo, hi in each.ranges:
+            bounds = [
+                f"{cell} {op} {_constant(at, each.column)}"
+                for op, at in ((">=", lo), ("<", hi))
+                if at is not None
+            ]
+            ranges.append(" AND ".join(bounds) or "true")
+        parts.append(f"({' OR '.join(ranges)})")
+    return " AND ".join(parts), views

@@ -1,0 +1,89 @@
+"""Every error that crmferry raises on purpose. Each message says what happened and what to do.
+
+CrmferryError
+├── UsageError            a wrong call, setting or input; nothing was written
+├── DestinationError      the database or file cannot be opened or written
+├── IncompleteError       some tables failed; the others were finished
+└── HubSpotError
+    ├── AuthenticationError   the credential is wrong or has expired
+    ├── RefusedError          HubSpot will not do this, so a retry cannot help
+    │   └── ScopeError
+    ├── UnavailableError      no usable answer, even after retries
+    └── QuotaError            the day's calls are spent, down to the reserve
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+
+class CrmferryError(Exception):
+    """The root of crmferry's errors."""
+
+    exit_code: ClassVar[int] = 1
+    api_calls: int = 0
+    summary: object | None = None
+    """What the run had done by then, where it got far enough to say."""
+
+
+class UsageError(CrmferryError):
+    """A wrong call, setting or input file, or a guard. Nothing was written."""
+
+    exit_code = 2
+
+
+class DestinationError(CrmferryError):
+    """The database or file cannot be opened or written."""
+
+
+class IncompleteError(CrmferryError):
+    """Some tables failed. The others were finished, and `summary` describes both."""
+
+
+class HubSpotError(CrmferryError):
+    """A call to HubSpot failed."""
+
+
+class AuthenticationError(HubSpotError):
+    """The credential is wrong, revoked or expired."""
+
+
+class RefusedError(HubSpotError):
+    """HubSpot understood the call and refused it."""
+
+    def __init__(self, message: str, status: int, body: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body
+
+
+class ScopeError(RefusedError):
+    """The credential lacks a scope. Any one of `scopes` would do."""
+
+    def __init__(self, message: str, body: Mapping[str, Any], scopes: Sequence[str]) -> None:
+        super().__init__(message, 403, body)
+        self.scopes = tuple(scopes)
+
+
+class UnavailableError(HubSpotError):
+    """HubSpot gave no usable answer, even after retries."""
+
+
+class QuotaError(HubSpotError):
+    """The account's daily calls are spent, down to the reserve."""
+
+    exit_code = 75
+
+    def __init__(self, message: str, resets_at: datetime) -> None:
+        super().__init__(message)
+        self.resets_at = resets_at
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the valid names closest to a mistyped one."""
+    known = sorted(set(choices))
+    if close := get_close_matches(word.lower(), known, n=3):
+        return f"Did you mean {' or '.join(close)}?"
+    more = f" and {len(known) - 12} more" if len(known) > 12 else ""
+    return f"The choices are {', '.join(known[:12])}{more}." if known else "There are none to choose from."

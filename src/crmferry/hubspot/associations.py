@@ -1,0 +1,87 @@
+"""Reading the links between records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from crmferry.errors import RefusedError, ScopeError
+from crmferry.hubspot import VERSION
+from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.limiter import Budget
+from crmferry.hubspot.paging import Paged, Results, stuck
+from crmferry.hubspot.types import ObjectType
+
+BATCH = 1000
+
+
+class LinkType(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    category: str
+    type_id: int
+    label: str | None = None
+
+
+class Target(msgspec.Struct, gc=False):
+    id: int = msgspec.field(name="toObjectId")
+    types: list[LinkType] = msgspec.field(name="associationTypes")
+
+
+class _Source(msgspec.Struct, gc=False):
+    id: int
+
+
+class _Links(Paged):
+    source: _Source = msgspec.field(name="from")
+    to: list[Target]
+
+
+class _Problem(msgspec.Struct, rename="camel"):
+    sub_category: str | None = None
+    context: dict[str, Any] = {}
+
+
+class _Answer(msgspec.Struct):
+    results: list[_Links]
+    errors: list[_Problem] = []
+
+
+def call(source: ObjectType, target: ObjectType, action: str, body: object = None) -> Call:
+    path = f"/crm/associations/{VERSION}/{source.id}/{target.id}/{action}"
+    scopes = tuple(dict.fromkeys(source.scopes + target.scopes))
+    return Call("GET" if body is None else "POST", path, None, body, Budget.ASSOCIATIONS, scopes)
+
+
+async def link_types(client: Client, source: ObjectType, target: ObjectType) -> list[LinkType]:
+    """The kinds of link from one type to another: none if the two cannot be linked."""
+    try:
+        return (await client.send(call(source, target, "labels"), Results[LinkType])).results
+    except RefusedError as error:
+        if isinstance(error, ScopeError) or error.status != 400:
+            raise
+        return []
+
+
+async def read(
+    client: Client, source: ObjectType, target: ObjectType, ids: Sequence[int]
+) -> dict[int, list[Target]]:
+    """All the links of up to `BATCH` records. An id that HubSpot gave no clear answer for is left out."""
+    found: dict[int, list[Target]] = {}
+    cursors: dict[int, str | None] = dict.fromkeys(ids)
+    followed: set[tuple[int, str | None]] = set()
+    while cursors:
+        if followed.intersection(cursors.items()):
+            raise stuck(f"the links from {source.table} to {target.table}")
+        followed.update(cursors.items())
+        inputs = [{"id": str(id_), **({"after": after} if after else {})} for id_, after in cursors.items()]
+        answer = await client.send(call(source, target, "batch/read", {"inputs": inputs}), _Answer)
+        answered = {links.source.id: links.to for links in answer.results}
+        for error in answer.errors:
+            if (error.sub_category or "").endswith("NO_ASSOCIATIONS_FOUND"):
+                answered.update({int(id_): [] for id_ in error.context.get("fromObjectId", ())})
+        for id_ in cursors:
+            if id_ in answered:
+                found.setdefault(id_, []).extend(answered[id_])
+            else:
+                found.pop(id_, None)
+        cursors = {links.source.id: links.after for links in answer.results if links.after}
+    return found

@@ -1,0 +1,211 @@
+"""Makes one call to HubSpot: paced, retried, decoded."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import httpx2
+import msgspec
+
+from crmferry import runtime
+from crmferry.errors import CrmferryError, UnavailableError
+from crmferry.hubspot import failures
+from crmferry.hubspot.credentials import Credentials, is_loopback
+from crmferry.hubspot.limiter import Budget, Limiter, Turn, header_number
+from crmferry.hubspot.quota import Quota
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 9  # about a minute of waiting in all
+_ATTEMPTS_TO_FIRST_CONNECT = 3  # a wrong address or no network should be said at once
+_RATE_LIMITED_ATTEMPTS = 40
+_LONGEST_WAIT = 15.0
+_LONGEST_RETRY_AFTER = 60
+_CALL_SECONDS = 110  # HubSpot's edge gives up at 100
+# HubSpot cuts some texts in the middle of an emoji, which leaves half a surrogate pair.
+_ESCAPES = re.compile(
+    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    query: Mapping[str, str | int | None] | None = None
+    body: object = None
+    budget: Budget = Budget.GENERAL
+    scopes: Sequence[str] = ()
+    """Named in the error if HubSpot's 403 names none."""
+
+    @property
+    def target(self) -> str:
+        given = {name: value for name, value in (self.query or {}).items() if value is not None}
+        # Commas stay as they are, since escaping would triple each in a list of 400 names.
+        return f"{self.path}?{urlencode(given, safe=',', quote_via=quote)}" if given else self.path
+
+
+class _RetryableError(Exception):
+    """An attempt failed in a way that the next may not."""
+
+
+class _RateLimitedError(_RetryableError):
+    pass
+
+
+class Client:
+    """The connections, limits and learned quirks that all of a run's calls share."""
+
+    def __init__(
+        self, http: httpx2.AsyncClient, credentials: Credentials, connections: int, quota_reserve: float
+    ) -> None:
+        self._http = http
+        self._runtime = runtime.current()
+        self._skew = 0.0
+        self._unanswered = 0
+        self._reached = False
+        self.credentials = credentials
+        self.connections = connections
+        self.limiter = Limiter(connections)
+        self.quota = Quota(quota_reserve, self.now)
+        self.calls = 0
+        self.rate_limited = 0
+        self.longest_url = 15_000
+        self.most_properties = 100_000
+        self.cursors_are_ids: bool | None = None
+        self.probing = asyncio.Lock()
+
+    def now(self) -> datetime:
+        """HubSpot's time: the local clock, corrected as far as the `Date` headers prove it wrong."""
+        return datetime.fromtimestamp(self._runtime.clock() + self._skew, UTC)
+
+    async def send(self, call: Call, answer: type[T]) -> T:
+        failed = limited = 0
+        while True:
+            try:
+                return await self._attempt(call, answer, limited)
+            except _RateLimitedError as error:
+                limited += 1
+                if limited == _RATE_LIMITED_ATTEMPTS:
+                    raise UnavailableError(
+                        f"HubSpot keeps answering {error}. Another program is using up this key's limit: "
+                        "give crmferry a key of its own, or run it at a quieter time."
+                    ) from error
+            except _RetryableError as error:
+                failed += 1
+                if failed == (_ATTEMPTS if self._reached else _ATTEMPTS_TO_FIRST_CONNECT):
+                    raise UnavailableError(
+                        f"No usable answer from {self.credentials.url}{call.path} in {failed} tries; "
+                        f"the last: {error}. Check the network, any proxy and status.hubspot.com, "
+                        "then run it again."
+                    ) from error
+                log.debug("Retrying %s %s after: %s", call.method, call.path, error)
+                await asyncio.sleep(self._backoff(0.25, failed))
+
+    def _backoff(self, first: float, failures_so_far: int) -> float:
+        return min(_LONGEST_WAIT, first * 2.0**failures_so_far) * self._runtime.random.uniform(0.5, 1)
+
+    async def _attempt(self, call: Call, answer: type[T], limited: int) -> T:
+        async with self.limiter.turn(call.budget) as turn:
+            response = await self._exchange(call, turn)
+        status = response.status_code
+        if response.is_success:
+            return _decode(response, answer)
+        retry_after = min(header_number(response.headers, "retry-after") or 0, _LONGEST_RETRY_AFTER)
+        if status == 429:
+            self.rate_limited += 1
+            if failures.body_of(response).get("policyName") == "DAILY":
+                raise self.quota.exhausted("The account has used all of its daily calls.")
+            self.limiter.pause(call.budget, max(retry_after, 1, self._backoff(2, limited)))
+            raise _RateLimitedError(failures.describe(response))
+        if status >= 500 or status in (408, 423):
+            await asyncio.sleep(max(retry_after, 2 if status == 423 else 0))
+            raise _RetryableError(failures.describe(response))
+        raise failures.failure(response, self.credentials, call.scopes)
+
+    async def _exchange(self, call: Call, turn: Turn) -> httpx2.Response:
+        async def trace(event: str, _: object) -> None:
+            if event.endswith("send_request_headers.started"):
+                turn.leaves_now()
+
+        self.quota.spend()
+        turn.used = True
+        self.calls += 1
+        self._unanswered += 1
+        headers = {"Authorization": f"Bearer {self.credentials.token}"}
+        if call.body is not None:
+            headers["Content-Type"] = "application/json"
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                response = await self._http.request(
+                    call.method,
+                    self.credentials.url + call.target,
+                    content=None if call.body is None else msgspec.json.encode(call.body),
+                    headers=headers,
+                    extensions={"trace": trace},
+                )
+        except (httpx2.RequestError, TimeoutError) as error:
+            self._reached |= not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            raise _RetryableError(str(error) or type(error).__name__) from error
+        finally:
+            self._unanswered -= 1
+        self._reached = True
+        self.limiter.learn(response.headers, turn)
+        self.quota.learn(response.headers, self._unanswered)
+        self._set_clock(response.headers.get("date", ""), asyncio.get_running_loop().time() - turn.at)
+        return response
+
+    def _set_clock(self, date: str, elapsed: float) -> None:
+        with contextlib.suppress(ValueError):
+            earliest = parsedate_to_datetime(date).timestamp()
+            ours = self.now().timestamp()
+            self._skew += min(max(ours, earliest), earliest + 1 + elapsed) - ours
+
+
+@cache
+def _decoder(answer: type[Any]) -> msgspec.json.Decoder[Any]:
+    # Not strict, because HubSpot spells an id now as a string, now as a number.
+    return msgspec.json.Decoder(answer, strict=False)
+
+
+def _decode(response: httpx2.Response, answer: type[T]) -> T:
+    decode = _decoder(answer).decode  # type: ignore[arg-type]
+    decoded: T
+    try:
+        try:
+            decoded = decode(response.content or b"null")
+        except msgspec.DecodeError:
+            decoded = decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m[1] else m[0], response.content))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        kind = response.headers.get("content-type", "untyped")
+        raise _RetryableError(f"a {kind} body that is not HubSpot's JSON ({error})") from error
+    return decoded
+
+
+@contextlib.asynccontextmanager
+async def connect(credentials: Credentials, connections: int, quota_reserve: float) -> AsyncIterator[Client]:
+    async with httpx2.AsyncClient(
+        transport=runtime.current().transport(),
+        limits=httpx2.Limits(
+            max_connections=connections, max_keepalive_connections=connections, keepalive_expiry=30
+        ),
+        timeout=httpx2.Timeout(_CALL_SECONDS, connect=10),
+        headers={"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "crmferry"},
+        # A proxy cannot reach this machine's loopback, and would see the key in the clear.
+        trust_env=not is_loopback(credentials.url),
+    ) as http:
+        client = Client(http, credentials, connections, quota_reserve)
+        try:
+            yield client
+        except CrmferryError as error:
+            error.api_calls = client.calls
+            raise

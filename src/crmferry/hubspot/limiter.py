@@ -1,0 +1,167 @@
+"""Paces calls under HubSpot's rolling limits, and leaves room for the account's other programs."""
+
+import asyncio
+import contextlib
+from bisect import bisect_left, bisect_right
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+_SHARE = 0.9
+# HubSpot counts a call when it arrives, which is a little after we send it.
+_TRANSIT = 0.1
+# HubSpot allows five searches a second. One is left for others.
+SEARCHES_A_SECOND = 4
+_ASSOCIATION_LIMITS = {190: 150, 250: 200}
+
+
+class Budget(Enum):
+    GENERAL = "general"
+    SEARCH = "search"
+    ASSOCIATIONS = "associations"
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def header_number(headers: Mapping[str, str], name: str) -> int | None:
+    value = headers.get(name, "")
+    return int(value) if value.isdecimal() else None
+
+
+class _Window:
+    """A log of send times. A token bucket would let twice the limit into one rolling window."""
+
+    def __init__(self, size: int, seconds: float) -> None:
+        self.size = size
+        self.seconds = seconds
+        self.queue = asyncio.Lock()
+        self.paused_until = 0.0
+        self._sent: list[float] = []
+        self._others = 0
+        self._others_until = 0.0
+
+    async def room(self) -> None:
+        while (delay := self._delay()) > 1e-6:
+            # In short steps, since an answer may widen the window meanwhile.
+            await asyncio.sleep(min(delay, 0.25))
+
+    def _delay(self) -> float:
+        now = _now()
+        del self._sent[: bisect_right(self._sent, now - 2 * self.seconds)]
+        others = self._others if now < self._others_until else 0
+        size = max(self.size - others, self.size // 20, 1)
+        opens = self._sent[-size] + self.seconds if len(self._sent) >= size else now
+        return max(opens, self.paused_until) - now
+
+    def add(self, at: float) -> None:
+        self._sent.append(at)
+
+    def remove(self, at: float) -> None:
+        index = bisect_left(self._sent, at)
+        if self._sent[index : index + 1] == [at]:
+            del self._sent[index]
+
+    def see_use(self, used: int, sent_at: float) -> None:
+        """HubSpot had counted `used` calls at the one sent at `sent_at`. Those beyond ours are others'."""
+        ours = len(self._sent) - bisect_left(self._sent, sent_at - self.seconds)
+        self._others = max(0, used - ours)
+        self._others_until = _now() + self.seconds
+
+
+@dataclass
+class Turn:
+    """The right to make one call now: a connection, and a place in each window."""
+
+    windows: tuple[_Window, ...]
+    at: float
+    used: bool = False
+
+    def leaves_now(self) -> None:
+        """Count the call from this moment, since connecting may have taken a while."""
+        now = _now()
+        for window in self.windows:
+            window.remove(self.at)
+            window.add(now)
+        self.at = now
+
+
+class Limiter:
+    def __init__(self, connections: int) -> None:
+        self._connections = asyncio.Semaphore(connections)
+        self._general = _Window(int(100 * _SHARE), 10 + _TRANSIT)
+        self._associations = _Window(int(100 * _SHARE), 10 + _TRANSIT)
+        self._search = _Window(1, 1 / SEARCHES_A_SECOND)
+        self._windows = {
+            Budget.GENERAL: (self._general,),
+            Budget.SEARCH: (self._search,),
+            # Whether association calls also count as general ones is undocumented, so they do here.
+            Budget.ASSOCIATIONS: (self._associations, self._general),
+        }
+        self._held: dict[tuple[object, Budget], Turn] = {}
+
+    def rate(self, budget: Budget) -> float:
+        """The calls a second that a long run can make on this budget."""
+        return min(window.size / window.seconds for window in self._windows[budget])
+
+    def burst(self, budget: Budget) -> int:
+        """The calls that can go at once after a quiet spell."""
+        return min(window.size for window in self._windows[budget])
+
+    @contextlib.asynccontextmanager
+    async def ahead(self, budget: Budget) -> AsyncIterator[None]:
+        """Wait for a turn first, and keep it for this task's next call on that budget.
+
+        A reader that picks its work only when it may call leaves that work free for the other budget.
+        """
+        key = (asyncio.current_task(), budget)
+        self._held[key] = await self._take(budget)
+        try:
+            yield
+        finally:
+            if unused := self._held.pop(key, None):
+                self._end(unused)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, budget: Budget) -> AsyncIterator[Turn]:
+        turn = self._held.pop((asyncio.current_task(), budget), None) or await self._take(budget)
+        try:
+            yield turn
+        finally:
+            self._end(turn)
+
+    async def _take(self, budget: Budget) -> Turn:
+        windows = self._windows[budget]
+        async with contextlib.AsyncExitStack() as queues:
+            for window in windows:
+                await queues.enter_async_context(window.queue)
+                await window.room()
+            # The connection comes last, so that calls waiting on one budget never starve another.
+            await self._connections.acquire()
+            turn = Turn(windows, _now())
+            for window in windows:
+                window.add(turn.at)
+            return turn
+
+    def _end(self, turn: Turn) -> None:
+        self._connections.release()
+        if not turn.used:
+            for window in turn.windows:
+                window.remove(turn.at)
+
+    def learn(self, headers: Mapping[str, str], turn: Turn) -> None:
+        """Size the windows from an answer's headers, each of which may be absent."""
+        limit = header_number(headers, "x-hubspot-ratelimit-max")
+        if not limit:
+            return
+        self._general.size = int(limit * _SHARE)
+        self._associations.size = int(_ASSOCIATION_LIMITS.get(limit, limit) * _SHARE)
+        if interval := header_number(headers, "x-hubspot-ratelimit-interval-milliseconds"):
+            self._general.seconds = interval / 1000 + _TRANSIT
+        if (remaining := header_number(headers, "x-hubspot-ratelimit-remaining")) is not None:
+            self._general.see_use(limit - remaining, turn.at)
+
+    def pause(self, budget: Budget, seconds: float) -> None:
+        window = self._windows[budget][0]
+        window.paused_until = max(window.paused_until, _now() + seconds)

@@ -1,0 +1,132 @@
+"""The account's definitions: properties, custom objects, pipelines, owners, forms, subscription types."""
+
+from typing import Any
+
+import msgspec
+
+from crmferry import tasks
+from crmferry.hubspot import VERSION
+from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.paging import Results, everything
+from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
+
+SENSITIVITIES = ("sensitive", "highly_sensitive")
+OWNERS_SCOPES = ("crm.objects.owners.read",)
+FORMS_SCOPES = ("forms",)
+SUBSCRIPTIONS_SCOPES = ("communication_preferences.read",)
+_UNFILTERABLE = {"hs_body_preview_html", "hs_body_preview", "hs_email_html"}
+
+
+class Option(msgspec.Struct, rename="camel", frozen=True):
+    value: str = ""
+    label: str | None = None
+    display_order: int | None = None
+    hidden: bool | None = None
+
+
+class _Modification(msgspec.Struct, rename="camel", frozen=True):
+    read_only_value: bool = False
+
+
+class Property(msgspec.Struct, rename="camel", frozen=True):
+    name: str
+    label: str | None = None
+    type: str = "string"
+    field_type: str | None = None
+    group_name: str | None = None
+    description: str | None = None
+    options: tuple[Option, ...] = ()
+    calculated: bool | None = None
+    calculation_formula: str | None = None
+    external_options: bool | None = None
+    referenced_object_type: str | None = None
+    has_unique_value: bool | None = None
+    hidden: bool | None = None
+    hubspot_defined: bool | None = None
+    data_sensitivity: str | None = None
+    modification_metadata: _Modification | None = None
+
+    @property
+    def computed(self) -> bool:
+        """Whether its value can change while the record's date stays. HubSpot's flag alone misses most."""
+        by_kind = (self.field_type or "").startswith("calculation_")
+        return bool(self.calculated or self.calculation_formula or by_kind or self.ticking)
+
+    @property
+    def ticking(self) -> bool:
+        """Whether its value runs with the clock, and so differs at every read."""
+        at_read = self.name.startswith("hs_time_in_") or self.field_type == "calculation_read_time"
+        return at_read and self.type == "number"
+
+    @property
+    def read_only(self) -> bool:
+        modification = self.modification_metadata
+        return self.computed or bool(modification and modification.read_only_value)
+
+    @property
+    def searchable(self) -> bool:
+        """Whether a search filter on it can be relied on."""
+        secret = self.data_sensitivity == "highly_sensitive"
+        return not (self.computed or secret or self.name in _UNFILTERABLE)
+
+
+class _Pair(msgspec.Struct, rename="camel"):
+    from_object_type_id: str
+    to_object_type_id: str
+
+
+class _Schema(msgspec.Struct, rename="camel"):
+    object_type_id: str
+    name: str
+    associations: list[_Pair] = []
+
+
+async def properties(
+    client: Client, object_type: ObjectType, sensitivity: str | None = None
+) -> list[Property]:
+    """The ordinary properties, or those of one of the `SENSITIVITIES`."""
+    path = f"/crm/properties/{VERSION}/{object_type.id}"
+    call = Call("GET", path, {"dataSensitivity": sensitivity}, scopes=object_type.scopes)
+    found = (await client.send(call, Results[Property])).results
+    return [each for each in found if sensitivity is None or each.data_sensitivity == sensitivity]
+
+
+def sensitive_scope(object_type: ObjectType, sensitivity: str) -> str:
+    return object_type.scopes[0].removesuffix("read") + f"{sensitivity}.read"
+
+
+async def custom_types(client: Client) -> list[ObjectType]:
+    call = Call("GET", f"/crm-object-schemas/{VERSION}/schemas", scopes=CUSTOM_SCOPES[1:])
+    found = []
+    for schema in (await client.send(call, Results[_Schema])).results:
+        name, own = f"custom_{schema.name.lower()}", schema.object_type_id
+        ends = [(pair.from_object_type_id, pair.to_object_type_id) for pair in schema.associations]
+        linked = frozenset(target if source == own else source for source, target in ends)
+        found.append(ObjectType(name, name, own, CUSTOM_SCOPES, linked_ids=linked))
+    return found
+
+
+async def pipelines(client: Client, object_type: ObjectType) -> list[dict[str, Any]]:
+    path = f"/crm/pipelines/{VERSION}/{object_type.id}"
+    return await everything(client, Call("GET", path, scopes=object_type.scopes))
+
+
+async def owners(client: Client) -> list[dict[str, Any]]:
+    """Every owner. Deactivated ones still own records, and take a pass of their own."""
+    calls = (
+        Call("GET", f"/crm/owners/{VERSION}", {"limit": 100, "archived": archived}, scopes=OWNERS_SCOPES)
+        for archived in ("false", "true")
+    )
+    active, deactivated = await tasks.gather(everything(client, call) for call in calls)
+    return active + deactivated
+
+
+async def forms(client: Client) -> list[dict[str, Any]]:
+    # Forms have no dated path yet. Without formTypes, only one type of form is listed.
+    query: dict[str, str | int] = {"limit": 100, "formTypes": "all"}
+    return await everything(client, Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES))
+
+
+async def subscription_types(client: Client) -> list[dict[str, Any]]:
+    path = f"/communication-preferences/{VERSION}/definitions"
+    return await everything(client, Call("GET", path, scopes=SUBSCRIPTIONS_SCOPES))

@@ -1,0 +1,206 @@
+"""The three ways to read records: list, batch read and search."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from crmferry import tasks
+from crmferry.errors import RefusedError
+from crmferry.hubspot import VERSION
+from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.limiter import Budget
+from crmferry.hubspot.paging import Paged
+from crmferry.hubspot.types import ObjectType
+
+PAGE = 100
+SEARCH_PAGE = 200
+SEARCH_DEPTH = 10_000
+ID = "hs_object_id"
+MERGED_IDS = "hs_merged_object_ids"
+_SURELY_FEW_NAMES = 50
+
+
+class Record(msgspec.Struct, rename="camel", gc=False):
+    id: int
+    properties: dict[str, str | None] = {}
+    created_at: str | None = None
+    updated_at: str | None = None
+    archived_at: str | None = None
+
+    @property
+    def merged_ids(self) -> set[int]:
+        """The records that were merged into this one. HubSpot's list can name the survivor too."""
+        named = (self.properties.get(MERGED_IDS) or "").split(";")
+        return {int(part) for part in named if part.strip().isdecimal()} - {self.id}
+
+
+class RecordPage(Paged):
+    results: list[Record]
+    total: int = 0
+
+
+class _Problem(msgspec.Struct):
+    category: str = ""
+    context: dict[str, Any] = {}
+
+
+class RecordBatch(msgspec.Struct):
+    results: list[Record]
+    errors: list[_Problem] = []
+
+    @property
+    def not_found(self) -> set[str]:
+        """The inputs that HubSpot says it does not have. A merged id is not among them."""
+        missing = (error for error in self.errors if error.category == "OBJECT_NOT_FOUND")
+        return {str(named) for error in missing for named in error.context.get("ids", ())}
+
+
+@dataclass(frozen=True)
+class Filter:
+    property: str
+    operator: str
+    value: str | int | Sequence[str] | None = None
+
+    def spelled(self) -> dict[str, object]:
+        spelled: dict[str, object] = {"propertyName": self.property, "operator": self.operator}
+        if isinstance(self.value, str | int):
+            spelled["value"] = str(self.value)
+        elif self.value is not None:
+            spelled["values"] = list(self.value)
+        return spelled
+
+
+@dataclass(frozen=True)
+class Query:
+    """Matches the records that pass every filter of any one group."""
+
+    groups: tuple[tuple[Filter, ...], ...] = ((),)
+
+    def where(self, *filters: Filter) -> "Query":
+        return Query(tuple((*group, *filters) for group in self.groups))
+
+
+def path(object_type: ObjectType, action: str = "") -> str:
+    return f"/crm/objects/{VERSION}/{object_type.id}{action}"
+
+
+async def list_page(
+    client: Client, object_type: ObjectType, properties: Sequence[str], after: str | None, limit: int = PAGE
+) -> RecordPage | None:
+    """Records in id order from the cursor on, or None if the property names do not fit in a URL."""
+    names = ",".join(properties) or ID
+    query: dict[str, str | int | None] = {"limit": limit, "after": after, "properties": names}
+    call = Call("GET", path(object_type), query, scopes=object_type.scopes)
+    length = len(client.credentials.url + call.target)
+    if properties and length > client.longest_url:
+        return None
+    try:
+        return await client.send(call, RecordPage)
+    except RefusedError as error:
+        if error.status not in (413, 414, 431) or not properties:
+            raise
+        client.longest_url = min(client.longest_url, length * 3 // 4)
+        return None
+
+
+async def list_ids(
+    client: Client, object_type: ObjectType, after: str | None = None, limit: int = PAGE
+) -> RecordPage:
+    """Like `list_page`, with only the ids and dates."""
+    page = await list_page(client, object_type, (), after, limit)
+    assert page is not None
+    return page
+
+
+async def cursors_are_ids(client: Client, object_type: ObjectType) -> bool:
+    """Whether a list can start at any id. HubSpot does not promise it, so it is tried, once a run."""
+    async with client.probing:
+        if client.cursors_are_ids is None:
+            first = await list_ids(client, object_type, limit=3)
+            ids = [record.id for record in first.results]
+            if len(ids) < 3 or first.after is None:
+                return False
+            jumped: list[Record] = []
+            if first.after == str(ids[-1] + 1):
+                with contextlib.suppress(RefusedError):
+                    jumped = (await list_ids(client, object_type, str(ids[1]), limit=2)).results
+            client.cursors_are_ids = [record.id for record in jumped] == ids[1:]
+        return client.cursors_are_ids
+
+
+async def batch_read(
+    client: Client,
+    object_type: ObjectType,
+    ids: Sequence[int | str],
+    properties: Sequence[str],
+    *,
+    archived: bool = False,
+) -> RecordBatch:
+    """Up to `PAGE` records as they are now, in any order. A merged id gives its survivor."""
+    names = list(dict.fromkeys([*properties, MERGED_IDS]))
+    if len(names) <= client.most_properties:
+        body = {
+            "inputs": [{"id": str(each)} for each in ids],
+            "properties": names,
+            "propertiesWithHistory": [],
+        }
+        query = {"archived": "true" if archived else None}
+        call = Call("POST", path(object_type, "/batch/read"), query, body, scopes=object_type.scopes)
+        try:
+            return await client.send(call, RecordBatch)
+        except RefusedError as error:
+            # No cap on names is documented. If there is one, they are read in parts.
+            if error.status not in (400, 413) or len(names) <= _SURELY_FEW_NAMES:
+                raise
+            client.most_properties = min(client.most_properties, len(names) * 3 // 4)
+    half = len(names) // 2
+    parts = (
+        batch_read(client, object_type, ids, part, archived=archived) for part in (names[:half], names[half:])
+    )
+    return _joined(*await tasks.gather(parts))
+
+
+def _joined(one: RecordBatch, other: RecordBatch) -> RecordBatch:
+    """Two reads of different properties as one. A record keeps the older date, so an edit between is seen later."""
+    rest = {record.id: record for record in other.results}
+    results = []
+    for record in one.results:
+        if twin := rest.get(record.id):
+            record.properties = record.properties | twin.properties
+            record.updated_at = min(
+                filter(None, (record.updated_at, twin.updated_at)), key=datetime.fromisoformat, default=None
+            )
+            results.append(record)
+    return RecordBatch(results, one.errors + other.errors)
+
+
+async def search(
+    client: Client,
+    object_type: ObjectType,
+    query: Query,
+    properties: Sequence[str] = (),
+    *,
+    limit: int = SEARCH_PAGE,
+    offset: int = 0,
+    sort: str = ID,
+    descending: bool = False,
+) -> RecordPage:
+    """Records as the search index knows them, which may be behind."""
+    body = {
+        "filterGroups": [{"filters": [each.spelled() for each in group]} for group in query.groups if group],
+        "sorts": [{"propertyName": sort, "direction": "DESCENDING" if descending else "ASCENDING"}],
+        "properties": list(properties) or [ID],
+        "limit": limit,
+        **({"after": str(offset)} if offset else {}),
+    }
+    call = Call("POST", path(object_type, "/search"), None, body, Budget.SEARCH, object_type.scopes)
+    return await client.send(call, RecordPage)
+
+
+async def count(client: Client, object_type: ObjectType, query: Query) -> int:
+    """How many records search finds. A total of exactly `SEARCH_DEPTH` may mean more."""
+    return (await search(client, object_type, query, limit=1)).total

@@ -1,0 +1,70 @@
+"""HubSpot's object types, as rows of one table."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ObjectType:
+    table: str
+    singular: str
+    id: str
+    scopes: tuple[str, ...]
+    """All of these are needed to read it."""
+    created: str = "hs_createdate"
+    modified: str = "hs_lastmodifieddate"
+    activity: bool = False
+    linkable: bool = True
+    linked_ids: frozenset[str] = frozenset()
+    """The types that a custom object's schema says it links to."""
+
+    @property
+    def custom(self) -> bool:
+        return self.id.startswith("2-")
+
+    @property
+    def links_table(self) -> str:
+        return f"{self.singular}_associations"
+
+
+def _read(name: str) -> tuple[str, ...]:
+    return (f"crm.objects.{name}.read",)
+
+
+_CONTACTS = _read("contacts")
+CUSTOM_SCOPES = (*_read("custom"), "crm.schemas.custom.read")
+
+BUILT_IN = (
+    # Contacts define hs_lastmodifieddate too, but a filter on it silently matches nothing.
+    ObjectType("contacts", "contact", "0-1", _CONTACTS, "createdate", "lastmodifieddate"),
+    ObjectType("companies", "company", "0-2", _read("companies"), "createdate"),
+    ObjectType("deals", "deal", "0-3", _read("deals"), "createdate"),
+    ObjectType("tickets", "ticket", "0-5", _read("tickets"), "createdate"),
+    ObjectType("products", "product", "0-7", _read("products"), "createdate", linkable=False),
+    ObjectType("line_items", "line_item", "0-8", _read("line_items"), "createdate"),
+    ObjectType("quotes", "quote", "0-14", _read("quotes")),
+    ObjectType("leads", "lead", "0-136", _read("leads")),
+    ObjectType("feedback_submissions", "feedback_submission", "0-19", _read("feedback_submissions")),
+    ObjectType("goals", "goal", "0-74", _read("goals")),
+    ObjectType("calls", "call", "0-48", _CONTACTS, activity=True),
+    ObjectType("emails", "email", "0-49", (*_CONTACTS, "sales-email-read"), activity=True),
+    ObjectType("meetings", "meeting", "0-47", _CONTACTS, activity=True),
+    ObjectType("notes", "note", "0-46", _CONTACTS, activity=True),
+    ObjectType("tasks", "task", "0-27", _CONTACTS, activity=True),
+    ObjectType("communications", "communication", "0-18", _CONTACTS, activity=True),
+    ObjectType("postal_mail", "postal_mail", "0-116", _CONTACTS, activity=True),
+    ObjectType("invoices", "invoice", "0-53", _read("invoices")),
+    ObjectType("orders", "order", "0-123", _read("orders")),
+    ObjectType("carts", "cart", "0-142", _read("carts")),
+    ObjectType("commerce_subscriptions", "commerce_subscription", "0-69", _read("subscriptions")),
+    ObjectType("commerce_payments", "commerce_payment", "0-101", _read("commercepayments")),
+    ObjectType("discounts", "discount", "0-84", _read("line_items")),
+    ObjectType("fees", "fee", "0-85", _read("line_items")),
+    ObjectType("taxes", "tax", "0-86", _read("line_items")),
+    ObjectType("appointments", "appointment", "0-421", _read("appointments")),
+    ObjectType("courses", "course", "0-410", _read("courses")),
+    ObjectType("listings", "listing", "0-420", _read("listings")),
+    ObjectType("services", "service", "0-162", _read("services")),
+    ObjectType("projects", "project", "0-970", _read("projects")),
+    ObjectType("users", "user", "0-115", _read("users")),
+)
+BY_TABLE = {object_type.table: object_type for object_type in BUILT_IN}

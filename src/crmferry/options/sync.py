@@ -1,0 +1,98 @@
+"""The options of the commands that keep and inspect a copy."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal, get_args
+
+from cyclopts import Parameter
+
+from crmferry.errors import UsageError
+from crmferry.options.common import (
+    DEFAULT_DESTINATION,
+    ConnectionOptions,
+    Location,
+    Names,
+    check_choice,
+    check_range,
+)
+from crmferry.spelling import parse_interval
+
+Mode = Literal["auto", "initial", "incremental", "resync"]
+Sweep = Literal["auto", "full", "off"]
+DEFAULT_INTERVAL = "5m"
+
+
+@dataclass(frozen=True)
+class SyncOptions(ConnectionOptions):
+    """Copy a HubSpot account into a database, or bring the copy up to date."""
+
+    destination: Annotated[Location, Parameter(allow_leading_hyphen=True)] = DEFAULT_DESTINATION
+    """A DuckDB file."""
+    _: KW_ONLY
+    tables: Names | None = None
+    """The tables to sync, such as `contacts,deal*`. By default, all that the key may read."""
+    exclude: Names | None = None
+    """Tables to leave out."""
+    exclude_columns: Names | None = None
+    """Properties never to fetch, such as `emails.hs_email_*`. Remembered; an empty list forgets."""
+    bigint: Names | None = None
+    """Numbers to store as integers, such as `companies.numberofemployees`. Remembered."""
+    sensitive: Annotated[bool | None, Parameter(negative="--no-sensitive")] = None
+    """Read sensitive properties too. Remembered."""
+    mode: Mode = "auto"
+    """`auto` loads, then follows changes; `initial` only loads; `incremental` only follows;
+    `resync` rereads everything."""
+    start: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """Where `--mode incremental` begins at a table's first run: `now`, `0` or a time, for all tables
+    or as `contacts=2026-06-01;%=now`."""
+    marker: str | None = None
+    """A date property that also marks a change, for all tables or as `deals=closedate`.
+    `none` rereads the table at each run."""
+    every: str | None = None
+    """Poll until stopped, at this interval (5m if none is given)."""
+    sweep: Sweep = "auto"
+    """The recheck that finds changed links and computed values: within a twentieth of the daily quota,
+    in full, or not at all."""
+    migrate_schema: Annotated[bool, Parameter(negative="--no-migrate-schema")] = True
+    """Create and alter tables. Without it, only the columns that exist are filled."""
+    workers: int = 10
+    """Tables read at once."""
+    estimate: bool = False
+    """Say what the run would cost in records, calls and time, and write nothing."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self.mode, "--mode", get_args(Mode))
+        check_choice(self.sweep, "--sweep", get_args(Sweep))
+        check_range(self.workers, "--workers", 0)
+        if self.every is not None:
+            parse_interval(self.every, "--every")
+            if self.mode == "initial":
+                raise UsageError(
+                    "--mode initial loads once and stops, so it cannot poll. Drop it or --every."
+                )
+        if self.start is not None and self.mode != "incremental":
+            raise UsageError("--start says where following begins without a load. Add --mode incremental.")
+
+
+@dataclass(frozen=True)
+class AuditOptions(ConnectionOptions):
+    """Compare a copy with HubSpot, cell by cell and link by link."""
+
+    destination: Location = DEFAULT_DESTINATION
+    """The copy, as it was named to `sync`."""
+    _: KW_ONLY
+    tables: Names | None = None
+    """The tables to compare. By default, all that the copy has."""
+    repair: bool = False
+    """Mend the differences."""
+
+
+@dataclass(frozen=True)
+class StatusOptions:
+    """Show how fresh a copy is, without calling HubSpot."""
+
+    destination: Location = DEFAULT_DESTINATION
+    """The copy, as it was named to `sync`."""
+    _: KW_ONLY
+    max_lag: str | None = None
+    """Exit 3 if a table's last good sync is older than this, such as `1h`."""

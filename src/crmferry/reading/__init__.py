@@ -1,0 +1,1 @@
+"""HubSpot into Arrow batches."""

@@ -1,0 +1,70 @@
+"""The ranges of ids that a scan has yet to read, and which of them a free reader should take."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE
+from crmferry.spans import Span
+
+_WORTH_SPLITTING = 12 * PAGE
+_SMALLEST_TO_SPLIT = 4 * PAGE
+_FIRST_SPLIT = 10 * PAGE
+
+
+@dataclass(eq=False)
+class Gap:
+    lo: int
+    hi: int
+    size: int | None = None
+    """About how many records it holds, once a search has said."""
+    cursor: str | None = None
+    """HubSpot's own cursor for `lo`, if a list page ended there."""
+    taken: int = 0
+    reading: bool = False
+    splitting: bool = False
+
+    @property
+    def chained(self) -> bool:
+        """Whether a list can go on here even if it cannot start at any id."""
+        return self.lo == 0 or self.cursor is not None
+
+    def middle(self, deepest: int = SEARCH_DEPTH - SEARCH_PAGE) -> int:
+        """The rank to split at: a whole number of pages, so that no call is spent on a remainder."""
+        return _FIRST_SPLIT if self.size is None else min(self.size // 2, deepest) // PAGE * PAGE
+
+
+class Gaps:
+    """In id order. A gap is read from its low end, by one reader at a time."""
+
+    def __init__(self, spans: Iterable[Span], size: int | None = None) -> None:
+        self.all = [Gap(span.lo, span.hi, size) for span in spans]
+
+    def free(self) -> Iterable[Gap]:
+        return (gap for gap in self.all if not gap.reading)
+
+    def to_split(self) -> Gap | None:
+        """The lowest large gap, which keeps the reading close to id order; or else the largest."""
+        gaps = [gap for gap in self.all if not gap.splitting]
+        large = next((gap for gap in gaps if gap.size is None or gap.size >= _WORTH_SPLITTING), None)
+        largest = max(gaps, key=lambda gap: gap.size or 0, default=None)
+        return large or (largest if largest and (largest.size or 0) >= _SMALLEST_TO_SPLIT else None)
+
+    def advance(self, gap: Gap, to: int, records: int) -> Span:
+        """A page has read the gap up to `to`. Returns what of that nobody else has taken meanwhile."""
+        span = Span(gap.lo, min(to, gap.hi))
+        gap.lo = span.hi
+        gap.taken += records
+        if gap.size is not None:
+            gap.size = max(0, gap.size - records)
+        if gap.lo == gap.hi:
+            self.all.remove(gap)
+        return span
+
+    def split(self, gap: Gap, hole: Span, below: int | None, above: int | None) -> bool:
+        """Take a hole out of the gap, unless its reader has got there first."""
+        if hole.lo <= gap.lo or gap.lo == gap.hi:
+            return False
+        if hole.hi < gap.hi:
+            self.all.insert(self.all.index(gap) + 1, Gap(hole.hi, gap.hi, above))
+        gap.hi, gap.size = hole.lo, below
+        return True

@@ -1,0 +1,55 @@
+"""The rows of a links table, for some records."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.errors import RefusedError
+from crmferry.hubspot import associations
+from crmferry.hubspot.client import Client
+from crmferry.hubspot.types import ObjectType
+
+Link = tuple[int, str, int, str, int, str | None]
+
+
+@dataclass
+class LinkPage:
+    rows: list[Link] = field(default_factory=list)
+    answered: dict[str, set[int]] = field(default_factory=dict)
+    """For each target table, the records whose links to it are all in `rows`. Of others nothing is known."""
+    refusals: dict[str, RefusedError] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return 200 * len(self.rows) + 60 * sum(map(len, self.answered.values()))
+
+
+async def possible_targets(catalog: Catalog) -> list[ObjectType]:
+    """The readable types that have records. Links to any other type are not worth a call."""
+    readable = await catalog.readable_types()
+    return [each for each in readable if each.linkable and (await catalog.access(each)).has_records]
+
+
+async def read_links(
+    client: Client, source: ObjectType, wanted: Iterable[tuple[ObjectType, Sequence[int]]]
+) -> LinkPage:
+    """The links to each target type, from up to `associations.BATCH` records."""
+    page = LinkPage()
+
+    async def read(target: ObjectType, ids: Sequence[int]) -> None:
+        try:
+            found = await associations.read(client, source, target, ids)
+        except RefusedError as error:
+            page.refusals[target.table] = error
+            return
+        page.answered.setdefault(target.table, set()).update(found)
+        page.rows += (
+            (id_, target.table, end.id, kind.category, kind.type_id, kind.label)
+            for id_, ends in found.items()
+            for end in ends
+            for kind in end.types
+        )
+
+    await tasks.gather(read(target, ids) for target, ids in wanted if ids)
+    return page

@@ -1,0 +1,106 @@
+"""The rows of the look-up tables."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from crmferry import tasks
+from crmferry.catalog import tables
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.values import parse_column
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import BY_TABLE, ObjectType
+
+_Item = Mapping[str, Any]
+ColumnNames = Callable[[ObjectType, list[Property]], Mapping[str, str]]
+"""Gives the column of each of a type's properties that has one."""
+
+
+async def read_lookup(catalog: Catalog, table: Table, column_names: ColumnNames, sensitive: bool) -> pa.Table:
+    deals, tickets = BY_TABLE["deals"], BY_TABLE["tickets"]
+    items: Iterable[_Item]
+    match table:
+        case tables.OWNERS:
+            # A deactivated owner's user id moves to another field.
+            items = (
+                {**owner, "userId": owner.get("userId") or owner.get("userIdIncludingInactive")}
+                for owner in await catalog.owners()
+            )
+        case tables.FORMS:
+            items = await catalog.forms()
+        case tables.SUBSCRIPTION_TYPES:
+            items = await catalog.subscription_types()
+        case tables.DEAL_PIPELINES | tables.TICKET_PIPELINES:
+            items = await catalog.pipelines(deals if table == tables.DEAL_PIPELINES else tickets)
+        case tables.DEAL_STAGES | tables.TICKET_STAGES:
+            items = _stages(await catalog.pipelines(deals if table == tables.DEAL_STAGES else tickets))
+        case _:
+            described = await _definitions(catalog, sensitive)
+            items = (
+                _properties(described, column_names) if table == tables.PROPERTIES else _options(described)
+            )
+    return _rows(table, items)
+
+
+async def _definitions(catalog: Catalog, sensitive: bool) -> dict[ObjectType, list[Property]]:
+    async def of(object_type: ObjectType) -> list[Property]:
+        ordinary = await catalog.properties(object_type)
+        return ordinary + (await catalog.sensitive_properties(object_type) if sensitive else [])
+
+    types = await catalog.readable_types()
+    return dict(zip(types, await tasks.gather(map(of, types)), strict=True))
+
+
+def _stages(pipelines: Iterable[_Item]) -> Iterable[_Item]:
+    for pipeline in pipelines:
+        for stage in sorted(pipeline.get("stages") or (), key=lambda each: each.get("displayOrder") or 0):
+            details = stage.get("metadata") or {}
+            closed = {"isClosed": details["ticketState"] == "CLOSED"} if "ticketState" in details else {}
+            yield {**closed, **details, **stage, "pipelineId": pipeline["id"]}
+
+
+def _properties(described: Mapping[ObjectType, list[Property]], column_names: ColumnNames) -> Iterable[_Item]:
+    for object_type, definitions in described.items():
+        columns = column_names(object_type, definitions)
+        for definition in definitions:
+            yield {
+                **msgspec.to_builtins(definition),
+                "tableName": object_type.table,
+                "columnName": columns.get(definition.name),
+                "computed": definition.computed,
+                "readOnly": definition.read_only,
+            }
+
+
+def _options(described: Mapping[ObjectType, list[Property]]) -> Iterable[_Item]:
+    for object_type, definitions in described.items():
+        for definition in definitions:
+            for option in definition.options:
+                yield {
+                    **msgspec.to_builtins(option),
+                    "tableName": object_type.table,
+                    "property": definition.name,
+                }
+
+
+def _rows(table: Table, items: Iterable[_Item]) -> pa.Table:
+    """Each column takes the field whose name is its own in camel case."""
+    fields = {column.name: re.sub("_(.)", lambda m: m[1].upper(), column.name) for column in table.columns}
+    distinct = {tuple(_text(item.get(fields[name])) for name in table.key): item for item in items}
+
+    def values(column: Column) -> pa.Array:
+        texts = pa.array([_text(item.get(fields[column.name])) for item in distinct.values()], pa.string())
+        # An option's value can be the empty text, and a key cannot be null.
+        return texts.fill_null("") if column.name in table.key else parse_column(texts, column.type)[0]
+
+    return pa.table([values(column) for column in table.columns], schema=table.arrow)
+
+
+def _text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value, order="sorted").decode()

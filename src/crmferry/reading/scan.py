@@ -1,0 +1,248 @@
+"""Reads ranges of ids as fast as the limits allow, on the list and search budgets at once.
+
+List readers work through the gaps from their low ends. Search readers make more gaps for them: a search
+sorted by id with an offset finds the id at any rank, and the page that it returns is read into the bargain.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from crmferry import spans, tasks
+from crmferry.errors import RefusedError
+from crmferry.hubspot import records
+from crmferry.hubspot.client import Client
+from crmferry.hubspot.limiter import Budget
+from crmferry.hubspot.paging import stuck
+from crmferry.hubspot.records import ID, MERGED_IDS, PAGE, SEARCH_DEPTH, Filter, Query, Record, RecordPage
+from crmferry.hubspot.types import ObjectType
+from crmferry.reading.batches import Page, Shape
+from crmferry.reading.gaps import Gap, Gaps
+from crmferry.reading.search_values import SearchValues
+from crmferry.spans import END, EVERYTHING, Span
+
+_SEARCHERS = 8  # enough to keep four searches a second going when each takes two
+_CHAIN_SPLIT = 10 * PAGE
+
+Emit = Callable[[Page], Awaitable[None]]
+_Step = Callable[[], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What to read. Pages come in no set order, and their spans cover `spans` exactly once."""
+
+    type: ObjectType
+    shape: Shape
+    spans: Sequence[Span] = (EVERYTHING,)
+    query: Query | None = None
+    """Only the records that search finds for this."""
+    may_lag: bool = False
+    """Whether records may come from search, which can be behind, although a list could give them."""
+    presliced: bool = False
+    """The spans are already small, so no search need be spent on cutting them."""
+    on_total: Callable[[int], None] = lambda total: None
+    """Hears how many records there are, if a search happens to say."""
+
+    async def run(self, client: Client, emit: Emit) -> None:
+        await _Scanner(self, client, emit).run()
+
+
+def within(span: Span, query: Query | None = None) -> Query:
+    bounds = [Filter(ID, "GTE", span.lo)] * (span.lo > 0) + [Filter(ID, "LT", span.hi)] * (span.hi < END)
+    return (query or Query()).where(*bounds)
+
+
+class _Scanner:
+    def __init__(self, scan: Scan, client: Client, emit: Emit) -> None:
+        self._scan = scan
+        self._client = client
+        self._emit = emit
+        self._names = list(dict.fromkeys([*scan.shape.names, MERGED_IDS])) if scan.shape.names else []
+        self._values = SearchValues(client, scan.shape, scan.may_lag)
+        self._gaps = Gaps(spans.joined(scan.spans))
+        self._seekable = False
+        self._delivering = 0
+        self._changed = asyncio.Event()
+
+    async def run(self) -> None:
+        scan, gaps = self._scan, self._gaps.all
+        # Most scans end within one page, and then need no probe and no splitting.
+        if len(scan.spans) == 1 and gaps[0].lo == 0:
+            await (self._search if scan.query else self._list)(gaps[0])
+        if scan.query is None:
+            self._seekable = bool(gaps) and await records.cursors_are_ids(self._client, scan.type)
+            if self._seekable and scan.presliced:
+                left = [Span(max(span.lo, gaps[0].lo), span.hi) for span in sorted(scan.spans)]
+                self._gaps = Gaps((span for span in left if span.lo < span.hi), size=0)
+        lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
+        if scan.query is None:
+            lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
+        async with tasks.group() as group:
+            running = [group.create_task(self._lane(*lane)) for lane in lanes]
+            while self._gaps.all or self._delivering:
+                await self._changed.wait()
+            for task in running:
+                task.cancel()
+
+    async def _lane(self, budget: Budget, next_step: Callable[[], _Step | None]) -> None:
+        while True:
+            while not next_step():
+                await self._changed.wait()
+            async with self._client.limiter.ahead(budget):
+                if step := next_step():
+                    await step()
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _listable(self, gap: Gap) -> bool:
+        return self._scan.query is None and (self._seekable or gap.chained)
+
+    def _next_list(self) -> _Step | None:
+        gap = next(filter(self._listable, self._gaps.free()), None)
+        return partial(self._list, gap) if gap else None
+
+    def _next_search(self) -> _Step | None:
+        gaps, may_lag = self._gaps, self._scan.may_lag
+        if self._seekable:
+            # Splitting comes first, until every connection has a gap to list.
+            wanted = len(gaps.all) < self._client.connections + _SEARCHERS
+            if wanted and (gap := gaps.to_split()):
+                return partial(self._split, gap)
+            gap = next(iter(gaps.free()), None) if may_lag else None
+            return partial(self._search, gap) if gap else None
+        if gap := next((gap for gap in gaps.free() if not self._listable(gap)), None):
+            return partial(self._search, gap)
+        gap = gaps.to_split()
+        return partial(self._split, gap) if gap and (may_lag or not self._listable(gap)) else None
+
+    async def _list(self, gap: Gap) -> None:
+        gap.reading = True
+        client, object_type = self._client, self._scan.type
+        after = (str(gap.lo) if self._seekable else gap.cursor) if gap.lo else gap.cursor
+        page = await records.list_page(client, object_type, self._names, after)
+        whole = page is not None
+        page = page or await records.list_ids(client, object_type, after)
+        self._check_order(page.results, gap.lo)
+        end = page.results[-1].id + 1 if page.results else gap.lo
+        if page.after is None:
+            end = END
+        elif not page.results:
+            if page.after == after:
+                raise stuck(object_type.table)
+            end = max(end, int(page.after)) if self._seekable and page.after.isdecimal() else end
+        gap.cursor, gap.reading = page.after, False
+        span = self._gaps.advance(gap, end, len(page.results))
+        await self._deliver(page.results, span, lambda _: whole)
+
+    async def _search(self, gap: Gap) -> None:
+        gap.reading = True
+        offset, asked = 0, Span(gap.lo, gap.hi)
+        page, valued = await self._ask(asked)
+        while page.after and not page.results:  # a whole page was deleted since it was indexed
+            offset += records.SEARCH_PAGE
+            if offset >= SEARCH_DEPTH:
+                raise stuck(self._scan.type.table)
+            page, valued = await self._ask(asked, offset)
+        self._check_order(page.results, gap.lo)
+        if asked.hi == gap.hi:
+            gap.size = _known(page.total)
+        gap.cursor, gap.reading = None, False
+        span = self._gaps.advance(gap, page.results[-1].id + 1 if page.after else END, len(page.results))
+        await self._deliver_searched(page.results, span, valued)
+
+    async def _split(self, gap: Gap) -> None:
+        gap.splitting = True
+        # A chain of opaque cursors cannot jump, so its gap is shortened from the far end.
+        from_top = self._listable(gap) and not self._seekable
+        reads = self._scan.may_lag or not self._seekable
+        rank, taken = gap.middle(_CHAIN_SPLIT) if from_top else gap.middle(), gap.taken
+        page, valued = await self._ask(Span(gap.lo, gap.hi), rank - 1, descending=from_top, reads=reads)
+        gap.splitting = False
+        found, taken = page.results, gap.taken - taken
+        beyond = None if _known(page.total) is None else max(0, page.total - rank - len(found) + 1)
+        if not found:
+            gap.size = 0 if page.after else max(0, min(page.total, rank) - taken)
+        elif from_top:
+            hole = Span(found[-1].id, found[0].id + 1)
+            if self._gaps.split(gap, hole, beyond and max(0, beyond - taken), rank):
+                found.reverse()
+                return await self._deliver_searched(found, hole, valued)
+        else:
+            # The first record stays below the hole, so that the gap there ends with a full page.
+            hole = Span(found[0].id + 1, found[-1].id + 1)
+            if self._gaps.split(gap, hole, max(0, rank - taken), beyond) and hole.lo < hole.hi:
+                return await self._deliver_searched(found, hole, valued)
+        self._wake()
+
+    async def _ask(
+        self, span: Span, offset: int = 0, *, descending: bool = False, reads: bool = True
+    ) -> tuple[RecordPage, bool]:
+        """One search, and whether it asked for the values."""
+        query = within(span, self._scan.query)
+        limit = records.SEARCH_PAGE if reads else 1
+        search = partial(
+            records.search,
+            self._client,
+            self._scan.type,
+            query,
+            limit=limit,
+            offset=offset,
+            descending=descending,
+        )
+        valued = reads and bool(self._values.names)
+        try:
+            page = await search(self._names if valued else ())
+        except RefusedError as error:
+            if not valued or error.status not in (400, 413):
+                raise
+            # HubSpot documents a limit on the body, which it has not been seen to apply to these names.
+            self._values.trusted = valued = False
+            page = await search(())
+        if span.hi == END and len(self._gaps.all) == 1 and _known(page.total):
+            self._scan.on_total(page.total)
+        return page, valued
+
+    def _check_order(self, found: Sequence[Record], lo: int) -> None:
+        ids = [lo - 1, *(record.id for record in found)]
+        if not all(map(int.__lt__, ids, ids[1:])):
+            raise stuck(self._scan.type.table)
+
+    async def _deliver_searched(self, found: list[Record], span: Span, valued: bool) -> None:
+        keep = self._values.can_keep if valued else lambda _: not self._names
+        await self._deliver(found, span, keep, checks=valued)
+
+    async def _deliver(
+        self, found: list[Record], span: Span, keep: Callable[[Record], bool], *, checks: bool = False
+    ) -> None:
+        """Emit a span's records, after a batch read of those whose values are missing or in doubt."""
+        self._delivering += 1
+        self._wake()
+        inside = {record.id: record for record in found if span.holds(record.id)}
+        found.clear()  # the decoded records are large, and must not outlive their page while emit waits
+        if doubted := [id_ for id_, record in inside.items() if not keep(record)]:
+            read = partial(records.batch_read, self._client, self._scan.type, properties=self._names)
+            batches = await tasks.gather(map(read, tasks.chunks(doubted, PAGE)))
+            fresh = {
+                record.id: record for batch in batches for record in batch.results if record.id in inside
+            }
+            if checks:
+                self._values.check(list(inside.values()), list(fresh.values()))
+            for id_ in doubted:
+                del inside[id_]
+            inside = dict(sorted((inside | fresh).items()))
+            del batches, fresh
+        page = self._scan.shape.page(list(inside.values()), span)
+        del inside
+        await self._emit(page)
+        self._delivering -= 1
+        self._wake()
+
+
+def _known(total: int) -> int | None:
+    """Search may stop counting at its depth."""
+    return None if total == SEARCH_DEPTH else total

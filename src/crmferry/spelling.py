@@ -1,0 +1,73 @@
+"""The small notations of flags: lists, wildcards, per-table values, times and intervals."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from crmferry.errors import UsageError
+
+_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_INTERVAL = re.compile(r"([0-9]{1,9}) ?([dhms])", re.IGNORECASE)
+
+
+def split_list(given: str | Iterable[str] | None) -> list[str]:
+    """The items of a LIST, which `,` or `;` separate."""
+    texts = [given] if isinstance(given, str) else given or ()
+    return [item for text in texts for part in re.split("[,;]", text) if (item := part.strip())]
+
+
+def is_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "%" in pattern
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a name fits a pattern, whatever its case. `%` and `*` stand for anything."""
+    first, *rest = re.split("[*%]+", pattern.lower())
+    name = name.lower()
+    if not rest:
+        return name == first
+    *middle, last = rest
+    if not name.startswith(first):
+        return False
+    position = len(first)
+    for part in middle:
+        position = name.find(part, position)
+        if position < 0:
+            return False
+        position += len(part)
+    return name[position:].endswith(last)
+
+
+def split_spec(spec: str | None, flag: str) -> list[tuple[str, str]]:
+    """A SPEC as (table pattern, value), with the exact names first, since they win."""
+    pairs = []
+    for item in split_list(spec):
+        pattern, paired, value = (part.strip() for part in item.partition("="))
+        if paired and not (pattern and value):
+            raise UsageError(f"{flag} cannot use {item!r}. Give one value, or pairs such as contacts=VALUE.")
+        pairs.append((pattern, value) if paired else ("%", item))
+    return sorted(pairs, key=lambda pair: (is_wildcard(pair[0]), pair[0] in ("%", "*")))
+
+
+def parse_interval(text: str, flag: str) -> timedelta:
+    found = _INTERVAL.fullmatch(text.strip())
+    if not found or int(found[1]) == 0:
+        raise UsageError(f"{flag} cannot use {text!r}. Give a whole number and d, h, m or s, such as 5m.")
+    return timedelta(seconds=int(found[1]) * _SECONDS[found[2].lower()])
+
+
+def parse_time(text: str, flag: str, now: datetime, zone: tzinfo = UTC) -> datetime:
+    """A TIME: an ISO date or time, `now`, or an age."""
+    text = text.strip()
+    try:
+        if text.lower() == "now":
+            return now
+        if _INTERVAL.fullmatch(text):
+            return now - parse_interval(text, flag)
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{flag} cannot use {text!r}. Give a date (2026-06-01), a time (2026-06-01T09:30), "
+            "`now`, or an age (90m, 12h, 30d)."
+        ) from None

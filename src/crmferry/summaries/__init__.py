@@ -1,0 +1,1 @@
+"""What each job returns to Python, and prints with `--json`."""

@@ -1,0 +1,18 @@
+"""What every summary has."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(kw_only=True)
+class Summary:
+    api_calls: int = 0
+    rate_limited: int = 0
+    """How many of the calls got a 429."""
+    quota_left: int | None = None
+    seconds: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the run finished with something to look at, for which the command exits 3."""
+        return False

@@ -1,0 +1,123 @@
+"""The summaries of `sync`, `audit` and `status`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from crmferry.summaries.common import Summary
+
+
+@dataclass(kw_only=True)
+class Changes:
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    odd_values: int = 0
+    """Values written to `_unparsed`."""
+    schema_changes: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class TableSummary(Changes):
+    rows: int = 0
+    oldest_sweep: datetime | None = None
+    """When the part that has waited longest was last checked against HubSpot."""
+
+
+@dataclass(kw_only=True)
+class Skipped:
+    reason: str
+    scopes: list[str] = field(default_factory=list)
+    in_copy: bool = False
+    """Whether the copy has the table, which is then kept as it was."""
+
+
+@dataclass(kw_only=True)
+class Estimate:
+    records: dict[str, int]
+    calls: int
+    seconds: float
+    quota_share: float
+    """The calls as a fraction of the daily quota."""
+
+
+@dataclass(kw_only=True)
+class SyncSummary(Summary):
+    destination: str
+    account_id: int
+    tables: dict[str, TableSummary] = field(default_factory=dict)
+    skipped: dict[str, Skipped] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    estimate: Estimate | None = None
+
+    @property
+    def needs_attention(self) -> bool:
+        return any(skipped.in_copy for skipped in self.skipped.values())
+
+
+@dataclass(kw_only=True)
+class Difference:
+    kind: Literal["missing", "extra", "different"]
+    key: dict[str, object]
+    columns: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class TableAudit:
+    checked: int = 0
+    missing: int = 0
+    extra: int = 0
+    different: int = 0
+    pending: int = 0
+    """Changed in HubSpot since the last sync, which is no fault of the copy."""
+    differences: list[Difference] = field(default_factory=list)
+    """The first thousand."""
+
+
+@dataclass(kw_only=True)
+class AuditSummary(Summary):
+    destination: str
+    account_id: int
+    tables: dict[str, TableAudit] = field(default_factory=dict)
+    skipped: dict[str, Skipped] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    differences: int = 0
+    repaired: bool = False
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.skipped) or (self.differences > 0 and not self.repaired)
+
+
+@dataclass(kw_only=True)
+class RunRecord:
+    started: datetime
+    api_calls: int = 0
+    tables: dict[str, Changes] = field(default_factory=dict)
+    """Only those that changed."""
+    error: str | None = None
+
+
+@dataclass(kw_only=True)
+class TableStatus:
+    rows: int
+    loaded: bool
+    last_sync: datetime | None
+    lag_seconds: float | None
+    oldest_sweep: datetime | None
+    last_error: str | None
+
+
+@dataclass(kw_only=True)
+class StatusSummary(Summary):
+    destination: str
+    account_id: int | None
+    tables: dict[str, TableStatus]
+    runs: list[RunRecord]
+    """The last ten, newest first."""
+    lagging: list[str] = field(default_factory=list)
+    """The tables that are further behind than `max_lag`."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.lagging)

@@ -1,0 +1,1 @@
+"""Keeps an exact copy of an account: `sync`, `audit` and `status`."""

@@ -1,0 +1,85 @@
+"""`audit`: reads everything from HubSpot again, and compares it with the copy."""
+
+import os
+from collections.abc import Mapping
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Entry, Lookup, Objects
+from crmferry.catalog.schema import Column
+from crmferry.catalog.values import EPOCH
+from crmferry.errors import UsageError
+from crmferry.hubspot.account import identify
+from crmferry.hubspot.types import ObjectType
+from crmferry.options.sync import AuditOptions
+from crmferry.session import open_client
+from crmferry.spelling import split_list
+from crmferry.summaries.sync import AuditSummary
+from crmferry.syncing import choices, outcome, preparation
+from crmferry.syncing.auditor import Auditor
+from crmferry.syncing.copy.records import ids_table
+from crmferry.syncing.run import Run
+from crmferry.syncing.state import Choices
+from crmferry.syncing.steps.links import reread_due_links
+from crmferry.syncing.writer import open_writer
+
+_WORKERS = 10
+
+
+async def audit(options: AuditOptions) -> AuditSummary:
+    address, include = os.fspath(options.destination), split_list(options.tables)
+    async with (
+        open_client(options) as client,
+        open_writer(address, create=False, read_only=not options.repair) as writer,
+    ):
+        catalog = Catalog(client)
+        account = await identify(client, options.account)
+        run = preparation.begin(catalog, writer, account, _WORKERS)
+        entries = await preparation.readable(run, _in_copy(run, await catalog.choose(include, [])))
+        await preparation.note_lost_customs(run, include, [])
+        run.skipped = {name: why for name, why in run.skipped.items() if why.in_copy}
+        types = dict.fromkeys(entry.type for entry in entries if not isinstance(entry, Lookup))
+        sources = await tasks.gather(_source(run, each, Objects(each) in entries) for each in types)
+        await preparation.attach(run, entries, dict(zip(types, sources, strict=True)))
+        writer.state.copy.unlinkable.clear()
+        writer.saving = options.repair
+
+        summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
+        auditor = Auditor(run, summary.tables, repair=options.repair)
+        chosen = {entry.name for entry in entries}
+        await run.for_each(run.lookups, auditor.lookup)
+        await run.for_each(run.records, lambda table: auditor.records(table, audited=table.name in chosen))
+        await run.for_each(run.links, auditor.links)
+        if options.repair:
+            await reread_due_links(run)
+    summary.differences = sum(each.missing + each.extra + each.different for each in summary.tables.values())
+    summary.repaired = options.repair
+    outcome.finish(run, summary, client.calls, client.rate_limited)
+    return summary
+
+
+def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:
+    held = run.store.state.tables
+    for entry, named in chosen.items():
+        if named and entry.name not in held:
+            raise UsageError(
+                f"The copy has no table {entry.name}. Add it with `crmferry sync --tables {entry.name}`."
+            )
+    return {entry: named for entry, named in chosen.items() if entry.name in held}
+
+
+async def _source(run: Run, object_type: ObjectType, audited: bool) -> tuple[str, list[Column]]:
+    """The table that holds a type's records, and the columns of it to compare."""
+    tables = run.store.state.tables
+    if not audited:
+        names = [name for name in (object_type.table, ids_table(object_type)) if name in tables]
+        if not names:
+            raise UsageError(
+                f"The table {object_type.table} was dropped, so its links cannot be audited. Sync first."
+            )
+        return max(names, key=lambda name: tables[name].watermark or EPOCH), []
+    state = tables[object_type.table]
+    wanted, _ = await choices.wanted_properties(run.catalog, object_type, state.choices or Choices(), state)
+    stored = ((state.columns.get(each.name), each) for each in wanted.properties)
+    columns = [Column(column.name, column.type, each) for column, each in stored if column and column.filled]
+    return object_type.table, columns

@@ -1,0 +1,116 @@
+"""Turns the flags that shape a copy, given now or remembered, into what each table should hold."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+
+from crmferry.catalog import names
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Entry, Objects
+from crmferry.catalog.values import EPOCH
+from crmferry.errors import UsageError, nearest
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import ObjectType
+from crmferry.options.sync import SyncOptions
+from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
+from crmferry.syncing.copy.migration import Wanted
+from crmferry.syncing.state import Choices, TableState
+
+
+def updated(stored: Choices, options: SyncOptions) -> Choices:
+    """A flag that is given replaces what was remembered for it."""
+    return Choices(
+        stored.exclude_columns if options.exclude_columns is None else split_list(options.exclude_columns),
+        stored.bigint if options.bigint is None else split_list(options.bigint),
+        stored.sensitive if options.sensitive is None else options.sensitive,
+    )
+
+
+def picked(patterns: Iterable[str], object_type: ObjectType, properties: Iterable[str]) -> set[str]:
+    """The properties that any of the `table.property` patterns means."""
+    split = (pattern.partition(".") for pattern in patterns)
+    own = [column for table, _, column in split if names.means(table, Objects(object_type))]
+    return {name for name in properties if any(matches(pattern, name) for pattern in own)}
+
+
+async def wanted_properties(
+    catalog: Catalog, object_type: ObjectType, choices: Choices, state: TableState | None
+) -> tuple[Wanted, list[str]]:
+    """What the table should hold, and the scopes that it lacks for its sensitive properties."""
+    definitions = list(await catalog.properties(object_type))
+    stored = state.columns if state else {}
+    lacking: list[str] = []
+    secret: set[str] = set()
+    if choices.sensitive:
+        readable, lacking = await catalog.readable_sensitive(object_type)
+        definitions += readable
+    elif {name for name, column in stored.items() if not column.purged} - {each.name for each in definitions}:
+        # A property that has become sensitive looks just like a removed one, until it is asked for.
+        secret = {each.name for each in await catalog.sensitive_properties(object_type)}
+    by_name = {each.name: each for each in definitions}
+    excluded = picked(choices.exclude_columns, object_type, [*by_name, *stored])
+    kept = [each for name, each in by_name.items() if name not in excluded]
+    return Wanted(kept, picked(choices.bigint, object_type, by_name), excluded | secret), lacking
+
+
+async def check_patterns(catalog: Catalog, given: Choices, remembered: Choices) -> None:
+    """Refuse a mistyped column, which would otherwise be fetched although the user meant to keep it out."""
+    for flag, patterns, known in (
+        ("--exclude-columns", given.exclude_columns, remembered.exclude_columns),
+        ("--bigint", given.bigint, remembered.bigint),
+    ):
+        # A pattern that once matched stays valid when its property is removed.
+        for pattern in (pattern for pattern in patterns if pattern not in known):
+            table, dot, column = pattern.partition(".")
+            if not (table and dot and column):
+                raise UsageError(f"{flag}: name the table too, as in contacts.{pattern} or *.{pattern}.")
+            found = [entry.type for entry in await catalog.find(table, flag) if isinstance(entry, Objects)]
+            readable = [each for each in found if not (await catalog.access(each)).refusal]
+            if found and not readable:
+                continue
+            candidates = []
+            for each in readable:
+                definitions = await catalog.properties(each) + await catalog.sensitive_properties(each)
+                candidates += [
+                    each.name for each in definitions if flag != "--bigint" or each.type == "number"
+                ]
+            if not any(matches(column, name) for name in candidates):
+                what = "number" if flag == "--bigint" else "property"
+                raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
+
+
+async def per_table(
+    catalog: Catalog, spec: str | None, flag: str, entries: Collection[Entry]
+) -> dict[Entry, tuple[str, bool]]:
+    """A SPEC's value for each of the tables that it covers, and whether it names that table."""
+    values: dict[Entry, tuple[str, bool]] = {}
+    for pattern, value in split_spec(spec, flag):
+        for entry in entries if pattern in ("%", "*") else await catalog.find(pattern, flag):
+            if entry in entries:
+                values.setdefault(entry, (value, not is_wildcard(pattern)))
+    return values
+
+
+def start_time(text: str, now: datetime) -> datetime:
+    return {"0": EPOCH, "-1": now}.get(text) or parse_time(text, "--start", now)
+
+
+def markers(
+    given: Mapping[Entry, tuple[str, bool]], properties: Mapping[Entry, Sequence[Property]]
+) -> dict[str, str]:
+    """Each table's marker. One that is given for many tables applies to those that have it."""
+    dates = {
+        entry: [each.name for each in properties[entry] if each.type in ("date", "datetime")]
+        for entry in given
+        if entry in properties
+    }
+    chosen = {entry.name: given[entry][0].lower() for entry in dates}
+    valid = {
+        entry.name: chosen[entry.name] for entry in dates if chosen[entry.name] in ("none", *dates[entry])
+    }
+    for entry in dates:
+        marker, named = chosen[entry.name], given[entry][1]
+        if entry.name not in valid and (named or marker not in valid.values()):
+            raise UsageError(
+                f"--marker: {entry.name} has no date property {marker!r} that is synced. {nearest(marker, dates[entry])}"
+            )
+    return valid

@@ -1,0 +1,86 @@
+"""What follows when records leave the copy: `deleted_records`, and the links on both sides."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from crmferry.catalog.schema import ID, Table
+from crmferry.catalog.tables import DELETED_RECORDS
+from crmferry.destinations.base import Among, Where, Within
+from crmferry.hubspot.types import ObjectType
+from crmferry.syncing.copy.store import Store
+
+_TABLE_NAME, _, _REASON, _MERGED_INTO, _DELETED_AT = DELETED_RECORDS.columns
+_RESTORABLE = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Departure:
+    reason: Literal["archived", "merged", "gone"]
+    merged_into: int | None = None
+    at: datetime | None = None
+
+
+def final_survivors(merged: Mapping[int, int]) -> dict[int, int]:
+    """Follow each record's merges to their end."""
+
+    def last(id_: int) -> int:
+        seen = {id_}
+        while (id_ := merged[id_]) in merged and id_ not in seen:
+            seen.add(id_)
+        return id_
+
+    return {loser: survivor for loser in merged if (survivor := last(loser)) != loser}
+
+
+def _ledger(store: Store, name: str) -> tuple[Table | None, Where]:
+    ledger = store.tracked(DELETED_RECORDS) if name in store.state.visible() else None
+    return (ledger if ledger == DELETED_RECORDS else None), Among(_TABLE_NAME, [name])
+
+
+def record(store: Store, name: str, left: Mapping[int, Departure], removed: Collection[int]) -> None:
+    """Note why the removed records left, and point earlier merges at the new survivors."""
+    ledger, of_table = _ledger(store, name)
+    if ledger is None:
+        return
+    rows = {
+        id_: (name, id_, left[id_].reason, left[id_].merged_into, left[id_].at or store.now())
+        for id_ in removed
+    }
+    if survivors := {id_: why.merged_into for id_, why in left.items() if why.merged_into}:
+        for column in (_MERGED_INTO, ID):
+            for row in store.destination.read(ledger, of_table, Among(column, survivors)).to_pylist():
+                if (survivor := survivors[row[column.name]]) != row[_MERGED_INTO.name]:
+                    rows[row[ID.name]] = (name, row[ID.name], "merged", survivor, row[_DELETED_AT.name])
+    store.write(ledger, ledger.rows(rows.values()))
+
+
+def forget(store: Store, name: str, restored: Collection[int]) -> None:
+    ledger, of_table = _ledger(store, name)
+    if ledger and restored:
+        store.remove(ledger, of_table, Among(ID, restored))
+
+
+def restorable(store: Store, name: str, most: int) -> list[int]:
+    """The records that left most lately and may yet come back."""
+    ledger, of_table = _ledger(store, name)
+    if ledger is None:
+        return []
+    lately = Within(_DELETED_AT, [(store.now() - _RESTORABLE, None)])
+    rows = store.destination.read(ledger, of_table, lately, Among(_REASON, ["archived", "gone"]))
+    ids: list[int] = rows.sort_by([(_DELETED_AT.name, "descending")])[ID.name][:most].to_pylist()
+    return ids
+
+
+def drop_links(store: Store, object_type: ObjectType, left: Mapping[int, Departure]) -> None:
+    for table in store.links_tables():
+        from_id, to_table, to_id = (table.by_name[name] for name in ("from_id", "to_table", "to_id"))
+        tally = store.tallies[table.name]
+        if table.name == object_type.links_table:
+            tally.deleted += store.remove(table, Among(from_id, left)).num_rows
+        incoming = store.remove(table, Among(to_table, [object_type.table]), Among(to_id, left)).to_pylist()
+        tally.deleted += len(incoming)
+        # A merged record's links have moved to its survivor.
+        moved = (link["from_id"] for link in incoming if left[link["to_id"]].reason == "merged")
+        store.queue(table.name, moved, object_type.table)

@@ -1,0 +1,186 @@
+"""Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+
+from crmferry.catalog.columns import column_type, fitting_name, object_table
+from crmferry.catalog.schema import CREATED_AT, ID, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, tuples
+from crmferry.destinations.base import BOOKKEEPING
+from crmferry.errors import UsageError
+from crmferry.hubspot.metadata import Property
+from crmferry.reading.batches import read_unparsed, spell_unparsed
+from crmferry.syncing.copy.records import dates_table
+from crmferry.syncing.copy.store import DUE, Store
+from crmferry.syncing.state import STATE, StoredColumn, TableState
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What an object table should hold, by property name."""
+
+    properties: Sequence[Property] = ()
+    bigint: Collection[str] = ()
+    forbidden: Collection[str] = ()
+    """Excluded or sensitive, so that no value of theirs may stay in the copy."""
+
+
+@dataclass
+class Migration:
+    """Gathers the changes and updates the state, so that all can be checked before any is made."""
+
+    store: Store
+    may_alter: bool
+    steps: list[Callable[[], object]] = field(default_factory=list)
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """What a user's own tables lack, by table. An empty list stands for the whole table."""
+
+    def __post_init__(self) -> None:
+        self._existing = {
+            name: {column.lower() for column in columns}
+            for name, columns in self.store.destination.columns().items()
+        }
+        for table in (STATE, DUE):
+            self._create_if_absent(table)
+
+    def _create_if_absent(self, table: Table) -> None:
+        if table.name not in self._existing:
+            self.steps.append(partial(self.store.destination.create, table))
+
+    def _note(self, table: str, change: str) -> None:
+        self.store.tallies[table].schema_changes.append(change)
+
+    def _claim(self, table: Table) -> TableState | None:
+        """The table's state, begun if it has none. None if it cannot be written."""
+        name, states = table.name, self.store.state.tables
+        may_alter = self.may_alter or name.startswith(BOOKKEEPING)
+        if name not in self._existing and may_alter:
+            self._create_if_absent(table)
+            self._note(name, "created")
+            states[name] = TableState()
+            return states[name]
+        keyed = self._existing.get(name, set()).issuperset(table.key)
+        if may_alter and not (keyed and name in states and states[name].ours):
+            raise UsageError(
+                f"{self.store.destination.name} has a table {name} that crmferry did not create, so nothing was "
+                f"written. Rename it, leave it out with --exclude {name}, or fill it with --no-migrate-schema."
+            )
+        if not keyed:
+            self.missing[name] = list(table.key) if name in self._existing else []
+            return None
+        return states.setdefault(name, TableState(ours=False))
+
+    def _has_column(self, table: str, column: Column) -> bool:
+        """Whether the column is there, or will be."""
+        if table not in self._existing or column.name.lower() in self._existing[table]:
+            return True
+        if self.may_alter:
+            self.steps.append(partial(self.store.destination.add_column, table, column))
+            self._note(table, f"added {column.name}")
+        else:
+            self.missing.setdefault(table, []).append(column.name)
+        return self.may_alter
+
+    def fixed_table(self, table: Table) -> bool:
+        """Plan a table whose columns are the same in every account. Returns whether it can be written."""
+        stamped = Table(table.name, (*table.columns, SYNCED_AT), table.key)
+        if self._claim(stamped) is None:
+            return False
+        for column in stamped.columns:
+            self._has_column(table.name, column)
+        return True
+
+    def object_table(self, name: str, wanted: Wanted) -> list[Column] | None:
+        """Plan an object table. Returns the property columns to fill, or None if it cannot be written."""
+        known = self.store.state.tables.get(name)
+        planned = plan_columns(self.store, name, wanted, avoid_users=self.may_alter)
+        whole = object_table(name, planned)
+        state = self._claim(Table(name, (*whole.columns[:-1], SYNCED_AT, UNPARSED)))
+        if state is None:
+            return None
+        fixed = [self._has_column(name, column) for column in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)]
+        if not all(fixed[:2]):
+            self._create_if_absent(dates_table(name))
+        columns = [
+            filled for column in planned if (filled := self._follow(name, state, column, known is None))
+        ]
+        self._retire(name, state, {column.property_name for column in columns}, wanted.forbidden)
+        return columns
+
+    def _follow(self, table: str, state: TableState, column: Column, first_run: bool) -> Column | None:
+        name, stored = column.property_name, state.columns.get(column.property_name)
+        existed = column.name.lower() in self._existing.get(table, ())
+        if not self._has_column(table, column):
+            return None
+        if stored and existed and stored.type != column.type:
+            if self.may_alter:
+                self._clear(table, {name: column}, retype=True)
+                self._note(table, f"retyped {column.name} from {stored.type} to {column.type}")
+                stored = None
+            else:
+                self.missing.setdefault(table, []).append(f"{column.name} as {column.type}")
+                column = Column(column.name, stored.type, column.source)
+        elif stored and existed and not stored.filled:
+            self._clear(table, {name: column})
+            self._note(table, f"refilled {column.name}")
+        if not first_run and not (stored and existed and stored.filled) and name not in state.unfilled:
+            state.unfilled.append(name)
+        state.columns[name] = StoredColumn(column.name, column.type)
+        return column
+
+    def _retire(
+        self, table: str, state: TableState, filled: Collection[str], forbidden: Collection[str]
+    ) -> None:
+        purged = {}
+        for name, stored in list(state.columns.items()):
+            if name in filled:
+                continue
+            if stored.name.lower() not in self._existing[table]:
+                del state.columns[name]
+                continue
+            if name in forbidden and not stored.purged:
+                purged[name] = Column(stored.name, stored.type)
+                stored.purged = True
+                self._note(table, f"purged {stored.name}")
+            elif stored.filled:
+                self._note(table, f"kept {stored.name}, which is no longer read")
+            stored.filled = False
+        state.unfilled = [name for name in state.unfilled if name in filled]
+        if purged:
+            self._clear(table, purged)
+
+    def _clear(self, table: str, columns: Mapping[str, Column], *, retype: bool = False) -> None:
+        for column in columns.values():
+            self.steps.append(partial(self.store.destination.clear_column, table, column, retype=retype))
+        if UNPARSED.name in self._existing[table]:
+            self.steps.append(partial(self._clear_unparsed, Table(table, (ID, UNPARSED)), set(columns)))
+
+    def _clear_unparsed(self, table: Table, names: set[str]) -> None:
+        held = self.store.destination.read(table).drop_null()
+        odd = ((id_, read_unparsed(str(cell))) for id_, cell in tuples(held))
+        rows: pa.Table = table.rows(
+            (id_, spell_unparsed({name: text for name, text in texts.items() if name not in names}))
+            for id_, texts in odd
+            if names & texts.keys()
+        )
+        if rows.num_rows:
+            self.store.destination.refresh(table, rows)
+
+
+def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool) -> list[Column]:
+    """A property keeps the column that it has. A new one never takes over a column that the user added."""
+    stored = store.state.tables[table].columns if table in store.state.tables else {}
+    taken = {column.name.lower() for column in stored.values()}
+    if avoid_users:
+        taken.update(name.lower() for name in store.destination.columns().get(table, ()))
+    columns = []
+    for definition in wanted.properties:
+        name = definition.name
+        column = (
+            stored[name].name if name in stored else fitting_name(name, store.destination.longest_name, taken)
+        )
+        taken.add(column.lower())
+        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition))
+    return columns

@@ -1,0 +1,206 @@
+"""One object table of the copy: how the records that HubSpot returns change it."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry import spans
+from crmferry.catalog.columns import object_table
+from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
+from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
+from crmferry.hubspot.types import ObjectType
+from crmferry.reading.batches import Page, Shape, read_unparsed, spell_unparsed
+from crmferry.spans import Span
+from crmferry.syncing.copy import departures
+from crmferry.syncing.copy.cells import differing_cells
+from crmferry.syncing.copy.departures import Departure
+from crmferry.syncing.copy.store import Store
+from crmferry.syncing.state import TableState
+
+
+def index_table(name: str) -> Table:
+    return Table(name, (ID, CREATED_AT, UPDATED_AT))
+
+
+def ids_table(object_type: ObjectType) -> str:
+    """Stands in for an object table when only its links are synced."""
+    return f"{BOOKKEEPING}ids_{object_type.table}"
+
+
+def dates_table(name: str) -> Table:
+    """Keeps the dates for a user's own table that has no columns for them."""
+    return index_table(f"{BOOKKEEPING}dates_{name}")
+
+
+@dataclass
+class Reread:
+    """What HubSpot said about some records that were due."""
+
+    asked: Sequence[int]
+    page: Page
+    departures: Mapping[int, Departure] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return self.page.nbytes
+
+
+class Records:
+    def __init__(self, store: Store, object_type: ObjectType, name: str, columns: Sequence[Column]) -> None:
+        self.store = store
+        self.type = object_type
+        self.name = name
+        self.shape = Shape(columns)
+        table = store.present(object_table(name, columns))
+        assert table is not None
+        self.table = table
+        dated = {CREATED_AT, UPDATED_AT}.issubset(table.columns)
+        self.index = index_table(name) if dated else dates_table(name)
+
+    @property
+    def state(self) -> TableState:
+        return self.store.state.tables[self.name]
+
+    @property
+    def scope(self) -> list[Where]:
+        """The records that the table answers for."""
+        return [] if self.state.loaded else [Within(UPDATED_AT, [(self.state.since, None)])]
+
+    def ids(self, *where: Where, limit: int | None = None) -> Sequence[int]:
+        """The ids that the copy holds, in order."""
+        rows = self.store.destination.read(self.index.only([ID.name]), *where, limit=limit)
+        ids = rows[ID.name].drop_null().combine_chunks().sort()
+        # Eight bytes each, where a list of ten million would take half a gigabyte.
+        return memoryview(ids.buffers()[1]).cast("q")[: len(ids)] if len(ids) else ()
+
+    def count(self, *where: Where) -> int:
+        return self.store.destination.count(self.index, *where)
+
+    def dates(self, *where: Where) -> dict[int, datetime | None]:
+        rows = self.store.destination.read(self.index.only([ID.name, UPDATED_AT.name]), *where)
+        return dict(zip(*rows.to_pydict().values(), strict=True))
+
+    def queue(self, ids: Iterable[int]) -> None:
+        self.store.queue(self.name, ids)
+
+    def distrust(self, ids: Collection[int]) -> None:
+        """Queue records whose rows are wrong, dates and all, so that any version of them may overwrite."""
+        dates = self.index.only([ID.name, UPDATED_AT.name])
+        self.store.destination.refresh(dates, dates.rows((id_, None) for id_ in ids))
+        self.queue(ids)
+
+    def differing(self, rows: pa.Table, ids: Collection[int]) -> dict[int, list[str]]:
+        """Which of these held records differ from the rows, and where."""
+        table = self.table.only(rows.column_names)
+        if not ids or table.columns == (ID,):
+            return {}
+        held = self.store.destination.read(table, Among(ID, ids))
+        absent = set(ids).difference(held[ID.name].to_pylist())
+        return differing_cells(table, rows, held) | {id_: [ID.name] for id_ in absent}
+
+    def load(self, pages: list[Page]) -> None:
+        """Take whole records from a scan. Held ones that it passed without seeing are asked about."""
+        seen = {id_ for page in pages for id_ in page.ids}
+        self.queue(self.dates(_covered(pages)).keys() - seen)
+        self._write(pages)
+
+    def reread(self, answers: list[Reread]) -> None:
+        """Take whole records from batch reads, and the news of those that have left."""
+        changed = self._write([answer.page for answer in answers])
+        self.store.queue(self.type.links_table, changed)
+        self._retire({id_: why for answer in answers for id_, why in answer.departures.items()})
+        self.store.unqueue(self.name, [(id_, "") for answer in answers for id_ in answer.asked])
+
+    def compare(self, shape: Shape, pages: list[Page], *, complete: bool, tick: bool = False) -> None:
+        """Take a few columns of some records, and queue those that are new or differ.
+
+        If the pages are `complete` for their spans, held records that they lack are queued too.
+        """
+        rows = shape.typed(pages)
+        fresh = dict(zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True))
+        held = self.dates(_covered(pages) if complete else Among(ID, fresh))
+        same = [id_ for id_, date in fresh.items() if id_ in held and held[id_] == date]
+        newer = {id_ for id_, date in fresh.items() if id_ not in held or _is_newer(date, held[id_])}
+        differing = self.differing(rows, same) if shape.columns else {}
+        self.queue(newer | differing.keys() | (held.keys() - fresh.keys()))
+        ticking = [column.name for column in shape.columns if column.ticking]
+        if tick and ticking and same:
+            self.store.destination.refresh(self.table, _only(rows, same).select([ID.name, *ticking]))
+
+    def _write(self, pages: list[Page]) -> list[int]:
+        """Write the records that are new or have changed, and return their ids."""
+        rows = self.shape.typed(pages)
+        merged = departures.final_survivors({k: v for page in pages for k, v in page.merged.items()})
+        fresh: dict[int, tuple[int, datetime | None]] = {}
+        for row, (id_, date) in enumerate(
+            zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True)
+        ):
+            # With equal dates, the later read wins.
+            if id_ not in merged and not (id_ in fresh and _is_newer(fresh[id_][1], date)):
+                fresh[id_] = row, date
+        if len(fresh) < rows.num_rows:
+            rows = rows.take(pa.array([row for row, _ in fresh.values()], pa.int64()))
+        held = self.dates(Among(ID, fresh)) if fresh else {}
+        new = [id_ for id_ in fresh if id_ not in held]
+        updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_][1], date)]
+        updated += self.differing(rows, [id_ for id_, date in held.items() if date == fresh[id_][1]])
+        if len(new) + len(updated) < rows.num_rows:
+            rows = _only(rows, new + updated)
+
+        tally = self.store.tallies[self.name]
+        tally.inserted += len(new)
+        tally.updated += len(updated)
+        tally.odd_values += sum(
+            len(read_unparsed(cell)) for cell in rows[UNPARSED.name].drop_null().to_pylist()
+        )
+        self.store.write(self.table, self._with_kept_unparsed(rows, updated))
+        if self.index.name != self.name:
+            self.store.write(self.index, rows)
+        departures.forget(self.store, self.name, new)
+        self._retire({loser: Departure("merged", survivor) for loser, survivor in merged.items()})
+        return new + updated
+
+    def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
+        """A removed property keeps its values, the odd ones too."""
+        retired = {name for name, column in self.state.columns.items() if not column.filled}
+        if not (retired and updated and UNPARSED in self.table.columns):
+            return rows
+        held = self.store.destination.read(self.table.only([ID.name, UNPARSED.name]), Among(ID, updated))
+        old = dict(zip(*held.to_pydict().values(), strict=True))
+        cells = [
+            spell_unparsed(
+                {k: v for k, v in read_unparsed(old.get(id_)).items() if k in retired} | read_unparsed(cell)
+            )
+            for id_, cell in zip(rows[ID.name].to_pylist(), rows[UNPARSED.name].to_pylist(), strict=True)
+        ]
+        return rows.set_column(rows.num_columns - 1, UNPARSED.name, pa.array(cells, pa.string()))
+
+    def _retire(self, left: Mapping[int, Departure]) -> None:
+        if not left:
+            return
+        removed = set(self.ids(Among(ID, left)))
+        departures.record(self.store, self.name, left, removed)
+        if removed:
+            for table in {self.table.name: self.table, self.index.name: self.index}.values():
+                self.store.remove(table, Among(ID, removed))
+            departures.drop_links(self.store, self.type, {id_: left[id_] for id_ in removed})
+            self.store.tallies[self.name].deleted += len(removed)
+
+
+def in_spans(covered: Iterable[Span], column: Column = ID) -> Where:
+    return Within(column, spans.joined(covered))
+
+
+def _covered(pages: Iterable[Page]) -> Where:
+    return in_spans(page.span for page in pages if page.span)
+
+
+def _is_newer(date: datetime | None, other: datetime | None) -> bool:
+    return date != other and (date is None or other is None or date > other)
+
+
+def _only(rows: pa.Table, ids: Collection[int]) -> pa.Table:
+    return rows.filter(pc.is_in(rows[ID.name], pa.array(list(ids), pa.int64())))

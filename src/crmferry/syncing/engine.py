@@ -1,0 +1,68 @@
+"""One sync, from top to bottom: records, then links, then the sweep. Each step commits as it goes."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from crmferry.hubspot.records import PAGE
+from crmferry.options.sync import Mode, SyncOptions
+from crmferry.spans import EVERYTHING
+from crmferry.syncing.copy.records import Records
+from crmferry.syncing.run import Run
+from crmferry.syncing.steps import lookups
+from crmferry.syncing.steps.changes import follow_changes, overlap_start
+from crmferry.syncing.steps.count import count
+from crmferry.syncing.steps.fill import fill
+from crmferry.syncing.steps.links import load_links, reread_due_links
+from crmferry.syncing.steps.load import load
+from crmferry.syncing.steps.sweep import sweep, sweep_records
+
+SMALL_TABLE = 2 * PAGE
+"""Listing this many records takes no more calls than the two searches of following them, and has no lag."""
+
+
+async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | None) -> None:
+    """`deadline` is when the sweep must yield to the next poll, on the event loop's clock."""
+    await run.for_each(run.lookups, partial(lookups.refresh, run))
+    await run.for_each(run.records, partial(_sync_records, run, options.mode))
+    await run.writer.commit()
+    for table in run.records:
+        if await run.writer.ask(table.ids, limit=1):
+            run.catalog.saw_records(table.type)
+    await run.for_each((table for table in run.links if table.state.owed), partial(load_links, run))
+    await reread_due_links(run)
+    if options.mode != "initial" and options.sweep != "off":
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await sweep(run, full=options.sweep == "full")
+
+
+async def _sync_records(run: Run, mode: Mode, table: Records) -> None:
+    state = table.state
+    if mode == "incremental" and state.watermark is None:
+        state.watermark = state.since = run.starts.get(table.type.table, run.started)
+    resync = mode == "resync" or (run.markers.get(table.name) == "none" and mode != "initial")
+    if resync and state.loaded and not state.owed:
+        state.owed = [EVERYTHING]
+    # A load that reads everything in this run leaves nothing to follow or to fill.
+    loads = bool(state.owed) and (mode != "incremental" or resync)
+    from_scratch = loads and state.owed == [EVERYTHING] and (state.watermark is None or state.loaded)
+    if loads:
+        await load(run, table)
+    if from_scratch:
+        state.watermark, state.unfilled = run.started, []
+    if state.unfilled:
+        await fill(run, table)
+    if mode != "initial" and not from_scratch:
+        await _follow(run, table)
+
+
+async def _follow(run: Run, table: Records) -> None:
+    state, began = table.state, run.client.now()
+    if state.loaded and await run.writer.ask(table.count) <= SMALL_TABLE:
+        await sweep_records(run, table, state.checked)
+        state.watermark = began
+        return
+    horizon = overlap_start(table)
+    await follow_changes(run, table)
+    await count(run, table, horizon)

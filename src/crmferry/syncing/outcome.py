@@ -1,0 +1,83 @@
+"""How a sync ended: for its caller, for `status`, and in the `sync_status` table."""
+
+import asyncio
+from dataclasses import fields
+from functools import partial
+
+from crmferry.catalog.schema import Table
+from crmferry.catalog.tables import SYNC_STATUS
+from crmferry.errors import IncompleteError
+from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
+from crmferry.syncing.copy.store import Store
+from crmferry.syncing.run import Run
+
+_RUNS_KEPT = 10
+
+
+def row_counts(store: Store) -> dict[str, int]:
+    names = [name for name in store.state.visible() if name != SYNC_STATUS.name]
+    return {name: store.destination.count(Table(name, ())) for name in names}
+
+
+async def conclude(run: Run, calls: int, error: BaseException | None = None) -> SyncSummary:
+    """Record the run in the copy, and sum it up."""
+    await run.writer.commit()
+    store, state = run.store, run.store.state
+    stopped = None if error is None else str(error) or "Interrupted."
+    names = run.names
+    for name, table in state.tables.items():
+        if run.is_out(name):
+            table.last_error = run.failed.get(name) or run.skipped[name].reason
+        elif name in names:
+            table.last_error = stopped
+            table.last_success = table.last_success if stopped else run.started
+
+    rows = await run.writer.ask(row_counts, store)
+    assert state.copy.account_id is not None
+    summary = SyncSummary(destination=store.destination.name, account_id=state.copy.account_id)
+    for name in rows:
+        if name in names and not run.is_out(name):
+            summary.tables[name] = tally = store.tallies[name]
+            tally.rows, tally.oldest_sweep = rows[name], state.tables[name].oldest_check
+    changes = {
+        name: Changes(**{field.name: getattr(tally, field.name) for field in fields(Changes)})
+        for name, tally in store.tallies.items()
+        if name in rows
+    }
+    record = RunRecord(
+        started=run.started,
+        api_calls=calls,
+        tables={name: changed for name, changed in changes.items() if changed != Changes()},
+        error=stopped,
+    )
+    state.copy.runs = [record, *state.copy.runs][:_RUNS_KEPT]
+    await run.writer.commit(partial(_write_status, store, rows))
+    return summary
+
+
+def _write_status(store: Store, rows: dict[str, int]) -> None:
+    table, state = store.tracked(SYNC_STATUS), store.state
+    if table is None:
+        return
+    fresh = SYNC_STATUS.rows(
+        (name, state.copy.account_id, rows[name], each.last_success, each.oldest_check, each.last_error)
+        for name, each in state.visible().items()
+        if name in rows and (each.last_success or each.last_error)
+    )
+    store.mend([store.diff(table, fresh)])
+
+
+def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limited: int) -> None:
+    """Fill in what syncs and audits both report. Raises if a table failed."""
+    hidden = run.store.state.tables.keys() - run.store.state.visible()
+    summary.skipped = {name: why for name, why in run.skipped.items() if name not in hidden}
+    summary.failed = {name: why for name, why in run.failed.items() if name not in hidden}
+    summary.warnings = run.warnings
+    summary.api_calls, summary.rate_limited, summary.quota_left = calls, rate_limited, run.client.quota.left
+    summary.seconds = round(asyncio.get_running_loop().time() - run.began, 3)
+    if summary.failed:
+        error = IncompleteError(
+            "\n".join(f"Cannot read {name}: {why}" for name, why in summary.failed.items())
+        )
+        error.summary = summary
+        raise error

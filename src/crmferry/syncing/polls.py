@@ -1,0 +1,97 @@
+"""`sync`: once, or again and again."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from datetime import timedelta
+from typing import NoReturn
+
+from crmferry import runtime, tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Entry
+from crmferry.destinations import check_address
+from crmferry.errors import (
+    CrmferryError,
+    DestinationError,
+    IncompleteError,
+    QuotaError,
+    UnavailableError,
+)
+from crmferry.hubspot.account import Account, identify
+from crmferry.hubspot.client import Client
+from crmferry.options.sync import SyncOptions
+from crmferry.session import open_client
+from crmferry.spelling import parse_interval, split_list
+from crmferry.summaries.sync import SyncSummary
+from crmferry.syncing import outcome, preparation
+from crmferry.syncing.engine import bring_up_to_date
+from crmferry.syncing.estimate import estimate
+from crmferry.syncing.writer import open_writer
+
+log = logging.getLogger(__name__)
+
+_METADATA_LIFE = timedelta(hours=1).total_seconds()
+_AFTER_RESET = 60.0
+
+
+async def sync(options: SyncOptions) -> SyncSummary:
+    check_address(os.fspath(options.destination))
+    async with open_client(options) as client:
+        if options.estimate:
+            catalog = Catalog(client)
+            return await estimate(catalog, options, *await _survey(catalog, options))
+        if options.every is None:
+            return await _sync_once(Catalog(client), options)
+        await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
+
+
+async def _survey(catalog: Catalog, options: SyncOptions) -> tuple[Account, dict[Entry, bool]]:
+    async with tasks.group() as group:
+        account = group.create_task(
+            catalog.once("account", lambda: identify(catalog.client, options.account))
+        )
+        chosen = group.create_task(catalog.choose(split_list(options.tables), split_list(options.exclude)))
+    return account.result(), chosen.result()
+
+
+async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | None = None) -> SyncSummary:
+    client = catalog.client
+    began, calls, rate_limited = asyncio.get_running_loop().time(), client.calls, client.rate_limited
+    account, chosen = await _survey(catalog, options)
+    async with open_writer(os.fspath(options.destination), create=True) as writer:
+        run = preparation.begin(catalog, writer, account, options.workers)
+        run.began = began
+        await preparation.prepare(run, options, chosen)
+        log.info("Syncing HubSpot account %d into %s", account.id, writer.destination.name)
+        try:
+            await bring_up_to_date(run, options, deadline)
+        except (CrmferryError, asyncio.CancelledError) as error:
+            with contextlib.suppress(DestinationError):
+                await outcome.conclude(run, client.calls - calls, error)
+            raise
+        summary = await outcome.conclude(run, client.calls - calls)
+    outcome.finish(run, summary, client.calls - calls, client.rate_limited - rate_limited)
+    return summary
+
+
+async def _poll(client: Client, options: SyncOptions, interval: float) -> NoReturn:
+    """Sync until cancelled. The destination is closed between polls, so that others can open it."""
+    clock = asyncio.get_running_loop().time
+    catalog, stale_at = Catalog(client), clock() + _METADATA_LIFE
+    while True:
+        if clock() >= stale_at:
+            catalog, stale_at = Catalog(client), clock() + _METADATA_LIFE
+        next_poll = clock() + interval
+        try:
+            summary = await _sync_once(catalog, options, next_poll)
+            runtime.current().progress.poll_done(summary)
+        except QuotaError as error:
+            log.warning("%s Waiting until then.", error)
+            await asyncio.sleep((error.resets_at - client.now()).total_seconds() + _AFTER_RESET)
+            client.quota.forget()
+        except (UnavailableError, DestinationError, IncompleteError) as error:
+            log.error("%s Trying again at the next poll.", error)
+            if isinstance(error, IncompleteError):
+                stale_at = 0  # a property or a scope may have changed
+        await asyncio.sleep(max(0, next_poll - clock()))

@@ -1,0 +1,184 @@
+"""Everything before the first record is read: the guards, the choice of tables, and their columns."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Entry, Links, Lookup, Objects
+from crmferry.catalog.schema import Column
+from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS, links_table
+from crmferry.errors import RefusedError, UsageError
+from crmferry.hubspot.account import Account
+from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
+from crmferry.options.sync import SyncOptions
+from crmferry.spelling import is_wildcard, matches, split_list
+from crmferry.summaries.sync import Skipped
+from crmferry.syncing import choices
+from crmferry.syncing.copy.links import Links as LinksCopy
+from crmferry.syncing.copy.migration import Migration, Wanted
+from crmferry.syncing.copy.records import Records, ids_table
+from crmferry.syncing.copy.store import Store
+from crmferry.syncing.run import Run
+from crmferry.syncing.state import State, TableState
+from crmferry.syncing.steps import lookups
+from crmferry.syncing.writer import Writer
+
+
+def check_account(state: State, account: Account, destination: str) -> None:
+    if state.copy.account_id not in (None, account.id):
+        raise UsageError(
+            f"{destination} is a copy of HubSpot account {state.copy.account_id}, but this key belongs to "
+            f"account {account.id}. Nothing was changed. Use that account's key, or name another destination."
+        )
+    state.copy.account_id = account.id
+
+
+def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> Run:
+    state, now = writer.state, catalog.client.now
+    check_account(state, account, writer.destination.name)
+    # Later than the last run even if the clock is not, so that what that run checked counts as older.
+    started = max([now(), *(run.started + timedelta(milliseconds=1) for run in state.copy.runs)])
+    return Run(catalog, writer, Store(writer.destination, state, now), started, workers)
+
+
+async def readable(run: Run, chosen: Mapping[Entry, bool]) -> list[Entry]:
+    """The chosen tables that this key may read. The others are noted in the run."""
+
+    async def refusal(entry: Entry) -> RefusedError | None:
+        try:
+            if isinstance(entry, Lookup):
+                await lookups.fetch(run, entry.table)
+            elif isinstance(entry, Objects):
+                await run.catalog.properties(entry.type)
+        except RefusedError as error:
+            return error
+        return None
+
+    async def access(entry: Entry) -> RefusedError | None:
+        return None if isinstance(entry, Lookup) else (await run.catalog.access(entry.type)).refusal
+
+    async def both(entry: Entry) -> RefusedError | None:
+        return next(filter(None, await tasks.gather([access(entry), refusal(entry)])), None)
+
+    run.named = {entry.name for entry, named in chosen.items() if named}
+    for entry, refused in zip(chosen, await tasks.gather(map(both, chosen)), strict=True):
+        if refused:
+            run.refuse(entry.name, refused, entry.scopes)
+    return [entry for entry in chosen if not run.is_out(entry.name)]
+
+
+async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) -> None:
+    """Custom objects that cannot be listed, or that the copy has and the account no longer does."""
+    wildcards = [pattern for pattern in include or ["*"] if is_wildcard(pattern)]
+    if not wildcards:
+        return
+    existing, refusal = {entry.name for entry in await run.catalog.entries()}, run.catalog.customs_refusal
+    lost = [name for name in run.store.state.tables if name.startswith("custom_") and name not in existing]
+    for name in lost or ["custom_objects"] * bool(refusal):
+        if any(matches(each, name) for each in wildcards) and not any(
+            matches(each, name) for each in exclude
+        ):
+            if refusal:
+                run.refuse(name, refusal, CUSTOM_SCOPES)
+            else:
+                reason = (
+                    "The account no longer has this custom object. Drop the table when you are done with it."
+                )
+                run.skipped[name] = Skipped(reason=reason, in_copy=True)
+
+
+async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) -> None:
+    """Settle what each table should hold, and migrate. Nothing is written unless all of it is in order."""
+    catalog, state = run.catalog, run.store.state
+    entries = await readable(run, chosen)
+    await note_lost_customs(run, split_list(options.tables), split_list(options.exclude))
+    given = choices.updated(state.copy.choices, options)
+    await choices.check_patterns(catalog, given, state.copy.choices)
+
+    objects = [entry for entry in entries if isinstance(entry, Objects)]
+    table_choices = {
+        entry: choices.updated(state.tables.get(entry.name, TableState()).choices or given, options)
+        for entry in objects
+    }
+
+    async def want(entry: Objects) -> Wanted:
+        wanted, lacking = await choices.wanted_properties(
+            catalog, entry.type, table_choices[entry], state.tables.get(entry.name)
+        )
+        if lacking:
+            run.warn(
+                f"{entry.name}: some sensitive properties are left out. The key lacks {' and '.join(lacking)}."
+            )
+        return wanted
+
+    wanted = dict(zip(objects, await tasks.gather(map(want, objects)), strict=True))
+    marked = await choices.per_table(catalog, options.marker, "--marker", objects)
+    run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
+    sources = {Objects(entry.type) for entry in entries if not isinstance(entry, Lookup)}
+    starts = await choices.per_table(catalog, options.start, "--start", sources)
+    run.starts = {entry.name: choices.start_time(text, run.started) for entry, (text, _) in starts.items()}
+
+    migration = await run.writer.ask(Migration, run.store, options.migrate_schema)
+    filled, writable = await run.writer.ask(_plan, run, migration, entries, wanted)
+    if not writable and not run.failed:
+        raise UsageError(_nothing_to_sync(run, bool(entries)))
+    state.copy.choices = given
+    for entry in objects:
+        if entry in writable:
+            state.tables[entry.name].choices = table_choices[entry]
+    for name, columns in migration.missing.items():
+        lacks = f"lacks {len(columns)} columns: {', '.join(columns)}" if columns else "does not exist"
+        run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
+    run.writer.saving = True
+    await run.writer.commit(*migration.steps)
+    await attach(run, writable, filled)
+
+
+def _plan(
+    run: Run, migration: Migration, entries: list[Entry], wanted: Mapping[Objects, Wanted]
+) -> tuple[dict[ObjectType, tuple[str, list[Column]]], list[Entry]]:
+    filled: dict[ObjectType, tuple[str, list[Column]]] = {}
+    writable: list[Entry] = []
+    for entry in sorted(entries, key=lambda each: not isinstance(each, Objects)):
+        if isinstance(entry, Objects):
+            columns = migration.object_table(entry.name, wanted[entry])
+            if columns is None:
+                continue
+            filled[entry.type] = entry.name, columns
+        elif not migration.fixed_table(entry.table if isinstance(entry, Lookup) else links_table(entry.name)):
+            continue
+        elif isinstance(entry, Links) and entry.type not in filled:
+            migration.object_table(ids_table(entry.type), Wanted())
+            filled[entry.type] = ids_table(entry.type), []
+        writable.append(entry)
+    if any(isinstance(entry, Objects) for entry in writable):
+        migration.fixed_table(DELETED_RECORDS)
+    migration.fixed_table(SYNC_STATUS)
+    return filled, writable
+
+
+def _nothing_to_sync(run: Run, some_readable: bool) -> str:
+    if some_readable:
+        return "None of the chosen tables exists with its key columns, and --no-migrate-schema creates none."
+    if not run.skipped:
+        return "No table is left to sync. Check --tables and --exclude."
+    scopes = sorted({scope for skipped in run.skipped.values() for scope in skipped.scopes})
+    return f"This key can read none of the chosen tables. Add the scopes that you need: {', '.join(scopes)}."
+
+
+async def attach(
+    run: Run, entries: list[Entry], filled: Mapping[ObjectType, tuple[str, list[Column]]]
+) -> None:
+    """Give the run its tables, which all exist by now."""
+    linked = [entry.type for entry in entries if isinstance(entry, Links)]
+    types = {each.table: each for each in await run.catalog.types()} if linked else {}
+
+    def attach_all() -> None:
+        by_type = {each: Records(run.store, each, *table) for each, table in filled.items()}
+        run.records = list(by_type.values())
+        run.links = [LinksCopy(run.store, by_type[each], types) for each in linked]
+        tables = (run.store.present(entry.table) for entry in entries if isinstance(entry, Lookup))
+        run.lookups = [table for table in tables if table]
+
+    await run.writer.ask(attach_all)

@@ -1,0 +1,144 @@
+"""What a copy remembers between runs. It is stored in the destination, with the rows that it vouches for."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct, field
+
+from crmferry.catalog.schema import Column, Table, Type
+from crmferry.catalog.values import EPOCH
+from crmferry.destinations.base import BOOKKEEPING, Destination
+from crmferry.errors import UsageError
+from crmferry.spans import EVERYTHING, Span
+from crmferry.summaries.sync import RunRecord
+
+FORMAT = 1
+STATE = Table(f"{BOOKKEEPING}state", (Column("key"), Column("value")), ("key",))
+_FORMAT_KEY, _COPY_KEY, _TABLE_PREFIX = "format", "copy", "table:"
+
+
+class Choices(Struct):
+    """The flags that shape the copy, which later runs and repairs obey without being told again."""
+
+    exclude_columns: list[str] = []
+    bigint: list[str] = []
+    sensitive: bool = False
+
+
+class StoredColumn(Struct, array_like=True):
+    name: str
+    type: Type
+    filled: bool = True
+    """False once the property is removed, excluded or out of reach."""
+    purged: bool = False
+
+
+class Checked(Struct, array_like=True):
+    span: Span
+    at: datetime
+
+
+class TableState(Struct):
+    ours: bool = True
+    """Whether crmferry created the table, and so may alter it."""
+    choices: Choices | None = None
+    columns: dict[str, StoredColumn] = {}
+    """By property name."""
+    unfilled: list[str] = []
+    """Properties whose column is newer than the rows."""
+    owed: list[Span] = field(default_factory=lambda: [EVERYTHING])
+    """The ids that a load or resync has yet to read."""
+    loaded: bool = False
+    since: datetime | None = None
+    """Until it is loaded, the table answers only for the records modified since this."""
+    watermark: datetime | None = None
+    checked: list[Checked] = field(default_factory=lambda: [Checked(EVERYTHING, EPOCH)])
+    last_success: datetime | None = None
+    last_error: str | None = None
+
+    @property
+    def oldest_check(self) -> datetime | None:
+        oldest = min(part.at for part in self.checked)
+        return None if oldest == EPOCH else oldest
+
+    def mark_checked(self, span: Span, at: datetime) -> None:
+        rest = [Checked(left, part.at) for part in self.checked for left in part.span.without(span)]
+        self.checked = []
+        for part in sorted([*rest, Checked(span, at)], key=lambda each: each.span):
+            if self.checked and self.checked[-1].at == part.at:
+                part.span = Span(self.checked.pop().span.lo, part.span.hi)
+            self.checked.append(part)
+
+    def mark_read(self, span: Span, at: datetime) -> None:
+        self.owed = [left for owed in self.owed for left in owed.without(span)]
+        self.loaded = self.loaded or not self.owed
+        self.mark_checked(span, at)
+
+
+class Allowance(Struct):
+    """The calls that sweeps have spent, as they stood at one time."""
+
+    spent: float = 0
+    at: datetime = EPOCH
+
+
+class CopyState(Struct):
+    account_id: int | None = None
+    choices: Choices = field(default_factory=Choices)
+    """For tables that are yet to be synced."""
+    allowance: Allowance = field(default_factory=Allowance)
+    linkable: set[str] = set()
+    unlinkable: dict[str, datetime] = {}
+    """Pairs of type ids, with when HubSpot last said that they cannot be linked."""
+    runs: list[RunRecord] = []
+
+
+class State:
+    def __init__(self, stored: Mapping[str, str]) -> None:
+        version = stored.get(_FORMAT_KEY, str(FORMAT))
+        if version != str(FORMAT):
+            raise UsageError(
+                f"This copy has format {version}, and this crmferry reads format {FORMAT}. Upgrade crmferry."
+            )
+        self._saved = dict(stored)
+        self.copy = msgspec.json.decode(stored.get(_COPY_KEY, "{}"), type=CopyState)
+        self.tables = {
+            key.removeprefix(_TABLE_PREFIX): msgspec.json.decode(value, type=TableState)
+            for key, value in sorted(stored.items())
+            if key.startswith(_TABLE_PREFIX)
+        }
+
+    @classmethod
+    def load(cls, destination: Destination | None) -> "State":
+        if destination is None or STATE.name not in destination.columns():
+            return cls({})
+        state = cls(dict(zip(*destination.read(STATE).to_pydict().values(), strict=True)))
+        # A table that the user has dropped is forgotten, and so is loaded again when next chosen.
+        state.tables = {name: table for name, table in state.tables.items() if name in destination.columns()}
+        return state
+
+    def visible(self) -> dict[str, TableState]:
+        return {name: table for name, table in self.tables.items() if not name.startswith(BOOKKEEPING)}
+
+    def _entries(self) -> Iterator[tuple[str, str]]:
+        yield _FORMAT_KEY, str(FORMAT)
+        yield _COPY_KEY, msgspec.json.encode(self.copy, order="deterministic").decode()
+        for name, table in self.tables.items():
+            yield _TABLE_PREFIX + name, msgspec.json.encode(table).decode()
+
+    def take_changes(self) -> dict[str, str | None]:
+        """The entries that differ from the last ones taken. None stands for one to remove."""
+        entries = dict(self._entries())
+        changes = {
+            key: entries.get(key) for key in self._saved | entries if entries.get(key) != self._saved.get(key)
+        }
+        self._saved = entries
+        return changes
+
+
+def save(destination: Destination, changes: Mapping[str, str | None]) -> None:
+    if kept := [(key, value) for key, value in changes.items() if value is not None]:
+        destination.upsert(STATE, STATE.rows(kept))
+    if removed := [(key,) for key, value in changes.items() if value is None]:
+        destination.delete(STATE, STATE.only(STATE.key).rows(removed))

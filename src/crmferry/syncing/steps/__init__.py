@@ -1,0 +1,1 @@
+"""The HubSpot side of a sync: what to read next, handed to the copy as it arrives."""

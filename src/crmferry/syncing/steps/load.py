@@ -1,0 +1,33 @@
+"""The first load of an object table, and its resync."""
+
+from crmferry.reading.batches import Page
+from crmferry.reading.scan import Scan
+from crmferry.spans import EVERYTHING
+from crmferry.syncing.copy.records import Records
+from crmferry.syncing.run import Run
+from crmferry.syncing.steps.reread import reread_due
+
+
+async def load(run: Run, table: Records) -> None:
+    """Read whole every record in the ranges that the table is owed."""
+    state, first_load = table.state, not table.state.loaded
+
+    async def emit(page: Page) -> None:
+        assert page.span is not None
+        await run.writer.put(table.load, page)
+        if state.watermark is None:
+            state.watermark = state.since = run.started
+        state.mark_read(page.span, run.started)
+        if not state.owed and (links := run.store.state.tables.get(table.type.links_table)):
+            links.owed = [EVERYTHING]
+        run.progress.advance(table.name, len(page.ids))
+
+    await Scan(
+        table.type,
+        table.shape,
+        list(state.owed),
+        # What search has yet to show of a first load, the next run's overlap and count pick up.
+        may_lag=first_load,
+        on_total=lambda total: run.progress.expect(table.name, total),
+    ).run(run.client, emit)
+    await reread_due(run, table)

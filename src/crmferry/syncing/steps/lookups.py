@@ -1,0 +1,43 @@
+"""Look-up tables: read whole, and written only where they differ."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from crmferry.catalog.schema import Table
+from crmferry.catalog.tables import LOOKUPS, PROPERTIES, PROPERTY_OPTIONS
+from crmferry.destinations.base import Among
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import ObjectType
+from crmferry.reading.lookups import read_lookup
+from crmferry.spans import EVERYTHING
+from crmferry.syncing.copy.store import RowDiff
+from crmferry.syncing.run import Run
+
+_BY_NAME = {table.name: table for table in LOOKUPS}
+
+
+async def fetch(run: Run, table: Table) -> pa.Table:
+    state = run.store.state
+
+    def column_names(object_type: ObjectType, _: list[Property]) -> Mapping[str, str]:
+        stored = state.tables[object_type.table].columns if object_type.table in state.tables else {}
+        return {name: column.name for name, column in stored.items() if column.filled}
+
+    sensitive = state.copy.choices.sensitive
+    return await read_lookup(run.catalog, _BY_NAME[table.name], column_names, sensitive)
+
+
+async def diff(run: Run, table: Table) -> RowDiff:
+    where = []
+    if table.name in (PROPERTIES.name, PROPERTY_OPTIONS.name):
+        # The rows of a type that can no longer be read stay, like its table.
+        readable = [each.table for each in await run.catalog.readable_types()]
+        where.append(Among(table.by_name["table_name"], readable))
+    return await run.writer.ask(run.store.diff, table, await fetch(run, table), *where)
+
+
+async def refresh(run: Run, table: Table) -> None:
+    found = await diff(run, table)
+    await run.writer.put(run.store.mend, found)
+    run.store.state.tables[table.name].mark_read(EVERYTHING, run.started)

@@ -1,0 +1,129 @@
+"""Step three of following: rechecks what no date marks, such as links and computed values, stalest first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from crmferry import spans
+from crmferry.hubspot.associations import BATCH
+from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA, Quota
+from crmferry.hubspot.records import PAGE
+from crmferry.reading.batches import Page, Shape
+from crmferry.reading.links import LinkPage
+from crmferry.reading.scan import Scan
+from crmferry.spans import Span
+from crmferry.syncing.copy.links import Links, LinksRead
+from crmferry.syncing.copy.records import Records, in_spans
+from crmferry.syncing.run import Run
+from crmferry.syncing.state import Allowance, Checked
+from crmferry.syncing.steps.changes import in_scope
+from crmferry.syncing.steps.links import reread_due_links, scan_links, targets
+from crmferry.syncing.steps.reread import rereading
+
+_SHARE_OF_QUOTA = 1 / 20
+_REFILL = timedelta(days=1)
+_SLICE = 5 * PAGE
+
+
+def full_allowance(quota: Quota) -> float:
+    return (quota.daily or SMALLEST_DAILY_QUOTA) * _SHARE_OF_QUOTA
+
+
+def _allowance_left(run: Run) -> float:
+    """The calls that sweeps may still make. The allowance starts full, and refills in a day."""
+    copy, full = run.store.state.copy, full_allowance(run.client.quota)
+    refilled = full * max(0, (run.started - copy.allowance.at) / _REFILL)
+    copy.allowance = Allowance(max(0, copy.allowance.spent - refilled), run.started)
+    return full - copy.allowance.spent
+
+
+async def sweep(run: Run, *, full: bool) -> None:
+    plan = await _plan(run, math.inf if full else _allowance_left(run))
+    counted = run.client.calls
+
+    def charge() -> None:
+        nonlocal counted
+        if not full:
+            run.store.state.copy.allowance.spent += run.client.calls - counted
+        counted = run.client.calls
+
+    async def sweep_table(table: Records | Links) -> None:
+        parts = plan[table]
+        try:
+            await (
+                sweep_records(run, table, parts)
+                if isinstance(table, Records)
+                else _sweep_links(run, table, parts)
+            )
+        finally:
+            charge()
+
+    await run.for_each(plan, sweep_table)
+    await reread_due_links(run)
+
+
+async def _plan(run: Run, calls: float) -> dict[Records | Links, list[Checked]]:
+    """The stalest ranges of all tables that these calls can pay for."""
+    tables: list[Records | Links] = [*run.records, *run.links]
+    stale = [
+        (part, table)
+        for table in tables
+        if not run.is_out(table.name)
+        for part in table.state.checked
+        if part.at < run.started
+    ]
+    parts: defaultdict[Records | Links, list[Checked]] = defaultdict(list)
+    for part, table in sorted(stale, key=lambda each: each[0].at):
+        source = table if isinstance(table, Records) else table.source
+        held = await run.writer.ask(source.count, in_spans([part.span]))
+        size, cost = (
+            (PAGE, 1)
+            if isinstance(table, Records)
+            else (BATCH, len(await targets(run, table)) if held else 0)
+        )
+        needed = max(1, math.ceil(held / size)) * cost
+        if needed > calls:
+            if affordable := int(max(calls, 0) // max(cost, 1)) * size:
+                ids = await run.writer.ask(source.ids, in_spans([part.span]), limit=affordable)
+                parts[table].append(Checked(Span(part.span.lo, ids[-1] + 1), part.at))
+            break
+        parts[table].append(part)
+        calls -= needed
+    return parts
+
+
+async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> None:
+    """List the ranges with their dates and computed values. A difference queues the whole record."""
+    state, marker = table.state, run.markers.get(table.name)
+    shape = Shape(
+        [c for c in table.shape.columns if (c.source and c.source.computed) or c.property_name == marker]
+    )
+    # Values that tick with the clock are brought up to date once a day.
+    tick = any(part.at.date() < run.started.date() for part in parts)
+    compare = partial(table.compare, shape, complete=True, tick=tick)
+    slices: list[Span] = []
+    held = 0
+    for span in spans.joined(part.span for part in parts):
+        ids = await run.writer.ask(table.ids, in_spans([span]))
+        slices += spans.cut(span, ids[_SLICE - 1 : -1 : _SLICE])
+        held += len(ids)
+    run.progress.expect(table.name, held)
+
+    async def emit(page: Page) -> None:
+        assert page.span is not None
+        await run.writer.put(compare, page)
+        state.mark_checked(page.span, run.started)
+        run.progress.advance(table.name, len(page.ids))
+
+    scan = Scan(table.type, shape, slices, None if state.loaded else in_scope(table), presliced=held > _SLICE)
+    await rereading(run, table, scan.run(run.client, emit))
+
+
+async def _sweep_links(run: Run, table: Links, parts: Sequence[Checked]) -> None:
+    async def emit(span: Span, page: LinkPage) -> None:
+        await run.writer.put(table.apply, LinksRead(page))
+        table.state.mark_checked(span, run.started)
+
+    await scan_links(run, table, spans.joined(part.span for part in parts), emit)

@@ -1,0 +1,39 @@
+"""Running coroutines side by side, so that the first failure stops the rest and is raised as itself."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def group() -> AsyncIterator[asyncio.TaskGroup]:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+    except BaseExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+async def gather(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    async with group() as tasks:
+        running = [tasks.create_task(job) for job in jobs]
+    return [task.result() for task in running]
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    """Work through the items in order, `at_once` at a time, taking each only when it is its turn."""
+    waiting = iter(items)
+
+    async def worker() -> None:
+        for item in waiting:
+            await work(item)
+
+    await gather(worker() for _ in range(max(1, at_once)))
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
