@@ -1,0 +1,1 @@
+"""Benchmarks of crmferry against its sandbox. Run them with `python -m benchmarks`."""

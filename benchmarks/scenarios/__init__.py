@@ -1,0 +1,17 @@
+"""Every scenario, by name. To add one, write a function that yields figures and list it here."""
+
+from benchmarks.harness.bench import Scenario
+
+from . import changes, exactness, first_load, startup
+
+SCENARIOS: dict[str, Scenario] = {
+    "help": startup.help_text,
+    "load": first_load.throughput,
+    "load-memory": first_load.memory,
+    "load-peers": first_load.beside_peers,
+    "load-peers-opaque": first_load.beside_peers_opaque,
+    "edits": changes.edits,
+    "edits-commit": changes.edits_commit,
+    "erasures": changes.erasures,
+    "exactness": exactness.ordinary_changes,
+}
