@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, exactness, first_load, startup
+from . import changes, day, exactness, first_load, startup
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -13,5 +13,6 @@ SCENARIOS: dict[str, Scenario] = {
     "edits": changes.edits,
     "edits-commit": changes.edits_commit,
     "erasures": changes.erasures,
+    "day": day.polling,
     "exactness": exactness.ordinary_changes,
 }

@@ -37,8 +37,13 @@ class Catalog:
     async def once(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
         async with self._asking[key]:
             if key not in self._known:
-                self._known[key] = await fetch()
-        known: T = self._known[key]
+                try:
+                    self._known[key] = await fetch()
+                except RefusedError as refusal:
+                    self._known[key] = refusal
+        known: T | RefusedError = self._known[key]
+        if isinstance(known, RefusedError):
+            raise known.with_traceback(None)
         return known
 
     async def types(self) -> list[ObjectType]:

@@ -32,7 +32,7 @@ app = App(
     help="Move data out of and into HubSpot. Set HUBSPOT_TOKEN to a Service Key, or start with `demo`.",
     help_format="plaintext",
     version=_version,
-    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else ""),
+    default_parameter=Parameter(negative=()),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )

@@ -43,7 +43,7 @@ def demo() -> int:
 
 def _tour() -> Summary:
     _remove_last_demo()
-    sandbox = Sandbox(contacts=3000, latency=0.02, tier="unlimited", portal_id=_ACCOUNT_ID, keep_calls=False)
+    sandbox = Sandbox(contacts=1500, latency=0.02, tier="unlimited", portal_id=_ACCOUNT_ID, keep_calls=False)
     with sandbox.serve() as url, patch.dict(os.environ, HUBSPOT_API_URL=url, HUBSPOT_TOKEN=sandbox.token):
         _step(
             "Copy a pretend HubSpot account, which runs on this machine",

@@ -26,7 +26,9 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
     parameters = [
         each.replace(
             kind=each.kind if each.kind is each.KEYWORD_ONLY else each.POSITIONAL_ONLY,
-            annotation=Annotated[each.annotation, Parameter(help=helps[each.name])],
+            annotation=Annotated[
+                each.annotation, Parameter(help=helps[each.name], show_default=bool(each.default))
+            ],
         )
         for each in inspect.signature(options).parameters.values()
     ]

@@ -11,7 +11,8 @@ _SHARE = 0.9
 # HubSpot counts a call when it arrives, which is a little after we send it.
 _TRANSIT = 0.1
 # HubSpot allows five searches a second. One is left for others.
-SEARCHES_A_SECOND = 4
+_SEARCHES_A_SECOND = 4
+_SEARCH_SPACING = 0.15
 _ASSOCIATION_LIMITS = {190: 150, 250: 200}
 
 
@@ -92,10 +93,9 @@ class Limiter:
         self._connections = asyncio.Semaphore(connections)
         self._general = _Window(int(100 * _SHARE), 10 + _TRANSIT)
         self._associations = _Window(int(100 * _SHARE), 10 + _TRANSIT)
-        self._search = _Window(1, 1 / SEARCHES_A_SECOND)
         self._windows = {
             Budget.GENERAL: (self._general,),
-            Budget.SEARCH: (self._search,),
+            Budget.SEARCH: (_Window(_SEARCHES_A_SECOND, 1), _Window(1, _SEARCH_SPACING)),
             # Whether association calls also count as general ones is undocumented, so they do here.
             Budget.ASSOCIATIONS: (self._associations, self._general),
         }

@@ -7,6 +7,7 @@ from crmferry.errors import QuotaError
 from crmferry.hubspot.limiter import header_number
 
 SMALLEST_DAILY_QUOTA = 250_000
+_OVERTAKEN = 2_000
 
 
 class Quota:
@@ -38,7 +39,10 @@ class Quota:
         daily = header_number(headers, "x-hubspot-ratelimit-daily")
         left = header_number(headers, "x-hubspot-ratelimit-daily-remaining")
         if daily and left is not None:
-            self.daily, self.left = daily, max(0, left - unanswered)
+            left = max(0, left - unanswered)
+            # Answers overtake each other, so a higher count is believed only when it means a new day.
+            if self.left is None or left < self.left or left > self.left + _OVERTAKEN:
+                self.daily, self.left = daily, left
 
     def forget(self) -> None:
         """After a long wait, the count is known again only from the next answer."""

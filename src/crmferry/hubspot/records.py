@@ -116,19 +116,19 @@ async def list_ids(
     return page
 
 
-async def cursors_are_ids(client: Client, object_type: ObjectType) -> bool:
+async def cursors_are_ids(client: Client, object_type: ObjectType, first: RecordPage | None = None) -> bool:
     """Whether a list can start at any id. HubSpot does not promise it, so it is tried, once a run."""
     async with client.probing:
         if client.cursors_are_ids is None:
-            first = await list_ids(client, object_type, limit=3)
-            ids = [record.id for record in first.results]
-            if len(ids) < 3 or first.after is None:
+            first = first or await list_ids(client, object_type, limit=3)
+            ids = [record.id for record in first.results[-2:]]
+            if len(ids) < 2 or first.after is None:
                 return False
             jumped: list[Record] = []
             if first.after == str(ids[-1] + 1):
                 with contextlib.suppress(RefusedError):
-                    jumped = (await list_ids(client, object_type, str(ids[1]), limit=2)).results
-            client.cursors_are_ids = [record.id for record in jumped] == ids[1:]
+                    jumped = (await list_ids(client, object_type, str(ids[0]), limit=2)).results
+            client.cursors_are_ids = [record.id for record in jumped] == ids
         return client.cursors_are_ids
 
 

@@ -25,7 +25,7 @@ DEFAULT_INTERVAL = "5m"
 class SyncOptions(ConnectionOptions):
     """Copy a HubSpot account into a database, or bring the copy up to date."""
 
-    destination: Annotated[Location, Parameter(allow_leading_hyphen=True)] = DEFAULT_DESTINATION
+    destination: Location = DEFAULT_DESTINATION
     """A DuckDB file."""
     _: KW_ONLY
     tables: Names | None = None

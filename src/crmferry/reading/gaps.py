@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE
-from crmferry.spans import Span
+from crmferry.spans import END, Span
 
-_WORTH_SPLITTING = 12 * PAGE
+_WORTH_SPLITTING = 15 * PAGE
 _SMALLEST_TO_SPLIT = 4 * PAGE
 _FIRST_SPLIT = 10 * PAGE
+# Each split moves one record into the part above it, which this leaves room for.
+_SLACK = 10
 
 
 @dataclass(eq=False)
@@ -29,12 +31,15 @@ class Gap:
         return self.lo == 0 or self.cursor is not None
 
     def middle(self, deepest: int = SEARCH_DEPTH - SEARCH_PAGE) -> int:
-        """The rank to split at: a whole number of pages, so that no call is spent on a remainder."""
-        return _FIRST_SPLIT if self.size is None else min(self.size // 2, deepest) // PAGE * PAGE
+        """The rank to split at: just under whole pages on both sides, so that no call fetches a remainder."""
+        if self.size is None:
+            return _FIRST_SPLIT - _SLACK
+        slack = _SLACK if self.hi == END else -self.size % PAGE // 2
+        return min(self.size // 2, deepest) // PAGE * PAGE - slack
 
 
 class Gaps:
-    """In id order. A gap is read from its low end, by one reader at a time."""
+    """A gap is read from its low end, by one reader at a time."""
 
     def __init__(self, spans: Iterable[Span], size: int | None = None) -> None:
         self.all = [Gap(span.lo, span.hi, size) for span in spans]

@@ -42,7 +42,7 @@ class Scan:
     may_lag: bool = False
     """Whether records may come from search, which can be behind, although a list could give them."""
     presliced: bool = False
-    """The spans are already small, so no search need be spent on cutting them."""
+    """The spans are already small, so no search is spent on cutting them. They are begun in the order given."""
     on_total: Callable[[int], None] = lambda total: None
     """Hears how many records there are, if a search happens to say."""
 
@@ -62,21 +62,21 @@ class _Scanner:
         self._emit = emit
         self._names = list(dict.fromkeys([*scan.shape.names, MERGED_IDS])) if scan.shape.names else []
         self._values = SearchValues(client, scan.shape, scan.may_lag)
-        self._gaps = Gaps(spans.joined(scan.spans))
+        self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
         self._seekable = False
+        self._last_page: RecordPage | None = None
         self._delivering = 0
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
         scan, gaps = self._scan, self._gaps.all
         # Most scans end within one page, and then need no probe and no splitting.
-        if len(scan.spans) == 1 and gaps[0].lo == 0:
+        if len(gaps) == 1 and gaps[0].lo == 0:
             await (self._search if scan.query else self._list)(gaps[0])
         if scan.query is None:
-            self._seekable = bool(gaps) and await records.cursors_are_ids(self._client, scan.type)
-            if self._seekable and scan.presliced:
-                left = [Span(max(span.lo, gaps[0].lo), span.hi) for span in sorted(scan.spans)]
-                self._gaps = Gaps((span for span in left if span.lo < span.hi), size=0)
+            self._seekable = bool(gaps) and await records.cursors_are_ids(
+                self._client, scan.type, self._last_page
+            )
         lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
         if scan.query is None:
             lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
@@ -136,6 +136,7 @@ class _Scanner:
                 raise stuck(object_type.table)
             end = max(end, int(page.after)) if self._seekable and page.after.isdecimal() else end
         gap.cursor, gap.reading = page.after, False
+        self._last_page = RecordPage(page.results[-2:], paging=page.paging)
         span = self._gaps.advance(gap, end, len(page.results))
         await self._deliver(page.results, span, lambda _: whole)
 
@@ -173,7 +174,7 @@ class _Scanner:
                 found.reverse()
                 return await self._deliver_searched(found, hole, valued)
         else:
-            # The first record stays below the hole, so that the gap there ends with a full page.
+            # The first record stays below the hole, so that reaching it shows the gap there to be read.
             hole = Span(found[0].id + 1, found[-1].id + 1)
             if self._gaps.split(gap, hole, max(0, rank - taken), beyond) and hole.lo < hole.hi:
                 return await self._deliver_searched(found, hole, valued)
@@ -194,6 +195,7 @@ class _Scanner:
             offset=offset,
             descending=descending,
         )
+        taken = sum(gap.taken for gap in self._gaps.all[:1])
         valued = reads and bool(self._values.names)
         try:
             page = await search(self._names if valued else ())
@@ -203,8 +205,8 @@ class _Scanner:
             # HubSpot documents a limit on the body, which it has not been seen to apply to these names.
             self._values.trusted = valued = False
             page = await search(())
-        if span.hi == END and len(self._gaps.all) == 1 and _known(page.total):
-            self._scan.on_total(page.total)
+        if len(self._gaps.all) == 1 and _known(page.total):
+            self._scan.on_total(page.total - (self._gaps.all[0].taken - taken))
         return page, valued
 
     def _check_order(self, found: Sequence[Record], lo: int) -> None:

@@ -111,6 +111,6 @@ def markers(
         marker, named = chosen[entry.name], given[entry][1]
         if entry.name not in valid and (named or marker not in valid.values()):
             raise UsageError(
-                f"--marker: {entry.name} has no date property {marker!r} that is synced. {nearest(marker, dates[entry])}"
+                f"--marker: {entry.name} syncs no date property {marker!r}. {nearest(marker, dates[entry])}"
             )
     return valid

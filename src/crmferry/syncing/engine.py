@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 from functools import partial
 
+from crmferry.catalog.values import EPOCH
 from crmferry.hubspot.records import PAGE
-from crmferry.options.sync import Mode, SyncOptions
+from crmferry.options.sync import SyncOptions
 from crmferry.spans import EVERYTHING
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
+from crmferry.syncing.state import Checked
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.changes import follow_changes, overlap_start
 from crmferry.syncing.steps.count import count
 from crmferry.syncing.steps.fill import fill
 from crmferry.syncing.steps.links import load_links, reread_due_links
 from crmferry.syncing.steps.load import load
-from crmferry.syncing.steps.sweep import sweep, sweep_records
+from crmferry.syncing.steps.sweep import sweep, sweep_early, sweep_records
 
 SMALL_TABLE = 2 * PAGE
 """Listing this many records takes no more calls than the two searches of following them, and has no lag."""
@@ -24,7 +26,7 @@ SMALL_TABLE = 2 * PAGE
 async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | None) -> None:
     """`deadline` is when the sweep must yield to the next poll, on the event loop's clock."""
     await run.for_each(run.lookups, partial(lookups.refresh, run))
-    await run.for_each(run.records, partial(_sync_records, run, options.mode))
+    await run.for_each(run.records, partial(_sync_records, run, options))
     await run.writer.commit()
     for table in run.records:
         if await run.writer.ask(table.ids, limit=1):
@@ -37,8 +39,8 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
                 await sweep(run, full=options.sweep == "full")
 
 
-async def _sync_records(run: Run, mode: Mode, table: Records) -> None:
-    state = table.state
+async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:
+    state, mode = table.state, options.mode
     if mode == "incremental" and state.watermark is None:
         state.watermark = state.since = run.starts.get(table.type.table, run.started)
     resync = mode == "resync" or (run.markers.get(table.name) == "none" and mode != "initial")
@@ -54,13 +56,14 @@ async def _sync_records(run: Run, mode: Mode, table: Records) -> None:
     if state.unfilled:
         await fill(run, table)
     if mode != "initial" and not from_scratch:
-        await _follow(run, table)
+        await _follow(run, table, options.sweep != "off")
 
 
-async def _follow(run: Run, table: Records) -> None:
+async def _follow(run: Run, table: Records, sweeps: bool) -> None:
     state, began = table.state, run.client.now()
-    if state.loaded and await run.writer.ask(table.count) <= SMALL_TABLE:
-        await sweep_records(run, table, state.checked)
+    size = await run.writer.ask(table.count)
+    if state.loaded and (size <= SMALL_TABLE or (sweeps and sweep_early(run, size))):
+        await sweep_records(run, table, [Checked(EVERYTHING, state.oldest_check or EPOCH)])
         state.watermark = began
         return
     horizon = overlap_start(table)

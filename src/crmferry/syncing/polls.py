@@ -5,11 +5,11 @@ import contextlib
 import logging
 import os
 from datetime import timedelta
-from typing import NoReturn
+from functools import partial
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry
+from crmferry.catalog.names import Entry, Lookup
 from crmferry.destinations import check_address
 from crmferry.errors import (
     CrmferryError,
@@ -43,16 +43,20 @@ async def sync(options: SyncOptions) -> SyncSummary:
             return await estimate(catalog, options, *await _survey(catalog, options))
         if options.every is None:
             return await _sync_once(Catalog(client), options)
-        await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
+        return await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
 
 
 async def _survey(catalog: Catalog, options: SyncOptions) -> tuple[Account, dict[Entry, bool]]:
+    """Ask at once all that does not depend on the copy."""
     async with tasks.group() as group:
         account = group.create_task(
-            catalog.once("account", lambda: identify(catalog.client, options.account))
+            catalog.once("account", partial(identify, catalog.client, options.account))
         )
-        chosen = group.create_task(catalog.choose(split_list(options.tables), split_list(options.exclude)))
-    return account.result(), chosen.result()
+        chosen = await catalog.choose(split_list(options.tables), split_list(options.exclude))
+        await tasks.gather(
+            preparation.refusal(catalog, entry) for entry in chosen if not isinstance(entry, Lookup)
+        )
+    return account.result(), chosen
 
 
 async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | None = None) -> SyncSummary:
@@ -75,7 +79,7 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
     return summary
 
 
-async def _poll(client: Client, options: SyncOptions, interval: float) -> NoReturn:
+async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSummary:
     """Sync until cancelled. The destination is closed between polls, so that others can open it."""
     clock = asyncio.get_running_loop().time
     catalog, stale_at = Catalog(client), clock() + _METADATA_LIFE

@@ -1,6 +1,6 @@
 """Everything before the first record is read: the guards, the choice of tables, and their columns."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from datetime import timedelta
 
 from crmferry import tasks
@@ -42,27 +42,36 @@ def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> R
     return Run(catalog, writer, Store(writer.destination, state, now), started, workers)
 
 
+async def refusal(catalog: Catalog, entry: Objects | Links) -> RefusedError | None:
+    """Why the key cannot read an object or links table, if it cannot."""
+
+    async def of_records() -> RefusedError | None:
+        return (await catalog.access(entry.type)).refusal
+
+    async def of_properties() -> RefusedError | None:
+        return await _refusal_of(catalog.properties(entry.type)) if isinstance(entry, Objects) else None
+
+    return next(filter(None, await tasks.gather([of_records(), of_properties()])), None)
+
+
+async def _refusal_of(read: Awaitable[object]) -> RefusedError | None:
+    try:
+        await read
+    except RefusedError as error:
+        return error
+    return None
+
+
 async def readable(run: Run, chosen: Mapping[Entry, bool]) -> list[Entry]:
     """The chosen tables that this key may read. The others are noted in the run."""
-
-    async def refusal(entry: Entry) -> RefusedError | None:
-        try:
-            if isinstance(entry, Lookup):
-                await lookups.fetch(run, entry.table)
-            elif isinstance(entry, Objects):
-                await run.catalog.properties(entry.type)
-        except RefusedError as error:
-            return error
-        return None
-
-    async def access(entry: Entry) -> RefusedError | None:
-        return None if isinstance(entry, Lookup) else (await run.catalog.access(entry.type)).refusal
-
-    async def both(entry: Entry) -> RefusedError | None:
-        return next(filter(None, await tasks.gather([access(entry), refusal(entry)])), None)
-
+    refusals = await tasks.gather(
+        _refusal_of(lookups.fetch(run, entry.table))
+        if isinstance(entry, Lookup)
+        else refusal(run.catalog, entry)
+        for entry in chosen
+    )
     run.named = {entry.name for entry, named in chosen.items() if named}
-    for entry, refused in zip(chosen, await tasks.gather(map(both, chosen)), strict=True):
+    for entry, refused in zip(chosen, refusals, strict=True):
         if refused:
             run.refuse(entry.name, refused, entry.scopes)
     return [entry for entry in chosen if not run.is_out(entry.name)]

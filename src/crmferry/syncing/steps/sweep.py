@@ -25,6 +25,7 @@ from crmferry.syncing.steps.reread import rereading
 _SHARE_OF_QUOTA = 1 / 20
 _REFILL = timedelta(days=1)
 _SLICE = 5 * PAGE
+_EARLY = 10 * PAGE
 
 
 def full_allowance(quota: Quota) -> float:
@@ -37,6 +38,14 @@ def _allowance_left(run: Run) -> float:
     refilled = full * max(0, (run.started - copy.allowance.at) / _REFILL)
     copy.allowance = Allowance(max(0, copy.allowance.spent - refilled), run.started)
     return full - copy.allowance.spent
+
+
+def sweep_early(run: Run, records: int) -> bool:
+    """Whether to sweep a table at once, and pay for it here. For a small one, that beats queueing for searches."""
+    if records > _EARLY or _allowance_left(run) < full_allowance(run.client.quota) / 2:
+        return False
+    run.store.state.copy.allowance.spent += math.ceil(records / PAGE)
+    return True
 
 
 async def sweep(run: Run, *, full: bool) -> None:
@@ -105,9 +114,9 @@ async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> N
     compare = partial(table.compare, shape, complete=True, tick=tick)
     slices: list[Span] = []
     held = 0
-    for span in spans.joined(part.span for part in parts):
-        ids = await run.writer.ask(table.ids, in_spans([span]))
-        slices += spans.cut(span, ids[_SLICE - 1 : -1 : _SLICE])
+    for part in parts:
+        ids = await run.writer.ask(table.ids, in_spans([part.span]))
+        slices += spans.cut(part.span, ids[_SLICE - 1 : -1 : _SLICE])
         held += len(ids)
     run.progress.expect(table.name, held)
 
@@ -126,4 +135,4 @@ async def _sweep_links(run: Run, table: Links, parts: Sequence[Checked]) -> None
         await run.writer.put(table.apply, LinksRead(page))
         table.state.mark_checked(span, run.started)
 
-    await scan_links(run, table, spans.joined(part.span for part in parts), emit)
+    await scan_links(run, table, [part.span for part in parts], emit)

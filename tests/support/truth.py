@@ -1,0 +1,98 @@
+"""What a copy should hold, worked out from the sandbox's contents without any of the product's code."""
+
+import json
+from datetime import UTC, date, datetime, timedelta
+from decimal import ROUND_HALF_UP, Decimal, InvalidOperation, localcontext
+
+TABLES = {"goal_targets": "goals", "cars": "custom_cars"}
+_SINGULAR = {"companies": "company", "postal_mail": "postal_mail", "custom_cars": "custom_cars"}
+
+
+def table_of(type_name):
+    return TABLES.get(type_name, type_name)
+
+
+def links_table_of(type_name):
+    table = table_of(type_name)
+    return _SINGULAR.get(table, table.removesuffix("s")) + "_associations"
+
+
+def moment(text):
+    if text.lstrip("-").isdigit():
+        return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=int(text))
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def ticks(definition):
+    return definition["name"].startswith("hs_time_in_") or definition["fieldType"] == "calculation_read_time"
+
+
+def is_computed(definition):
+    return definition.get("calculated") or definition["fieldType"].startswith("calculation_")
+
+
+def typed(text, definition):
+    """The cell for HubSpot's text. Raises ValueError if it does not fit."""
+    if not text:
+        return None
+    match definition["type"]:
+        case "number":
+            try:
+                with localcontext(prec=38):
+                    number = Decimal(text).quantize(Decimal("1e-9"), ROUND_HALF_UP)
+            except InvalidOperation as error:
+                raise ValueError(text) from error
+            if number.is_nan() or (number == 0) != (Decimal(text) == 0):
+                raise ValueError(text)
+            return number
+        case "bool":
+            if text.lower() not in ("true", "false", "yes", "no"):
+                raise ValueError(text)
+            return text.lower() in ("true", "yes")
+        case "date":
+            return moment(text).date() if text.lstrip("-").isdigit() else date.fromisoformat(text)
+        case "datetime":
+            return moment(text)
+    return text
+
+
+def expected_rows(account, type_name, *, computed=True, sensitive=False):
+    """By id, the cells that are not null."""
+    definitions = [
+        each
+        for each in account.properties(type_name)
+        if not ticks(each)
+        and (computed or not is_computed(each))
+        and (sensitive or each.get("dataSensitivity", "non_sensitive") == "non_sensitive")
+    ]
+    rows = {}
+    for id_, record in account.records(type_name).items():
+        row = {"_created_at": moment(str(record.created_at)), "_updated_at": moment(str(record.updated_at))}
+        odd = {}
+        for definition in definitions:
+            if text := record.properties.get(definition["name"]):
+                try:
+                    row[definition["name"]] = typed(text, definition)
+                except ValueError:
+                    odd[definition["name"]] = text
+        rows[id_] = row | ({"_unparsed": odd} if odd else {})
+    return rows, {each["name"] for each in definitions}
+
+
+def expected_links(account, type_name):
+    readable = set(account.readable_types())
+    return {(a, table_of(to), b, *rest) for a, to, b, *rest in account.links(type_name) if to in readable}
+
+
+def assert_rows_equal(held, account, type_name, names=None, **what):
+    """`held` is the table's rows as dicts. `names` gives the property of each column that has a substitute name."""
+    expected, compared = expected_rows(account, type_name, **what)
+    assert sorted(row["id"] for row in held) == sorted(expected)
+    for row in held:
+        cells = {
+            (names or {}).get(column, column): value for column, value in row.items() if value is not None
+        }
+        odd = row.get("_unparsed") or {}
+        odd = {k: v for k, v in (json.loads(odd) if isinstance(odd, str) else odd).items() if k in compared}
+        actual = {k: v for k, v in cells.items() if k in compared or k in ("_created_at", "_updated_at")}
+        assert actual | ({"_unparsed": odd} if odd else {}) == expected[row["id"]], f"{type_name} {row['id']}"

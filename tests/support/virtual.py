@@ -1,0 +1,78 @@
+"""An event loop on which waiting takes no time, and which can die at any step."""
+
+import asyncio
+import selectors
+
+
+class Clock:
+    def __init__(self, now=1_798_970_400.0):  # 2027-01-03 10:00 UTC
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, loop):
+        super().__init__()
+        self._loop = loop
+
+    def select(self, timeout=None):
+        self._loop.step(timeout)
+        return super().select(0)
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Work meant for threads runs in line, so a seed decides everything."""
+
+    def __init__(self, clock, kill_at_step=None, stop_after=None):
+        self._clock = clock
+        self._origin = clock.now
+        self._kill_at_step = kill_at_step
+        self._stop_after = stop_after
+        self._main = None
+        self.steps = 0
+        self.dead = False
+        super().__init__(_Selector(self))
+        self._clock_resolution = 1e-6
+
+    def time(self):
+        return self._clock.now - self._origin
+
+    def create_task(self, coroutine, **options):
+        task = super().create_task(coroutine, **options)
+        self._main = self._main or task
+        return task
+
+    def step(self, timeout):
+        self.steps += 1
+        if self.steps == self._kill_at_step:
+            self.kill()
+        elif self._stop_after is not None and self.time() + (timeout or 0) >= self._stop_after:
+            self._clock.now = max(self._clock.now, self._origin + self._stop_after)
+            self._stop_after = None
+            self._main.cancel()
+        elif timeout is None:
+            raise RuntimeError("Every task is waiting, and nothing can wake them.")
+        elif timeout:
+            self._clock.advance(max(timeout, 1e-6))
+
+    def kill(self):
+        if not self._main.done():
+            self.dead = True
+            self._main.cancel()
+
+    def run_in_executor(self, executor, function, *arguments):
+        future = self.create_future()
+        # The operating system would close a dead process's files.
+        if self.dead and getattr(function, "__name__", "") != "close":
+            future.cancel()
+            return future
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future

@@ -1,0 +1,174 @@
+"""Changes, lag, faults, crashes and syncs in any order. The copy must always end up exact."""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from crmferry.errors import HubSpotError, IncompleteError
+from crmferry.sandbox import Fault
+from crmferry.syncing import engine
+from crmferry.syncing.steps import changes
+from tests.support import copy
+from tests.support.world import HOUR, World
+
+QUICK = settings.get_current_profile_name() == "quick"
+TABLES = "contacts,companies,contact_associations,company_associations"
+TYPES = st.sampled_from(["contacts", "contacts", "companies"])
+PICK = st.integers(0, 10_000)
+LAG = st.sampled_from([0, 0, 20, 600])
+SWEEP = st.sampled_from(["auto", "off"])
+SWITCHES = st.fixed_dictionaries(
+    {
+        "opaque_cursors": st.booleans(),
+        "merge_keeps_primary_id": st.booleans(),
+        "merge_losers_archived": st.booleans(),
+        "restore_moves_date": st.booleans(),
+        "restore_keeps_id": st.booleans(),
+        "search_values": st.sampled_from(["fresh", "stale", "no_computed"]),
+    }
+)
+
+
+class Syncing(RuleBasedStateMachine):
+    """There are enough contacts to be followed through search, and few enough companies to be listed."""
+
+    def __init__(self):
+        super().__init__()
+        self.stack = contextlib.ExitStack()
+        self.archived = []
+        self.edits = 0
+
+    @initialize(switches=SWITCHES, first_load_dies_at=st.none() | st.integers(20, 250))
+    def start(self, switches, first_load_dies_at):
+        folder = Path(tempfile.mkdtemp())
+        self.stack.callback(shutil.rmtree, folder)
+        world = World(
+            folder, switches, contacts=260, counts={"companies": 12}, others=False, contact_properties=41
+        )
+        self.world, self.account = self.stack.enter_context(world.active()), world.account
+        world.sandbox.latency = 0.7  # so that commits fall in the middle of steps
+        with world.cut_short(kill_at_step=first_load_dies_at):
+            world.sync(tables=TABLES)
+
+    def teardown(self):
+        self.stack.close()
+
+    def pick(self, type_name, n):
+        ids = self.account.ids(type_name)
+        return ids[n % len(ids)]
+
+    def change(self, kind, type_name, n, other, lag):
+        account, id_ = self.account, self.pick(type_name, n)
+        self.edits += 1
+        self.world.wait(0.01)
+        match kind:
+            case "edit":
+                account.update(type_name, id_, {"city": f"City {self.edits}"}, lag=lag)
+            case "create":
+                account.create(type_name, {"city": "New"}, lag=lag)
+            case "archive" if len(account.ids(type_name)) > 3:
+                account.archive(type_name, id_, lag=lag)
+                self.archived.append((type_name, id_))
+            case "restore" if self.archived:
+                account.restore(*self.archived.pop(n % len(self.archived)), lag=lag)
+            case "erase" if len(account.ids(type_name)) > 3:
+                account.erase(type_name, id_, lag=lag)
+            case "merge" if id_ != self.pick(type_name, other) and len(account.ids(type_name)) > 3:
+                account.merge(type_name, id_, self.pick(type_name, other), lag=lag)
+            case "link":
+                account.link("contacts", self.pick("contacts", n), "companies", self.pick("companies", other))
+            case "unlink" if links := sorted(link[:3] for link in account.links("contacts")):
+                account.unlink("contacts", *links[n % len(links)])
+            case "compute":
+                account.set_computed(type_name, id_, "score_formula", str(self.edits))
+            case "new_property":
+                account.add_property(type_name, f"extra_{self.edits}")
+                account.update(type_name, id_, {f"extra_{self.edits}": "set"}, lag=lag)
+
+    KINDS = (
+        "edit",
+        "create",
+        "archive",
+        "restore",
+        "erase",
+        "merge",
+        "link",
+        "unlink",
+        "compute",
+        "new_property",
+    )
+    CHANGE = st.tuples(st.sampled_from(KINDS), TYPES, PICK, PICK, LAG)
+
+    @rule(batch=st.lists(CHANGE, min_size=1, max_size=6), then_wait=st.sampled_from([0, 60, 2 * HOUR]))
+    def the_account_changes(self, batch, then_wait):
+        for change in batch:
+            self.change(*change)
+        self.world.wait(then_wait)
+
+    @rule(
+        sweep=SWEEP,
+        dies_at=st.none() | st.integers(20, 300),
+        fault=st.none() | st.sampled_from(["503", "reset", "cut_off", "429", "html_200"]),
+        times=st.sampled_from([2, 30]),
+        at_call=st.integers(0, 50),
+        meanwhile=CHANGE,
+    )
+    def a_troubled_sync(self, sweep, dies_at, fault, times, at_call, meanwhile):
+        world = self.world
+        if fault:
+            world.sandbox.inject(Fault(fault, after=at_call, times=times))
+        world.after_calls(at_call, lambda: self.change(*meanwhile))
+        with world.cut_short(kill_at_step=dies_at), contextlib.suppress(HubSpotError, IncompleteError):
+            world.sync(tables=TABLES, sweep=sweep)
+        world.sandbox.before_call = None
+        world.sandbox.clear_faults()
+
+    @rule(sweep=SWEEP, batch=st.lists(CHANGE, max_size=4))
+    def a_sync_after_the_index_has_caught_up_is_exact(self, sweep, batch):
+        self.the_account_changes(batch, 0)
+        if batch:
+            self.world.sync(tables=TABLES, sweep="off")
+        self.world.wait(601)
+        self.world.sync(tables=TABLES, sweep=sweep)
+        if sweep == "off":
+            copy.assert_records_exact(self.world, "contacts", "companies", computed=False)
+        else:
+            copy.assert_exact(self.world, "contacts", "companies")
+        for table in ("contacts", "companies"):
+            assert not copy.deleted(self.world, table).keys() & set(self.account.ids(table))
+
+
+def explore(**overrides):
+    size = (
+        {"max_examples": 12, "stateful_step_count": 6}
+        if QUICK
+        else {"max_examples": 300, "stateful_step_count": 25}
+    )
+    run_state_machine_as_test(Syncing, settings=settings(**size | overrides))
+
+
+@pytest.mark.timeout(0)
+def test_the_copy_always_ends_up_exact():
+    explore()
+
+
+async def _skipped(*_, **__):
+    pass
+
+
+@pytest.mark.skipif(QUICK, reason="takes a minute; run with HYPOTHESIS_PROFILE=long")
+@pytest.mark.parametrize(
+    ("module", "name", "stand_in"),
+    [(changes, "INDEX_LAG", changes.INDEX_LAG * 0), (engine, "count", _skipped), (engine, "sweep", _skipped)],
+    ids=["overlap", "count", "sweep"],
+)
+def test_the_machine_notices_a_missing_step(monkeypatch, module, name, stand_in):
+    monkeypatch.setattr(module, name, stand_in)
+    with pytest.raises(AssertionError):
+        explore(max_examples=200, stateful_step_count=6, phases=[Phase.generate], report_multiple_bugs=False)

@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from crmferry.sandbox import Fault
+from tests.support import copy
+
+
+def test_help_imports_nothing_heavy():
+    probe = "import sys; from crmferry.cli import run; run(['--help']); print(*sys.modules, file=sys.stderr)"
+    done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
+    assert "sync" in done.stdout
+    assert not {"duckdb", "pyarrow", "httpx2", "pydantic", "asyncio"} & set(done.stderr.split())
+
+
+def test_sync_audit_and_status_report_to_people_and_to_programs(make_world, cli):
+    world = make_world(contacts=20, others=False, odd_values=0.5)
+    world.destination = "hubspot.duckdb"
+    code, out, _ = cli("sync", "--tables", "contacts", "--tables", "cart*")
+    assert code == 0
+    for expected in (
+        "contacts",
+        "carts",
+        "crm.objects.carts.read",
+        "_unparsed",
+        "calls",
+        "left of today's quota",
+    ):
+        assert expected in out
+
+    with world.watching() as calls:
+        code, out, _ = cli("sync", "--tables", "contacts", "--json")
+    assert (code, json.loads(out)["api_calls"], json.loads(out)["tables"]["contacts"]["rows"]) == (
+        0,
+        len(calls),
+        20,
+    )
+    assert cli("sync", "--tables", "contacts", "--quiet") == (0, "", "")
+    assert "Nothing was written" in cli("sync", "--estimate")[1]
+    assert "contacts" in cli("status")[1]
+
+    assert cli("audit")[0] == 0
+    copy.sql(world, "UPDATE contacts SET city = 'Wrong'")
+    code, out, _ = cli("audit")
+    assert (code, "different in city" in out) == (3, True)
+    assert cli("audit", "--repair")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["sync", "--tabels", "contacts"], 2, "--tables"),
+        (["sync", "--tables", "contatcs"], 2, "Did you mean contacts"),
+        (["sync", "copy.xlsx"], 2, "not a destination"),
+        (["sync", "--workers", "-1"], 2, "--workers must be"),
+        (["sync", "--every", "5x"], 2, "such as 5m"),
+        (["sync", "--tables", "carts"], 1, "crm.objects.carts.read"),
+        (["sync", "--quota-reserve", "100"], 75, "Run it again after"),
+        (["audit"], 2, "no copy"),
+        (["sandbox", "--switches", "opaque=true"], 2, "no switch"),
+    ],
+)
+def test_exit_codes_and_messages(make_world, cli, arguments, code, message):
+    make_world(contacts=5)
+    result = cli(*arguments)
+    assert (result[0], message in result[2], "Traceback" in result[2]) == (code, True, False)
+
+
+def test_no_key_says_how_to_get_one(cli):
+    code, _, err = cli("sync")
+    assert (code, "HUBSPOT_TOKEN" in err, "crmferry demo" in err) == (2, True, True)
+
+
+def test_an_error_is_json_too_and_has_a_traceback_on_request(make_world, cli):
+    world = make_world()
+    world.sandbox.inject(Fault("503", times=None))
+    code, out, err = cli("sync", "--json", "-v")
+    assert (code, json.loads(out)["api_calls"], "Traceback" in err) == (1, world.sandbox.call_count, True)
+    assert world.sandbox.token not in out + err
