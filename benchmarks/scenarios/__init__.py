@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, day, exactness, first_load, startup
+from . import changes, day, exactness, export, first_load, startup
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -15,4 +15,6 @@ SCENARIOS: dict[str, Scenario] = {
     "erasures": changes.erasures,
     "day": day.polling,
     "exactness": exactness.ordinary_changes,
+    "export": export.whole,
+    "export-filtered": export.filtered,
 }

@@ -1,9 +1,10 @@
 """Move data out of and into HubSpot: an exact copy, filtered exports and safe writes."""
 
-from crmferry.api import audit, status, sync
+from crmferry.api import audit, describe, docs, export, read, status, sync
 from crmferry.errors import (
     AuthenticationError,
     CrmferryError,
+    DataError,
     DestinationError,
     HubSpotError,
     IncompleteError,
@@ -13,13 +14,18 @@ from crmferry.errors import (
     UnavailableError,
     UsageError,
 )
+from crmferry.summaries.export import Description, DocsSummary, ExportSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
 
 __all__ = [
     "AuditSummary",
     "AuthenticationError",
     "CrmferryError",
+    "DataError",
+    "Description",
     "DestinationError",
+    "DocsSummary",
+    "ExportSummary",
     "HubSpotError",
     "IncompleteError",
     "QuotaError",
@@ -30,6 +36,10 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "audit",
+    "describe",
+    "docs",
+    "export",
+    "read",
     "status",
     "sync",
 ]

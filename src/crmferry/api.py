@@ -3,10 +3,15 @@
 import inspect
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
+from crmferry.options.export import DescribeOptions, DocsOptions, ExportOptions, ReadOptions
 from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
+from crmferry.summaries.export import Description, DocsSummary, ExportSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,6 +37,25 @@ class Verb(Generic[P, R]):
         return summary
 
 
+export = Verb(ExportOptions, ExportSummary, "crmferry.exporting.export.export")
+describe = Verb(DescribeOptions, Description, "crmferry.describing.describe.describe")
+docs = Verb(DocsOptions, DocsSummary, "crmferry.describing.dictionary.docs")
 sync = Verb(SyncOptions, SyncSummary, "crmferry.syncing.polls.sync")
 audit = Verb(AuditOptions, AuditSummary, "crmferry.syncing.audit.audit")
 status = Verb(StatusOptions, StatusSummary, "crmferry.syncing.status.status")
+
+
+def _reader(options: Callable[P, ReadOptions]) -> "Callable[P, pa.RecordBatchReader]":
+    def read(*args: P.args, **kwargs: P.kwargs) -> "pa.RecordBatchReader":
+        from crmferry.exporting.stream import open_reader
+
+        return open_reader(options(*args, **kwargs))
+
+    read.__doc__ = options.__doc__
+    read.__signature__ = inspect.signature(options).replace(  # type: ignore[attr-defined]
+        return_annotation="pyarrow.RecordBatchReader"
+    )
+    return read
+
+
+read = _reader(ReadOptions)

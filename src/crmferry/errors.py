@@ -3,6 +3,7 @@
 CrmferryError
 ├── UsageError            a wrong call, setting or input; nothing was written
 ├── DestinationError      the database or file cannot be opened or written
+├── DataError             a value cannot be delivered as it was asked for
 ├── IncompleteError       some tables failed; the others were finished
 └── HubSpotError
     ├── AuthenticationError   the credential is wrong or has expired
@@ -35,6 +36,10 @@ class UsageError(CrmferryError):
 
 class DestinationError(CrmferryError):
     """The database or file cannot be opened or written."""
+
+
+class DataError(CrmferryError):
+    """A value cannot be delivered as it was asked for."""
 
 
 class IncompleteError(CrmferryError):
@@ -83,7 +88,8 @@ class QuotaError(HubSpotError):
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the valid names closest to a mistyped one."""
     known = sorted(set(choices))
-    if close := get_close_matches(word.lower(), known, n=3):
-        return f"Did you mean {' or '.join(close)}?"
+    folded = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower()[:200], folded, n=3):
+        return f"Did you mean {' or '.join(folded[name] for name in close)}?"
     more = f" and {len(known) - 12} more" if len(known) > 12 else ""
     return f"The choices are {', '.join(known[:12])}{more}." if known else "There are none to choose from."

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from random import Random
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     import httpx2
@@ -61,32 +62,45 @@ def using(**parts: Any) -> Iterator[None]:
         _current.reset(token)
 
 
-def run_blocking(job: Coroutine[Any, Any, T]) -> T:
-    """Run a job on a loop and thread of its own, so that it also works inside a notebook's loop.
+class Job(Generic[T]):
+    """A coroutine on a loop and thread of its own, so that it also works inside a notebook's loop."""
 
-    An interrupt cancels the job, and is raised again once the job has saved its progress.
-    """
-    started: Future[asyncio.Task[Any]] = Future()
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._task: Future[asyncio.Task[Any]] = Future()
+        self.outcome: Future[T] = Future()
+        threading.Thread(target=copy_context().run, args=(self._run, coroutine), daemon=True).start()
 
-    async def announced() -> T:
-        task = asyncio.current_task()
-        assert task is not None
-        started.set_result(task)
-        return await job
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        try:
+            with asyncio.Runner(loop_factory=current().new_loop) as runner:
+                task = runner.get_loop().create_task(coroutine)
+                self._task.set_result(task)
+                result = runner.get_loop().run_until_complete(task)
+            self.outcome.set_result(result)
+        except BaseException as error:
+            self.outcome.set_exception(error)
 
-    def run() -> T:
-        with asyncio.Runner(loop_factory=current().new_loop) as runner:
-            return runner.run(announced())
+    def call(self, function: Callable[[], object]) -> None:
+        """Call a function on the job's loop, unless the job is over."""
+        with contextlib.suppress(RuntimeError):
+            self._task.result().get_loop().call_soon_threadsafe(function)
 
-    with ThreadPoolExecutor(1, "crmferry") as thread:
-        outcome = thread.submit(copy_context().run, run)
+    def stop(self) -> None:
+        self.call(self._task.result().cancel)
+
+    def wait(self, *also: Future[Any]) -> None:
+        """Wait for the job or another future. An interrupt stops the job, and is raised once that has ended."""
         try:
             # Windows delivers no Ctrl-C to a wait that has no time limit.
-            while not wait([outcome], timeout=0.2).done:
+            while not wait([self.outcome, *also], timeout=0.2, return_when=FIRST_COMPLETED).done:
                 pass
         except BaseException:
-            task = started.result()
-            with contextlib.suppress(RuntimeError):  # the job ended first, and its loop is closed
-                task.get_loop().call_soon_threadsafe(task.cancel)
+            self.stop()
+            wait([self.outcome])
             raise
-    return outcome.result()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    job = Job(coroutine)
+    job.wait()
+    return job.outcome.result()

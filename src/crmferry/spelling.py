@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from crmferry.errors import UsageError
+from crmferry.errors import UsageError, nearest
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _INTERVAL = re.compile(r"([0-9]{1,9}) ?([dhms])", re.IGNORECASE)
@@ -54,6 +55,23 @@ def parse_interval(text: str, flag: str) -> timedelta:
     if not found or int(found[1]) == 0:
         raise UsageError(f"{flag} cannot use {text!r}. Give a whole number and d, h, m or s, such as 5m.")
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2].lower()])
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    """UTC, `local`, or an IANA name in any case."""
+    if name.lower() == "local":
+        from tzlocal import get_localzone_name
+
+        name = get_localzone_name() or "UTC"
+    try:
+        return ZoneInfo("UTC" if name.lower() == "utc" else name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in available_timezones()}
+        if name.lower() in known:
+            return ZoneInfo(known[name.lower()])
+        raise UsageError(
+            f"--timezone cannot use {name!r}. Give UTC, local or an IANA name. {nearest(name, known.values())}"
+        ) from None
 
 
 def parse_time(text: str, flag: str, now: datetime, zone: tzinfo = UTC) -> datetime:

@@ -37,3 +37,13 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+async def off_loop(function: Callable[..., T], *arguments: object) -> T:
+    """Run a function in a thread. If cancelled, wait for it, so that nothing is closed under its feet."""
+    work = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.wait([work])
+        raise

@@ -30,6 +30,22 @@ class Served:
         out, err = process.communicate(timeout=100)
         return process.returncode, out, err
 
+    def on_terminal(self, *arguments, typed=""):
+        """The exit code, and all that the terminal showed."""
+        import pty
+
+        screen, terminal = pty.openpty()
+        self.variables |= {"TERM": "xterm", "COLUMNS": "120"}
+        process = self.start(*arguments, stdin=terminal, stdout=terminal, stderr=terminal)
+        os.close(terminal)
+        os.write(screen, typed.encode())
+        shown = b""
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(screen, 65536):
+                shown += chunk
+        os.close(screen)
+        return process.wait(), shown.decode()
+
     def wait_for_calls(self, count, process):
         while self.sandbox.call_count < count:
             assert process.poll() is None, process.communicate()

@@ -40,6 +40,10 @@ def test_names_aliases_and_wildcards(make_world, tables, exclude, expected):
         ({"start": "yesterday", "mode": "incremental"}, "Give a date"),
         ({"every": "5"}, "such as 5m"),
         ({"connections": 0}, "--connections must be"),
+        ({"sensitive": "false"}, "--sensitive must be true or false"),
+        ({"workers": "3"}, "a whole number"),
+        ({"tables": ""}, "names no table"),
+        ({"start": "2099-01-01", "mode": "incremental"}, "in the future"),
         ({"mode": "fast"}, "--mode must be one of"),
     ],
 )

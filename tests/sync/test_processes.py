@@ -1,7 +1,6 @@
 """What only a real process shows: signals, locks, a terminal, and the demo."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import subprocess
@@ -64,20 +63,9 @@ def test_polling_stops_cleanly_on_sigterm(tmp_path):
 
 @posix
 def test_a_terminal_gets_progress_bars(tmp_path):
-    import pty
-
-    screen, terminal = pty.openpty()
     with served(tmp_path, contacts=2500, others=False, latency=0.1) as hub:
-        hub.variables["TERM"] = "xterm"
-        process = hub.start("sync", "--tables", "contacts", "--connections", "3", stderr=terminal)
-        os.close(terminal)
-        shown = b""
-        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
-            while chunk := os.read(screen, 65536):
-                shown += chunk
-        assert "2,500" in process.communicate()[0]
-    assert "━" in shown.decode()
-    assert "/s" in shown.decode()
+        code, shown = hub.on_terminal("sync", "--tables", "contacts", "--connections", "3")
+    assert (code, "━" in shown, "/s" in shown, "2,500" in shown) == (0, True, True, True)
 
 
 def test_a_locked_file_gets_a_wait_and_then_a_message(make_world, monkeypatch):

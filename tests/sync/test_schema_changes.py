@@ -42,7 +42,7 @@ def test_a_retyped_property_is_reread_and_the_users_work_survives(world):
     copy.sql(
         world,
         "ALTER TABLE contacts ADD COLUMN Mine TEXT DEFAULT 'new'; UPDATE contacts SET mine = 'kept';"
-        "CREATE UNIQUE INDEX by_id ON contacts (id); CREATE VIEW sized AS SELECT id, size, mine FROM contacts",
+        "CREATE UNIQUE INDEX by_id ON contacts (id, size); CREATE VIEW sized AS SELECT id, size, mine FROM contacts",
     )
     world.account.change_property("contacts", "size", type="string")
     world.account.add_property("contacts", "mine")
@@ -135,3 +135,41 @@ def test_without_migration_only_the_users_own_columns_are_filled(make_world):
     assert world.audit().differences == 0
     with pytest.raises(crmferry.UsageError, match="--no-migrate-schema"):
         world.sync(tables="contacts")
+
+
+def test_a_table_that_the_user_put_in_the_place_of_ours_is_not_touched(world):
+    copy.sql(world, "DROP TABLE contacts; CREATE TABLE contacts AS SELECT 1 AS id, 'precious' AS note")
+    with pytest.raises(crmferry.UsageError, match="did not create"):
+        sync(world)
+    assert copy.sql(world, "FROM contacts") == [(1, "precious")]
+
+
+@pytest.mark.parametrize("purge", [{"sensitive": False}, {"exclude_columns": "contacts.size"}], ids=str)
+def test_a_removed_property_can_still_be_purged(world, purge):
+    world.account.change_property("contacts", "size", sensitivity="sensitive")
+    sync(world, sensitive=True)
+    world.account.remove_property("contacts", "size")
+    sync(world)
+    assert copy.sql(world, "SELECT count(size) FROM contacts") == [(1,)]
+    sync(world, **purge)
+    assert copy.sql(world, "SELECT count(size) FROM contacts") == [(0,)]
+
+
+def test_excluding_one_tables_column_exposes_no_others(world):
+    sync(world, exclude_columns="contacts.email")
+    world.sync(tables="contacts,deals", exclude_columns="deals.dealname")
+    assert copy.sql(world, "SELECT count(email) FROM contacts") == [(0,)]
+    assert "contacts.email is no longer excluded" in sync(world, exclude_columns="contacts.phone").warnings[0]
+
+
+def test_an_audit_says_what_only_a_sync_can_mend(world):
+    world.sync(tables="owners")
+    copy.sql(world, "DROP TABLE owners; ALTER TABLE contacts DROP COLUMN firstname")
+    world.account.change_property("contacts", "size", sensitivity="sensitive")
+    summary = world.audit()
+    assert [problem.split()[0] for problem in summary.needs_sync] == [
+        "owners",
+        "contacts.firstname",
+        "contacts.size",
+    ]
+    assert summary.needs_attention

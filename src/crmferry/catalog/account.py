@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from crmferry import tasks
 from crmferry.catalog import names
 from crmferry.catalog.names import Entry
-from crmferry.errors import RefusedError, ScopeError
+from crmferry.errors import RefusedError, ScopeError, UsageError
 from crmferry.hubspot import associations, metadata, records
+from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
@@ -28,8 +29,9 @@ class Access:
 
 
 class Catalog:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, expected_account: int | None = None) -> None:
         self.client = client
+        self._expected_account = expected_account
         self.customs_refusal: RefusedError | None = None
         self._known: dict[Hashable, Any] = {}
         self._asking: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -45,6 +47,9 @@ class Catalog:
         if isinstance(known, RefusedError):
             raise known.with_traceback(None)
         return known
+
+    async def account(self) -> Account:
+        return await self.once("account", partial(identify, self.client, self._expected_account))
 
     async def types(self) -> list[ObjectType]:
         async def fetch() -> list[ObjectType]:
@@ -70,6 +75,14 @@ class Catalog:
         if self.customs_refusal and names.is_custom(pattern) and not is_wildcard(pattern):
             raise self.customs_refusal
         return names.find(pattern, entries, flag)
+
+    async def one(self, name: str) -> Entry:
+        """The one table that a name means."""
+        found = await self.find(name, "TABLE")
+        if len(found) != 1:
+            some = ", ".join(entry.name for entry in found) or "no table"
+            raise UsageError(f"{name!r} means {some}. Name exactly one table.")
+        return found[0]
 
     async def choose(self, include: Sequence[str], exclude: Sequence[str]) -> dict[Entry, bool]:
         """The tables to read, each with whether it was asked for by name."""

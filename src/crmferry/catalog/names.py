@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from crmferry.catalog.schema import Table
-from crmferry.catalog.tables import LOOKUPS
+from crmferry.catalog.tables import LOOKUPS, links_table
 from crmferry.errors import UsageError, nearest
 from crmferry.hubspot.types import ObjectType
 from crmferry.spelling import is_wildcard, matches
@@ -34,6 +34,10 @@ class Links:
     @property
     def name(self) -> str:
         return self.type.links_table
+
+    @property
+    def table(self) -> Table:
+        return links_table(self.name)
 
     @property
     def scopes(self) -> tuple[str, ...]:

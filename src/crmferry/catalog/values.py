@@ -83,6 +83,21 @@ def parse(text: str | None, type_: Type) -> Any:
         raise ValueError(f"not a {type_}") from error
 
 
+def spell(value: object) -> str:
+    """A value as text: numbers without padding or exponent, and times with their offset."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case Decimal():
+            text = f"{value:f}" if value else "0"
+            return text.rstrip("0").rstrip(".") if "." in text else text
+        case datetime():
+            return value.isoformat(timespec="milliseconds" if value.microsecond else "seconds")
+    return str(value)
+
+
 def parse_column(texts: pa.Array, type_: Type) -> tuple[pa.Array, dict[int, str]]:
     """A column of values, and by row the texts that did not fit and became null."""
     if texts.null_count == len(texts):

@@ -17,6 +17,9 @@ _COMMANDS = {
     "sync": ("jobs", "Copy a HubSpot account into a database, or bring the copy up to date."),
     "audit": ("jobs", "Compare a copy with HubSpot, cell by cell and link by link."),
     "status": ("jobs", "Show how fresh a copy is, without calling HubSpot."),
+    "export": ("export", "Write a table's records, filtered, to a file or to standard output."),
+    "describe": ("jobs", "List the tables and the scopes that they need, or one table's columns."),
+    "docs": ("jobs", "Write a data dictionary as Word or Markdown."),
     "sandbox": ("sandbox", "Serve a pretend HubSpot on this machine."),
 }
 

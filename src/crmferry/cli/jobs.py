@@ -49,3 +49,5 @@ def _job(verb: api.Verb[..., Any]) -> Callable[..., int]:
 sync = _job(api.sync)
 audit = _job(api.audit)
 status = _job(api.status)
+describe = _job(api.describe)
+docs = _job(api.docs)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import re
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,9 +15,9 @@ from rich.console import Console
 
 from crmferry.errors import CrmferryError
 from crmferry.summaries.common import Summary
+from crmferry.text import printable
 
 _GROUP = Group("Output", sort_key=9)
-_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @Parameter(name="*")
@@ -32,11 +32,6 @@ class Output:
 
 
 PLAIN = Output()
-
-
-def printable(value: object) -> str:
-    """Text from HubSpot or from a file, without the characters that could drive a terminal."""
-    return _CONTROLS.sub(" ", str(value))
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -98,9 +93,13 @@ def perform(job: Callable[[], Summary], show: Callable[[Any], None], output: Out
             runtime.using(progress=progress),
         ):
             summary = job()
+        report(summary)
+    except BrokenPipeError:
+        # The reader has had enough. Python must not complain when it flushes the pipe at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except Exception as error:
         if isinstance(error, CrmferryError) and error.summary and not output.json:
             report(error.summary)
         return fail(error, output)
-    report(summary)
     return 3 if summary.needs_attention else 0

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from rich import progress as bars
 from rich.text import Text
 
-from crmferry.cli.output import console, printable
+from crmferry.cli.output import console
 from crmferry.runtime import Progress
+from crmferry.text import printable
 
 log = logging.getLogger(__name__)
 

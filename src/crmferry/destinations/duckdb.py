@@ -40,8 +40,8 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _literal(path: Path) -> str:
-    return "'" + str(path.absolute()).replace("'", "''") + "'"
+def _literal(value: object) -> str:
+    return "'" + str(value.absolute() if isinstance(value, Path) else value).replace("'", "''") + "'"
 
 
 def _same_key(table: Table, left: str, right: str) -> str:
@@ -56,7 +56,7 @@ class DuckDB:
         self._path = path
         self._db = duckdb.connect(config=_SETTINGS)
         self._columns: dict[str, list[str]] | None = None
-        self._unused = False
+        self._unused = self._reindexed = False
         try:
             with self._explained():
                 self._db.execute("SET TimeZone = 'UTC'")
@@ -106,6 +106,11 @@ class DuckDB:
             cause = str(error).partition("\n")[0]
             full = "No space left" in cause or "not enough space" in cause
             advice = "Free some disk space" if full else "Mend that, or name another file,"
+            if isinstance(error, duckdb.ConstraintException):
+                cause, advice = (
+                    "a row breaks a constraint or unique index of yours",
+                    "Drop it, unless it is on `id`,",
+                )
             raise DestinationError(
                 f"Cannot use {self.name}: {cause}. {advice} and run it again; what was committed is kept."
             ) from error
@@ -154,16 +159,26 @@ class DuckDB:
         if not retype:
             self._run(f"UPDATE {quote(table)} SET {name} = NULL WHERE {name} IS NOT NULL")
             return
-        # DuckDB will not retype a column of a table that has indexes, so they are made again.
-        found = self._query(
-            "SELECT table_name, index_name, sql FROM duckdb_indexes() WHERE schema_name = 'main'"
-        )
-        indexes = [index for index in found.to_pylist() if index["table_name"].lower() == table]
-        for index in indexes:
-            self._run(f"DROP INDEX {quote(index['index_name'])}")
-        self._run(f"ALTER TABLE {quote(table)} ALTER {name} TYPE {_TYPES[column.type]} USING NULL")
-        for index in indexes:
-            self._run(index["sql"])
+        retyping = f"ALTER TABLE {quote(table)} ALTER {name} TYPE {_TYPES[column.type]} USING NULL"
+        here = f"database_name = 'file' AND schema_name = 'main' AND lower(table_name) = {_literal(table)}"
+        indexes = self._query(f"SELECT index_name, sql FROM duckdb_indexes() WHERE {here}").to_pydict()
+        if not indexes["sql"]:
+            self._run(retyping)
+            return
+        # DuckDB retypes no indexed column, even if the transaction has dropped the index. So the table is rebuilt.
+        [creation] = self._query(f"SELECT sql FROM duckdb_tables() WHERE {here}")["sql"].to_pylist()
+        for statement in (
+            *(f"DROP INDEX {quote(index)}" for index in indexes["index_name"]),
+            f"CREATE TEMP TABLE _rebuilt AS SELECT * EXCLUDE ({name}) FROM {quote(table)}",
+            f"DROP TABLE {quote(table)}",
+            creation,
+            retyping,
+            f"INSERT INTO {quote(table)} BY NAME FROM _rebuilt",
+            "DROP TABLE _rebuilt",
+            *indexes["sql"],
+        ):
+            self._run(statement)
+        self._reindexed = True
 
     def read(self, table: Table, *where: Where, limit: int | None = None) -> pa.Table:
         # A user's own table may have other types than ours.
@@ -224,7 +239,9 @@ class DuckDB:
                 self._db.execute("ROLLBACK")
             raise
         self._run("COMMIT")
-        self._unused = False
+        if self._reindexed:
+            self._run("CHECKPOINT")  # DuckDB 1.4 cannot replay a new index from the log in read-only mode
+        self._unused = self._reindexed = False
 
     def close(self) -> None:
         self._db.close()
@@ -237,7 +254,7 @@ def _typed(column: Column) -> str:
 
 
 def _constant(value: object, column: Column) -> str:
-    return "'" + str(value).replace("'", "''") + f"'::{_TYPES[column.type]}"
+    return f"{_literal(value)}::{_TYPES[column.type]}"
 
 
 def _condition(where: Sequence[Where]) -> tuple[str, dict[str, pa.Table]]:

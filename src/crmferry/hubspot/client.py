@@ -77,6 +77,7 @@ class Client:
         self.connections = connections
         self.limiter = Limiter(connections)
         self.quota = Quota(quota_reserve, self.now)
+        self.opened = asyncio.get_running_loop().time()
         self.calls = 0
         self.rate_limited = 0
         self.longest_url = 15_000

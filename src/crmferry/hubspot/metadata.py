@@ -1,5 +1,6 @@
 """The account's definitions: properties, custom objects, pipelines, owners, forms, subscription types."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -64,6 +65,15 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
         return self.computed or bool(modification and modification.read_only_value)
 
     @property
+    def sensitive(self) -> bool:
+        return self.data_sensitivity in SENSITIVITIES
+
+    @property
+    def multiple(self) -> bool:
+        """Whether it holds several options, joined by `;`."""
+        return self.type == "enumeration" and self.field_type == "checkbox"
+
+    @property
     def searchable(self) -> bool:
         """Whether a search filter on it can be relied on."""
         secret = self.data_sensitivity == "highly_sensitive"
@@ -79,6 +89,13 @@ class _Schema(msgspec.Struct, rename="camel"):
     object_type_id: str
     name: str
     associations: list[_Pair] = []
+    searchable_properties: tuple[str, ...] = ()
+    primary_display_property: str | None = None
+
+
+def is_key(object_type: ObjectType, definition: Property) -> bool:
+    """Whether no two records can share its value. A contact's email is a key whatever its flag says."""
+    return bool(definition.has_unique_value) or (object_type.table, definition.name) == ("contacts", "email")
 
 
 async def properties(
@@ -102,13 +119,19 @@ async def custom_types(client: Client) -> list[ObjectType]:
         name, own = f"custom_{schema.name.lower()}", schema.object_type_id
         ends = [(pair.from_object_type_id, pair.to_object_type_id) for pair in schema.associations]
         linked = frozenset(target if source == own else source for source, target in ends)
-        found.append(ObjectType(name, name, own, CUSTOM_SCOPES, linked_ids=linked))
+        searchable = schema.searchable_properties or tuple(filter(None, [schema.primary_display_property]))
+        found.append(ObjectType(name, name, own, CUSTOM_SCOPES, linked_ids=linked, own_searchable=searchable))
     return found
 
 
 async def pipelines(client: Client, object_type: ObjectType) -> list[dict[str, Any]]:
     path = f"/crm/pipelines/{VERSION}/{object_type.id}"
     return await everything(client, Call("GET", path, scopes=object_type.scopes))
+
+
+def stages_of(pipeline: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """In the order of HubSpot's screens, which is not the order of its answer."""
+    return sorted(pipeline.get("stages") or (), key=lambda stage: stage.get("displayOrder") or 0)
 
 
 async def owners(client: Client) -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ from crmferry.hubspot.types import ObjectType
 PAGE = 100
 SEARCH_PAGE = 200
 SEARCH_DEPTH = 10_000
+MOST_FILTERS, MOST_FILTERS_A_GROUP, MOST_IN_VALUES = 18, 6, 100
 ID = "hs_object_id"
 MERGED_IDS = "hs_merged_object_ids"
 _SURELY_FEW_NAMES = 50
@@ -64,11 +65,14 @@ class Filter:
     property: str
     operator: str
     value: str | int | Sequence[str] | None = None
+    """For BETWEEN, both ends."""
 
     def spelled(self) -> dict[str, object]:
         spelled: dict[str, object] = {"propertyName": self.property, "operator": self.operator}
         if isinstance(self.value, str | int):
             spelled["value"] = str(self.value)
+        elif self.value and self.operator == "BETWEEN":
+            spelled["value"], spelled["highValue"] = self.value
         elif self.value is not None:
             spelled["values"] = list(self.value)
         return spelled
@@ -79,9 +83,11 @@ class Query:
     """Matches the records that pass every filter of any one group."""
 
     groups: tuple[tuple[Filter, ...], ...] = ((),)
+    text: str | None = None
+    """A word that one of the type's searchable properties must have, or begin a word with."""
 
     def where(self, *filters: Filter) -> "Query":
-        return Query(tuple((*group, *filters) for group in self.groups))
+        return Query(tuple((*group, *filters) for group in self.groups), self.text)
 
 
 def path(object_type: ObjectType, action: str = "") -> str:
@@ -196,6 +202,7 @@ async def search(
         "properties": list(properties) or [ID],
         "limit": limit,
         **({"after": str(offset)} if offset else {}),
+        **({"query": query.text} if query.text else {}),
     }
     call = Call("POST", path(object_type, "/search"), None, body, Budget.SEARCH, object_type.scopes)
     return await client.send(call, RecordPage)

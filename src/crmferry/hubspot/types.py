@@ -16,6 +16,12 @@ class ObjectType:
     linkable: bool = True
     linked_ids: frozenset[str] = frozenset()
     """The types that a custom object's schema says it links to."""
+    own_searchable: tuple[str, ...] = ()
+
+    @property
+    def searchable(self) -> tuple[str, ...]:
+        """The properties that a free-text search looks through."""
+        return self.own_searchable or tuple(_SEARCHABLE.get(self.table, "").split())
 
     @property
     def custom(self) -> bool:
@@ -24,6 +30,22 @@ class ObjectType:
     @property
     def links_table(self) -> str:
         return f"{self.singular}_associations"
+
+
+_SEARCHABLE = {
+    "contacts": "firstname lastname email",
+    "companies": "name domain website phone",
+    "deals": "dealname pipeline dealstage description dealtype",
+    "tickets": "subject content hs_pipeline_stage hs_ticket_category hs_ticket_id",
+    "products": "name description price hs_sku",
+    "quotes": "hs_title hs_quote_number",
+    "calls": "hs_call_title hs_body_preview",
+    "emails": "hs_email_subject",
+    "meetings": "hs_meeting_title hs_meeting_body",
+    "notes": "hs_note_body",
+    "tasks": "hs_task_subject hs_task_body",
+    "feedback_submissions": "hs_submission_name hs_content",
+}
 
 
 def _read(name: str) -> tuple[str, ...]:

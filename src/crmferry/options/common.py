@@ -1,9 +1,11 @@
 """The options that several jobs share."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
-from typing import TYPE_CHECKING, Annotated
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
@@ -18,6 +20,12 @@ else:
     Location = str
 
 DEFAULT_DESTINATION = "hubspot.duckdb"
+_WANTED = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list[str]: "text or a list of texts",
+}
 CONNECTION = Parameter(group=Group("Connection", sort_key=8))
 
 
@@ -27,13 +35,39 @@ def check_range(value: float | None, flag: str, least: int, most: int | None = N
         raise UsageError(f"{flag} must be {allowed}, not {value}.")
 
 
-def check_choice(value: str | None, flag: str, choices: Sequence[str]) -> None:
-    if value is not None and value not in choices:
-        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked_value(name: str, annotation: Any, value: object) -> object:
+    """The value as its option takes it, so that a text such as "false" can never pass for true."""
+    import msgspec
+
+    declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    kinds = get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+    if kinds[0] is object:
+        return value
+    value = os.fspath(value) if isinstance(value, PathLike) else value
+    value = [value] if isinstance(value, str) and kinds[0] == list[str] else value
+    try:
+        return msgspec.convert(value, declared)
+    except msgspec.ValidationError:
+        choices = get_args(kinds[0]) if get_origin(kinds[0]) is Literal else ()
+        wanted = f"one of {', '.join(choices)}" if choices else _WANTED.get(kinds[0], "text")
+        raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}.") from None
+
+
+@dataclass(frozen=True)
+class Options:
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not field.default:
+                object.__setattr__(self, field.name, checked_value(field.name, field.type, value))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConnectionOptions:
+class ConnectionOptions(Options):
     account: Annotated[int | None, CONNECTION] = None
     """Refuse to run unless the credential belongs to this HubSpot account id."""
     connections: Annotated[int, CONNECTION] = 20
@@ -42,5 +76,6 @@ class ConnectionOptions:
     """The percentage of the daily quota to leave for other integrations."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_range(self.connections, "--connections", 1, 500)
         check_range(self.quota_reserve, "--quota-reserve", 0, 100)

@@ -1,7 +1,7 @@
 """The options of the commands that keep and inspect a copy."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -11,10 +11,10 @@ from crmferry.options.common import (
     ConnectionOptions,
     Location,
     Names,
-    check_choice,
+    Options,
     check_range,
 )
-from crmferry.spelling import parse_interval
+from crmferry.spelling import parse_interval, split_list
 
 Mode = Literal["auto", "initial", "incremental", "resync"]
 Sweep = Literal["auto", "full", "off"]
@@ -61,8 +61,8 @@ class SyncOptions(ConnectionOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice(self.mode, "--mode", get_args(Mode))
-        check_choice(self.sweep, "--sweep", get_args(Sweep))
+        if self.tables is not None and not split_list(self.tables):
+            raise UsageError("--tables names no table. Leave it out to sync them all.")
         check_range(self.workers, "--workers", 0)
         if self.every is not None:
             parse_interval(self.every, "--every")
@@ -88,7 +88,7 @@ class AuditOptions(ConnectionOptions):
 
 
 @dataclass(frozen=True)
-class StatusOptions:
+class StatusOptions(Options):
     """Show how fresh a copy is, without calling HubSpot."""
 
     destination: Location = DEFAULT_DESTINATION

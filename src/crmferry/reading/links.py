@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -29,6 +30,13 @@ async def possible_targets(catalog: Catalog) -> list[ObjectType]:
     """The readable types that have records. Links to any other type are not worth a call."""
     readable = await catalog.readable_types()
     return [each for each in readable if each.linkable and (await catalog.access(each)).has_records]
+
+
+async def linked_types(catalog: Catalog, source: ObjectType) -> list[ObjectType]:
+    """The possible targets that this type can be linked to."""
+    possible = await possible_targets(catalog)
+    linkable = await tasks.gather(catalog.can_link(source, each) for each in possible)
+    return list(compress(possible, linkable))
 
 
 async def read_links(

@@ -10,9 +10,10 @@ import pyarrow as pa
 from crmferry import tasks
 from crmferry.catalog import tables
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
 from crmferry.catalog.schema import Column, Table
 from crmferry.catalog.values import parse_column
-from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.metadata import Property, stages_of
 from crmferry.hubspot.types import BY_TABLE, ObjectType
 
 _Item = Mapping[str, Any]
@@ -20,30 +21,37 @@ ColumnNames = Callable[[ObjectType, list[Property]], Mapping[str, str]]
 """Gives the column of each of a type's properties that has one."""
 
 
-async def read_lookup(catalog: Catalog, table: Table, column_names: ColumnNames, sensitive: bool) -> pa.Table:
+def _usual_names(_: ObjectType, definitions: list[Property]) -> dict[str, str]:
+    return {column.property_name: column.name for column in columns_for(definitions)}
+
+
+async def read_lookup(
+    catalog: Catalog, table: Table, *, sensitive: bool, column_names: ColumnNames = _usual_names
+) -> pa.Table:
+    return _rows(table, await lookup_items(catalog, table, sensitive, column_names))
+
+
+async def lookup_items(
+    catalog: Catalog, table: Table, sensitive: bool = False, column_names: ColumnNames = _usual_names
+) -> Iterable[_Item]:
     deals, tickets = BY_TABLE["deals"], BY_TABLE["tickets"]
-    items: Iterable[_Item]
     match table:
         case tables.OWNERS:
             # A deactivated owner's user id moves to another field.
-            items = (
+            return (
                 {**owner, "userId": owner.get("userId") or owner.get("userIdIncludingInactive")}
                 for owner in await catalog.owners()
             )
         case tables.FORMS:
-            items = await catalog.forms()
+            return await catalog.forms()
         case tables.SUBSCRIPTION_TYPES:
-            items = await catalog.subscription_types()
+            return await catalog.subscription_types()
         case tables.DEAL_PIPELINES | tables.TICKET_PIPELINES:
-            items = await catalog.pipelines(deals if table == tables.DEAL_PIPELINES else tickets)
+            return await catalog.pipelines(deals if table == tables.DEAL_PIPELINES else tickets)
         case tables.DEAL_STAGES | tables.TICKET_STAGES:
-            items = _stages(await catalog.pipelines(deals if table == tables.DEAL_STAGES else tickets))
-        case _:
-            described = await _definitions(catalog, sensitive)
-            items = (
-                _properties(described, column_names) if table == tables.PROPERTIES else _options(described)
-            )
-    return _rows(table, items)
+            return _stages(await catalog.pipelines(deals if table == tables.DEAL_STAGES else tickets))
+    described = await _definitions(catalog, sensitive)
+    return _properties(described, column_names) if table == tables.PROPERTIES else _options(described)
 
 
 async def _definitions(catalog: Catalog, sensitive: bool) -> dict[ObjectType, list[Property]]:
@@ -57,7 +65,7 @@ async def _definitions(catalog: Catalog, sensitive: bool) -> dict[ObjectType, li
 
 def _stages(pipelines: Iterable[_Item]) -> Iterable[_Item]:
     for pipeline in pipelines:
-        for stage in sorted(pipeline.get("stages") or (), key=lambda each: each.get("displayOrder") or 0):
+        for stage in stages_of(pipeline):
             details = stage.get("metadata") or {}
             closed = {"isClosed": details["ticketState"] == "CLOSED"} if "ticketState" in details else {}
             yield {**closed, **details, **stage, "pipelineId": pipeline["id"]}

@@ -43,6 +43,9 @@ class Scan:
     """Whether records may come from search, which can be behind, although a list could give them."""
     presliced: bool = False
     """The spans are already small, so no search is spent on cutting them. They are begun in the order given."""
+    serial: bool = False
+    """One call at a time, each only after the last page was emitted, for a reader that may stop early."""
+    page_size: int = records.SEARCH_PAGE
     on_total: Callable[[int], None] = lambda total: None
     """Hears how many records there are, if a search happens to say."""
 
@@ -63,6 +66,7 @@ class _Scanner:
         self._names = list(dict.fromkeys([*scan.shape.names, MERGED_IDS])) if scan.shape.names else []
         self._values = SearchValues(client, scan.shape, scan.may_lag)
         self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
+        self._list_size = min(PAGE, scan.page_size)
         self._seekable = False
         self._last_page: RecordPage | None = None
         self._delivering = 0
@@ -70,6 +74,8 @@ class _Scanner:
 
     async def run(self) -> None:
         scan, gaps = self._scan, self._gaps.all
+        while scan.serial and gaps:
+            await (self._list if self._listable(gaps[0]) else self._search)(gaps[0])
         # Most scans end within one page, and then need no probe and no splitting.
         if len(gaps) == 1 and gaps[0].lo == 0:
             await (self._search if scan.query else self._list)(gaps[0])
@@ -124,9 +130,9 @@ class _Scanner:
         gap.reading = True
         client, object_type = self._client, self._scan.type
         after = (str(gap.lo) if self._seekable else gap.cursor) if gap.lo else gap.cursor
-        page = await records.list_page(client, object_type, self._names, after)
+        page = await records.list_page(client, object_type, self._names, after, self._list_size)
         whole = page is not None
-        page = page or await records.list_ids(client, object_type, after)
+        page = page or await records.list_ids(client, object_type, after, self._list_size)
         self._check_order(page.results, gap.lo)
         end = page.results[-1].id + 1 if page.results else gap.lo
         if page.after is None:
@@ -145,7 +151,7 @@ class _Scanner:
         offset, asked = 0, Span(gap.lo, gap.hi)
         page, valued = await self._ask(asked)
         while page.after and not page.results:  # a whole page was deleted since it was indexed
-            offset += records.SEARCH_PAGE
+            offset += self._scan.page_size
             if offset >= SEARCH_DEPTH:
                 raise stuck(self._scan.type.table)
             page, valued = await self._ask(asked, offset)
@@ -185,7 +191,7 @@ class _Scanner:
     ) -> tuple[RecordPage, bool]:
         """One search, and whether it asked for the values."""
         query = within(span, self._scan.query)
-        limit = records.SEARCH_PAGE if reads else 1
+        limit = self._scan.page_size if reads else 1
         search = partial(
             records.search,
             self._client,
@@ -228,7 +234,7 @@ class _Scanner:
         found.clear()  # the decoded records are large, and must not outlive their page while emit waits
         if doubted := [id_ for id_, record in inside.items() if not keep(record)]:
             read = partial(records.batch_read, self._client, self._scan.type, properties=self._names)
-            batches = await tasks.gather(map(read, tasks.chunks(doubted, PAGE)))
+            batches = await tasks.gather(map(read, tasks.chunks(doubted, self._list_size)))
             fresh = {
                 record.id: record for batch in batches for record in batch.results if record.id in inside
             }

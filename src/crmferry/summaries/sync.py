@@ -83,10 +83,12 @@ class AuditSummary(Summary):
     failed: dict[str, str] = field(default_factory=dict)
     differences: int = 0
     repaired: bool = False
+    needs_sync: list[str] = field(default_factory=list)
+    """What is wrong with the tables and columns themselves, which only a sync mends."""
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.skipped) or (self.differences > 0 and not self.repaired)
+        return bool(self.skipped or self.needs_sync) or (self.differences > 0 and not self.repaired)
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,6 @@ from crmferry.catalog.names import Entry, Lookup, Objects
 from crmferry.catalog.schema import Column
 from crmferry.catalog.values import EPOCH
 from crmferry.errors import UsageError
-from crmferry.hubspot.account import identify
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
 from crmferry.session import open_client
@@ -19,7 +18,6 @@ from crmferry.syncing import choices, outcome, preparation
 from crmferry.syncing.auditor import Auditor
 from crmferry.syncing.copy.records import ids_table
 from crmferry.syncing.run import Run
-from crmferry.syncing.state import Choices
 from crmferry.syncing.steps.links import reread_due_links
 from crmferry.syncing.writer import open_writer
 
@@ -32,19 +30,22 @@ async def audit(options: AuditOptions) -> AuditSummary:
         open_client(options) as client,
         open_writer(address, create=False, read_only=not options.repair) as writer,
     ):
-        catalog = Catalog(client)
-        account = await identify(client, options.account)
+        catalog = Catalog(client, options.account)
+        account = await catalog.account()
         run = preparation.begin(catalog, writer, account, _WORKERS)
         entries = await preparation.readable(run, _in_copy(run, await catalog.choose(include, [])))
         await preparation.note_lost_customs(run, include, [])
         run.skipped = {name: why for name, why in run.skipped.items() if why.in_copy}
+        summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
+        summary.needs_sync = [] if include else [f"{name} was dropped" for name in writer.state.dropped]
         types = dict.fromkeys(entry.type for entry in entries if not isinstance(entry, Lookup))
-        sources = await tasks.gather(_source(run, each, Objects(each) in entries) for each in types)
+        sources = await tasks.gather(
+            _source(run, each, Objects(each) in entries, summary.needs_sync) for each in types
+        )
         await preparation.attach(run, entries, dict(zip(types, sources, strict=True)))
         writer.state.copy.unlinkable.clear()
         writer.saving = options.repair
 
-        summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
         auditor = Auditor(run, summary.tables, repair=options.repair)
         chosen = {entry.name for entry in entries}
         await run.for_each(run.lookups, auditor.lookup)
@@ -68,7 +69,9 @@ def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:
     return {entry: named for entry, named in chosen.items() if entry.name in held}
 
 
-async def _source(run: Run, object_type: ObjectType, audited: bool) -> tuple[str, list[Column]]:
+async def _source(
+    run: Run, object_type: ObjectType, audited: bool, needs_sync: list[str]
+) -> tuple[str, list[Column]]:
     """The table that holds a type's records, and the columns of it to compare."""
     tables = run.store.state.tables
     if not audited:
@@ -79,7 +82,18 @@ async def _source(run: Run, object_type: ObjectType, audited: bool) -> tuple[str
             )
         return max(names, key=lambda name: tables[name].watermark or EPOCH), []
     state = tables[object_type.table]
-    wanted, _ = await choices.wanted_properties(run.catalog, object_type, state.choices or Choices(), state)
+    chosen = choices.for_table(run.store.state.copy.choices, state)
+    wanted, _ = await choices.wanted_properties(run.catalog, object_type, chosen, state)
+    existing = {
+        name.lower() for name in (await run.writer.ask(run.store.destination.columns))[object_type.table]
+    }
+    for name, held in state.columns.items():
+        if held.filled and held.name.lower() not in existing:
+            needs_sync.append(f"{object_type.table}.{held.name} was dropped")
+        elif name in wanted.forbidden and not held.purged:
+            needs_sync.append(
+                f"{object_type.table}.{held.name} is sensitive or excluded, and has yet to be purged"
+            )
     stored = ((state.columns.get(each.name), each) for each in wanted.properties)
     columns = [Column(column.name, column.type, each) for column, each in stored if column and column.filled]
     return object_type.table, columns

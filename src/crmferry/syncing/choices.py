@@ -13,16 +13,24 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
 from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.syncing.copy.migration import Wanted
-from crmferry.syncing.state import Choices, TableState
+from crmferry.syncing.state import Choices, State, TableState
 
 
 def updated(stored: Choices, options: SyncOptions) -> Choices:
-    """A flag that is given replaces what was remembered for it."""
     return Choices(
-        stored.exclude_columns if options.exclude_columns is None else split_list(options.exclude_columns),
-        stored.bigint if options.bigint is None else split_list(options.bigint),
+        _replaced(stored.exclude_columns, options.exclude_columns),
+        _replaced(stored.bigint, options.bigint),
         stored.sensitive if options.sensitive is None else options.sensitive,
     )
+
+
+def _replaced(stored: list[str], flag: str | Sequence[str] | None) -> list[str]:
+    """A list replaces what was remembered for the tables that it names, so that it exposes no other's columns."""
+    given = split_list(flag)
+    if flag is not None and not given:
+        return []
+    named = {pattern.partition(".")[0].lower() for pattern in given}
+    return [pattern for pattern in stored if pattern.partition(".")[0].lower() not in named] + given
 
 
 def picked(patterns: Iterable[str], object_type: ObjectType, properties: Iterable[str]) -> set[str]:
@@ -30,6 +38,12 @@ def picked(patterns: Iterable[str], object_type: ObjectType, properties: Iterabl
     split = (pattern.partition(".") for pattern in patterns)
     own = [column for table, _, column in split if names.means(table, Objects(object_type))]
     return {name for name in properties if any(matches(pattern, name) for pattern in own)}
+
+
+def for_table(choices: Choices, state: TableState | None, sensitive: bool | None = None) -> Choices:
+    """Whether sensitive properties are read is remembered for each table."""
+    remembered = state.sensitive if state else choices.sensitive
+    return Choices(choices.exclude_columns, choices.bigint, remembered if sensitive is None else sensitive)
 
 
 async def wanted_properties(
@@ -47,13 +61,16 @@ async def wanted_properties(
         # A property that has become sensitive looks just like a removed one, until it is asked for.
         secret = {each.name for each in await catalog.sensitive_properties(object_type)}
     by_name = {each.name: each for each in definitions}
+    if not choices.sensitive:
+        secret |= {name for name, column in stored.items() if column.sensitive and name not in by_name}
     excluded = picked(choices.exclude_columns, object_type, [*by_name, *stored])
     kept = [each for name, each in by_name.items() if name not in excluded]
     return Wanted(kept, picked(choices.bigint, object_type, by_name), excluded | secret), lacking
 
 
-async def check_patterns(catalog: Catalog, given: Choices, remembered: Choices) -> None:
+async def check_patterns(catalog: Catalog, given: Choices, state: State) -> None:
     """Refuse a mistyped column, which would otherwise be fetched although the user meant to keep it out."""
+    remembered = state.copy.choices
     for flag, patterns, known in (
         ("--exclude-columns", given.exclude_columns, remembered.exclude_columns),
         ("--bigint", given.bigint, remembered.bigint),
@@ -73,6 +90,8 @@ async def check_patterns(catalog: Catalog, given: Choices, remembered: Choices) 
                 candidates += [
                     each.name for each in definitions if flag != "--bigint" or each.type == "number"
                 ]
+                if flag != "--bigint" and each.table in state.tables:
+                    candidates += state.tables[each.table].columns
             if not any(matches(column, name) for name in candidates):
                 what = "number" if flag == "--bigint" else "property"
                 raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
@@ -91,7 +110,10 @@ async def per_table(
 
 
 def start_time(text: str, now: datetime) -> datetime:
-    return {"0": EPOCH, "-1": now}.get(text) or parse_time(text, "--start", now)
+    start = {"0": EPOCH, "-1": now}.get(text) or parse_time(text, "--start", now)
+    if start > now:
+        raise UsageError(f"--start {text} is in the future. Without an offset, a time is in UTC.")
+    return start
 
 
 def markers(

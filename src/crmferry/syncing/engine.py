@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from functools import partial
 
+from crmferry import tasks
 from crmferry.catalog.values import EPOCH
 from crmferry.hubspot.records import PAGE
 from crmferry.options.sync import SyncOptions
@@ -13,7 +14,7 @@ from crmferry.syncing.run import Run
 from crmferry.syncing.state import Checked
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.changes import follow_changes, overlap_start
-from crmferry.syncing.steps.count import count
+from crmferry.syncing.steps.count import count, count_in_hubspot
 from crmferry.syncing.steps.fill import fill
 from crmferry.syncing.steps.links import load_links, reread_due_links
 from crmferry.syncing.steps.load import load
@@ -67,5 +68,7 @@ async def _follow(run: Run, table: Records, sweeps: bool) -> None:
         state.watermark = began
         return
     horizon = overlap_start(table)
-    await follow_changes(run, table)
-    await count(run, table, horizon)
+    async with tasks.group() as group:
+        group.create_task(follow_changes(run, table))
+        total = group.create_task(count_in_hubspot(run, table, horizon))
+    await count(run, table, horizon, total.result())

@@ -19,7 +19,7 @@ from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
-from crmferry.reading.links import possible_targets
+from crmferry.reading.links import linked_types
 from crmferry.summaries.sync import Estimate, Skipped, SyncSummary
 from crmferry.syncing.copy.records import ids_table
 from crmferry.syncing.engine import SMALL_TABLE
@@ -78,7 +78,7 @@ async def estimate(
             work.searches += 2 * (size > SMALL_TABLE)
             (swept if size > SMALL_TABLE else work).lists += max(1, math.ceil(size / PAGE))
         if Links(object_type) in entries and size:
-            reads = math.ceil(size / BATCH) * await _pairs(catalog, object_type)
+            reads = math.ceil(size / BATCH) * len(await linked_types(catalog, object_type))
             (
                 work if loads or _loads(state.tables.get(object_type.links_table), options) else swept
             ).link_reads += reads
@@ -121,7 +121,3 @@ async def _size(catalog: Catalog, object_type: ObjectType, summary: SyncSummary)
             f"{object_type.table}: HubSpot counts no further than {total:,}; there may be more."
         )
     return total
-
-
-async def _pairs(catalog: Catalog, source: ObjectType) -> int:
-    return sum(await tasks.gather(catalog.can_link(source, each) for each in await possible_targets(catalog)))

@@ -5,11 +5,10 @@ import contextlib
 import logging
 import os
 from datetime import timedelta
-from functools import partial
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Lookup
+from crmferry.catalog.names import Entry
 from crmferry.destinations import check_address
 from crmferry.errors import (
     CrmferryError,
@@ -18,9 +17,10 @@ from crmferry.errors import (
     QuotaError,
     UnavailableError,
 )
-from crmferry.hubspot.account import Account, identify
+from crmferry.hubspot.account import Account
 from crmferry.hubspot.client import Client
 from crmferry.options.sync import SyncOptions
+from crmferry.reading.access import refusal
 from crmferry.session import open_client
 from crmferry.spelling import parse_interval, split_list
 from crmferry.summaries.sync import SyncSummary
@@ -39,23 +39,19 @@ async def sync(options: SyncOptions) -> SyncSummary:
     check_address(os.fspath(options.destination))
     async with open_client(options) as client:
         if options.estimate:
-            catalog = Catalog(client)
+            catalog = Catalog(client, options.account)
             return await estimate(catalog, options, *await _survey(catalog, options))
         if options.every is None:
-            return await _sync_once(Catalog(client), options)
+            return await _sync_once(Catalog(client, options.account), options)
         return await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
 
 
 async def _survey(catalog: Catalog, options: SyncOptions) -> tuple[Account, dict[Entry, bool]]:
     """Ask at once all that does not depend on the copy."""
     async with tasks.group() as group:
-        account = group.create_task(
-            catalog.once("account", partial(identify, catalog.client, options.account))
-        )
+        account = group.create_task(catalog.account())
         chosen = await catalog.choose(split_list(options.tables), split_list(options.exclude))
-        await tasks.gather(
-            preparation.refusal(catalog, entry) for entry in chosen if not isinstance(entry, Lookup)
-        )
+        await tasks.gather(refusal(catalog, entry) for entry in chosen)
     return account.result(), chosen
 
 
@@ -82,10 +78,10 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
 async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSummary:
     """Sync until cancelled. The destination is closed between polls, so that others can open it."""
     clock = asyncio.get_running_loop().time
-    catalog, stale_at = Catalog(client), clock() + _METADATA_LIFE
+    catalog, stale_at = Catalog(client, options.account), clock() + _METADATA_LIFE
     while True:
         if clock() >= stale_at:
-            catalog, stale_at = Catalog(client), clock() + _METADATA_LIFE
+            catalog, stale_at = Catalog(client, options.account), clock() + _METADATA_LIFE
         next_poll = clock() + interval
         try:
             summary = await _sync_once(catalog, options, next_poll)

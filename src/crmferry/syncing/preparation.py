@@ -1,17 +1,18 @@
 """Everything before the first record is read: the guards, the choice of tables, and their columns."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Links, Lookup, Objects
 from crmferry.catalog.schema import Column
-from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS, links_table
-from crmferry.errors import RefusedError, UsageError
+from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
+from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 from crmferry.options.sync import SyncOptions
+from crmferry.reading.access import refusal
 from crmferry.spelling import is_wildcard, matches, split_list
 from crmferry.summaries.sync import Skipped
 from crmferry.syncing import choices
@@ -20,8 +21,7 @@ from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import Records, ids_table
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
-from crmferry.syncing.state import State, TableState
-from crmferry.syncing.steps import lookups
+from crmferry.syncing.state import State
 from crmferry.syncing.writer import Writer
 
 
@@ -42,34 +42,9 @@ def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> R
     return Run(catalog, writer, Store(writer.destination, state, now), started, workers)
 
 
-async def refusal(catalog: Catalog, entry: Objects | Links) -> RefusedError | None:
-    """Why the key cannot read an object or links table, if it cannot."""
-
-    async def of_records() -> RefusedError | None:
-        return (await catalog.access(entry.type)).refusal
-
-    async def of_properties() -> RefusedError | None:
-        return await _refusal_of(catalog.properties(entry.type)) if isinstance(entry, Objects) else None
-
-    return next(filter(None, await tasks.gather([of_records(), of_properties()])), None)
-
-
-async def _refusal_of(read: Awaitable[object]) -> RefusedError | None:
-    try:
-        await read
-    except RefusedError as error:
-        return error
-    return None
-
-
 async def readable(run: Run, chosen: Mapping[Entry, bool]) -> list[Entry]:
     """The chosen tables that this key may read. The others are noted in the run."""
-    refusals = await tasks.gather(
-        _refusal_of(lookups.fetch(run, entry.table))
-        if isinstance(entry, Lookup)
-        else refusal(run.catalog, entry)
-        for entry in chosen
-    )
+    refusals = await tasks.gather(refusal(run.catalog, entry) for entry in chosen)
     run.named = {entry.name for entry, named in chosen.items() if named}
     for entry, refused in zip(chosen, refusals, strict=True):
         if refused:
@@ -82,14 +57,14 @@ async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) ->
     wildcards = [pattern for pattern in include or ["*"] if is_wildcard(pattern)]
     if not wildcards:
         return
-    existing, refusal = {entry.name for entry in await run.catalog.entries()}, run.catalog.customs_refusal
+    existing, refused = {entry.name for entry in await run.catalog.entries()}, run.catalog.customs_refusal
     lost = [name for name in run.store.state.tables if name.startswith("custom_") and name not in existing]
-    for name in lost or ["custom_objects"] * bool(refusal):
+    for name in lost or ["custom_objects"] * bool(refused):
         if any(matches(each, name) for each in wildcards) and not any(
             matches(each, name) for each in exclude
         ):
-            if refusal:
-                run.refuse(name, refusal, CUSTOM_SCOPES)
+            if refused:
+                run.refuse(name, refused, CUSTOM_SCOPES)
             else:
                 reason = (
                     "The account no longer has this custom object. Drop the table when you are done with it."
@@ -103,12 +78,13 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     entries = await readable(run, chosen)
     await note_lost_customs(run, split_list(options.tables), split_list(options.exclude))
     given = choices.updated(state.copy.choices, options)
-    await choices.check_patterns(catalog, given, state.copy.choices)
+    await choices.check_patterns(catalog, given, state)
+    for pattern in sorted(set(state.copy.choices.exclude_columns) - set(given.exclude_columns)):
+        run.warn(f"{pattern} is no longer excluded, since --exclude-columns now leaves it out.")
 
     objects = [entry for entry in entries if isinstance(entry, Objects)]
     table_choices = {
-        entry: choices.updated(state.tables.get(entry.name, TableState()).choices or given, options)
-        for entry in objects
+        entry: choices.for_table(given, state.tables.get(entry.name), options.sensitive) for entry in objects
     }
 
     async def want(entry: Objects) -> Wanted:
@@ -135,7 +111,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     state.copy.choices = given
     for entry in objects:
         if entry in writable:
-            state.tables[entry.name].choices = table_choices[entry]
+            state.tables[entry.name].sensitive = table_choices[entry].sensitive
     for name, columns in migration.missing.items():
         lacks = f"lacks {len(columns)} columns: {', '.join(columns)}" if columns else "does not exist"
         run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
@@ -155,7 +131,7 @@ def _plan(
             if columns is None:
                 continue
             filled[entry.type] = entry.name, columns
-        elif not migration.fixed_table(entry.table if isinstance(entry, Lookup) else links_table(entry.name)):
+        elif not migration.fixed_table(entry.table):
             continue
         elif isinstance(entry, Links) and entry.type not in filled:
             migration.object_table(ids_table(entry.type), Wanted())

@@ -32,6 +32,7 @@ class StoredColumn(Struct, array_like=True):
     filled: bool = True
     """False once the property is removed, excluded or out of reach."""
     purged: bool = False
+    sensitive: bool = False
 
 
 class Checked(Struct, array_like=True):
@@ -42,7 +43,7 @@ class Checked(Struct, array_like=True):
 class TableState(Struct):
     ours: bool = True
     """Whether crmferry created the table, and so may alter it."""
-    choices: Choices | None = None
+    sensitive: bool = False
     columns: dict[str, StoredColumn] = {}
     """By property name."""
     unfilled: list[str] = []
@@ -86,7 +87,6 @@ class Allowance(Struct):
 class CopyState(Struct):
     account_id: int | None = None
     choices: Choices = field(default_factory=Choices)
-    """For tables that are yet to be synced."""
     allowance: Allowance = field(default_factory=Allowance)
     linkable: set[str] = set()
     unlinkable: dict[str, datetime] = {}
@@ -102,6 +102,7 @@ class State:
                 f"This copy has format {version}, and this crmferry reads format {FORMAT}. Upgrade crmferry."
             )
         self._saved = dict(stored)
+        self.dropped: list[str] = []
         self.copy = msgspec.json.decode(stored.get(_COPY_KEY, "{}"), type=CopyState)
         self.tables = {
             key.removeprefix(_TABLE_PREFIX): msgspec.json.decode(value, type=TableState)
@@ -115,6 +116,7 @@ class State:
             return cls({})
         state = cls(dict(zip(*destination.read(STATE).to_pydict().values(), strict=True)))
         # A table that the user has dropped is forgotten, and so is loaded again when next chosen.
+        state.dropped = [name for name in state.visible() if name not in destination.columns()]
         state.tables = {name: table for name, table in state.tables.items() if name in destination.columns()}
         return state
 

@@ -1,5 +1,6 @@
 """Tables, counts and durations, as every summary shows them."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -7,12 +8,13 @@ from decimal import Decimal
 from rich import box
 from rich.table import Table
 
-from crmferry.cli.output import console, printable
+from crmferry.cli.output import console
 from crmferry.summaries.common import Summary
+from crmferry.text import printable
 
 
-def say(text: str = "", style: str | None = None) -> None:
-    console().print(printable(text), style=style, soft_wrap=True)
+def say(text: str = "", style: str | None = None, *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(printable(text), style=style, soft_wrap=not sys.stdout.isatty())
 
 
 def _is_number(value: object) -> bool:
@@ -26,7 +28,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1))
     for at in shown:
         numbers = any(_is_number(row[at]) for row in rows)
-        table.add_column(printable(headers[at]), justify="right" if numbers else "left", overflow="fold")
+        table.add_column(
+            printable(headers[at]),
+            justify="right" if numbers else "left",
+            overflow="fold",
+            no_wrap=at == shown[0],
+        )
     for row in rows:
         table.add_row(*(f"{row[at]:,}" if _is_number(row[at]) else printable(row[at] or "") for at in shown))
     if rows:

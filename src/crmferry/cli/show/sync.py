@@ -102,6 +102,8 @@ def show_audit(summary: AuditSummary) -> None:
         if len(table.differences) > _DIFFERENCES_SHOWN:
             say(f"{name}: --json names up to a thousand.", "dim")
     _show_skipped(summary.skipped)
+    for problem in summary.needs_sync:
+        say(f"{problem}. Run `crmferry sync`.", "yellow")
     checked = f"{counted(sum(table.checked for table in tables.values()), 'row')} in {counted(len(tables), 'table')}"
     if not summary.differences:
         say(f"No differences: {checked} match HubSpot.", "bold")

@@ -62,7 +62,9 @@ class Migration:
             states[name] = TableState()
             return states[name]
         keyed = self._existing.get(name, set()).issuperset(table.key)
-        if may_alter and not (keyed and name in states and states[name].ours):
+        # One that the user has put in the place of ours lacks our stamp.
+        ours = name in states and states[name].ours and SYNCED_AT.name in self._existing.get(name, ())
+        if may_alter and not (keyed and ours):
             raise UsageError(
                 f"{self.store.destination.name} has a table {name} that crmferry did not create, so nothing was "
                 f"written. Rename it, leave it out with --exclude {name}, or fill it with --no-migrate-schema."
@@ -70,7 +72,9 @@ class Migration:
         if not keyed:
             self.missing[name] = list(table.key) if name in self._existing else []
             return None
-        return states.setdefault(name, TableState(ours=False))
+        if name not in states or states[name].ours != ours:
+            states[name] = TableState(ours=False)
+        return states[name]
 
     def _has_column(self, table: str, column: Column) -> bool:
         """Whether the column is there, or will be."""
@@ -127,7 +131,9 @@ class Migration:
             self._note(table, f"refilled {column.name}")
         if not first_run and not (stored and existed and stored.filled) and name not in state.unfilled:
             state.unfilled.append(name)
-        state.columns[name] = StoredColumn(column.name, column.type)
+        state.columns[name] = StoredColumn(
+            column.name, column.type, sensitive=bool(column.source and column.source.sensitive)
+        )
         return column
 
     def _retire(

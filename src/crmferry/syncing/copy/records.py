@@ -80,8 +80,13 @@ class Records:
         return self.store.destination.count(self.index, *where)
 
     def dates(self, *where: Where) -> dict[int, datetime | None]:
+        """When each held record was last modified, if the copy knows."""
         rows = self.store.destination.read(self.index.only([ID.name, UPDATED_AT.name]), *where)
-        return dict(zip(*rows.to_pydict().values(), strict=True))
+        dates = dict(zip(*rows.to_pydict().values(), strict=True))
+        if self.index.name == self.name:
+            return dates
+        ids = self.store.destination.read(self.table.only([ID.name]), *where)[ID.name].to_pylist()
+        return {id_: dates.get(id_) for id_ in ids} | dict.fromkeys(dates.keys() - set(ids))
 
     def queue(self, ids: Iterable[int]) -> None:
         self.store.queue(self.name, ids)
@@ -143,6 +148,7 @@ class Records:
                 fresh[id_] = row, date
         if len(fresh) < rows.num_rows:
             rows = rows.take(pa.array([row for row, _ in fresh.values()], pa.int64()))
+        self._retire({loser: Departure("merged", survivor) for loser, survivor in merged.items()})
         held = self.dates(Among(ID, fresh)) if fresh else {}
         new = [id_ for id_ in fresh if id_ not in held]
         updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_][1], date)]
@@ -160,7 +166,6 @@ class Records:
         if self.index.name != self.name:
             self.store.write(self.index, rows)
         departures.forget(self.store, self.name, new)
-        self._retire({loser: Departure("merged", survivor) for loser, survivor in merged.items()})
         return new + updated
 
     def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
@@ -181,7 +186,7 @@ class Records:
     def _retire(self, left: Mapping[int, Departure]) -> None:
         if not left:
             return
-        removed = set(self.ids(Among(ID, left)))
+        removed = self.dates(Among(ID, left)).keys()
         departures.record(self.store, self.name, left, removed)
         if removed:
             for table in {self.table.name: self.table, self.index.name: self.index}.values():

@@ -21,14 +21,20 @@ from crmferry.syncing.steps.changes import in_scope
 from crmferry.syncing.steps.reread import reread_due, rereading
 
 
-async def count(run: Run, table: Records, horizon: datetime) -> None:
-    """Compare totals for the records created before the horizon, by when search has surely indexed them."""
+async def _counted(run: Run, table: Records, horizon: datetime) -> Query:
+    """The records created before the horizon, by when search has surely indexed them."""
     defined = {each.name for each in await run.catalog.properties(table.type)}
     created = table.type.created if table.type.created in defined else "createdate"
-    query = in_scope(table).where(Filter(created, "LT", to_milliseconds(horizon)))
-    where = [Within(CREATED_AT, [(None, horizon)]), *table.scope]
+    return in_scope(table).where(Filter(created, "LT", to_milliseconds(horizon)))
 
-    total = await records.count(run.client, table.type, query)
+
+async def count_in_hubspot(run: Run, table: Records, horizon: datetime) -> int:
+    return await records.count(run.client, table.type, await _counted(run, table, horizon))
+
+
+async def count(run: Run, table: Records, horizon: datetime, total: int) -> None:
+    """Compare HubSpot's total with the copy's, and find the records that make them differ."""
+    query, where = await _counted(run, table, horizon), [Within(CREATED_AT, [(None, horizon)]), *table.scope]
     agreed = total == await run.writer.ask(table.count, *where)
     # A restore and a delete cancel out in a count, so the likeliest restores are asked about by id.
     if lately := await run.writer.ask(

@@ -25,7 +25,9 @@ async def fetch(run: Run, table: Table) -> pa.Table:
         return {name: column.name for name, column in stored.items() if column.filled}
 
     sensitive = state.copy.choices.sensitive
-    return await read_lookup(run.catalog, _BY_NAME[table.name], column_names, sensitive)
+    return await read_lookup(
+        run.catalog, _BY_NAME[table.name], sensitive=sensitive, column_names=column_names
+    )
 
 
 async def diff(run: Run, table: Table) -> RowDiff:

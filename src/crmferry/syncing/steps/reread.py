@@ -28,7 +28,7 @@ async def reread_due(run: Run, table: Records) -> None:
         page = table.shape.page(batch.results)
         absent = set(ids).difference(page.ids, page.merged)
         batch.results.clear()
-        held = await run.writer.ask(table.ids, Among(ID, absent)) if absent else ()
+        held = list(await run.writer.ask(table.dates, Among(ID, absent))) if absent else []
         left = await departures(run.client, table.type, held, batch)
         await run.writer.put(table.reread, Reread(ids, page, left))
         run.progress.advance(table.name, len(page.ids))

@@ -1,0 +1,71 @@
+"""What a column is called at the top of a file, and which column a user's name for it means."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from crmferry.catalog.labels import fold
+from crmferry.catalog.schema import ID, Column
+from crmferry.errors import UsageError, nearest
+
+RECORD_ID = "Record ID"
+EXPORTED_AT = "crmferry.exported_at"
+"""The key in a Parquet file's metadata that tells a push how old the export is."""
+
+
+def _label(column: Column) -> str:
+    return RECORD_ID if column == ID else (column.source and column.source.label) or column.name
+
+
+def labelled(columns: Sequence[Column], every: Sequence[Column]) -> list[str]:
+    """Labels as headers. One that could mean another of the table's columns is followed by its name."""
+    claims = Counter(name for column in every for name in {fold(_label(column)), fold(column.name)})
+    return [
+        _label(column)
+        if column == ID or claims[fold(_label(column))] == 1
+        else f"{_label(column)} ({column.name})"
+        for column in columns
+    ]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\s_-]", "", text).casefold()
+
+
+class Finder:
+    """Finds a column by its name or label, whatever the case and spaces."""
+
+    def __init__(self, table: str, columns: Sequence[Column]) -> None:
+        self._table = table
+        self.columns = columns
+        # From the most exact way of naming a column to the least.
+        self._ways: list[defaultdict[str, list[Column]]] = [defaultdict(list) for _ in range(4)]
+        for column in columns:
+            label = _label(column)
+            keys = (
+                {column.name},
+                {fold(column.name)},
+                {fold(label), fold(f"{label} ({column.name})")},
+                {_bare(column.name), _bare(label)},
+            )
+            for way, names in zip(self._ways, keys, strict=True):
+                for name in names:
+                    way[name].append(column)
+
+    def matches(self, text: str) -> list[Column]:
+        keys = (text, fold(text), fold(text), _bare(text))
+        found = next((way[key] for way, key in zip(self._ways, keys, strict=True) if key in way), [])
+        return [ID] if ID in found else found
+
+    def hint(self, text: str) -> str:
+        return nearest(text, (name for column in self.columns for name in (_label(column), column.name)))
+
+    def find(self, text: str, flag: str) -> Column:
+        match self.matches(text):
+            case [column]:
+                return column
+            case []:
+                raise UsageError(f"{flag}: {self._table} has no column {text!r}. {self.hint(text)}")
+            case several:
+                names = " or ".join(column.name for column in several)
+                raise UsageError(f"{flag}: {text!r} is the label of more than one column. Say {names}.")

@@ -1,0 +1,46 @@
+"""The summaries of `export`, `describe` and `docs`."""
+
+from crmferry.cli.show.common import cost, counted, print_table, say
+from crmferry.summaries.export import ColumnInfo, Description, DocsSummary, ExportSummary
+
+_OPTIONS_SHOWN = 8
+
+
+def show_export(summary: ExportSummary) -> None:
+    if summary.file:
+        odd = (
+            f" {counted(summary.odd_values, 'value')} did not fit the property's type."
+            if summary.odd_values
+            else ""
+        )
+        say(f"Wrote {counted(summary.rows, 'row')} to {summary.file}. Took {cost(summary)}.{odd}")
+
+
+def show_docs(summary: DocsSummary) -> None:
+    say(f"Wrote {summary.file}, which describes {counted(len(summary.tables), 'table')}.")
+
+
+def show_description(description: Description) -> None:
+    print_table(
+        ["table", "kind", "readable", "scopes"],
+        (
+            [name, each.kind, "yes" if each.readable else "no", " and ".join(each.scopes)]
+            for name, each in description.tables.items()
+        ),
+    )
+    for table in description.tables.values():
+        if table.columns:
+            say()
+            print_table(
+                ["column", "label", "type", "notes", "options"],
+                (
+                    [each.name, each.label, each.type, ", ".join(each.traits), _options(each)]
+                    for each in table.columns
+                ),
+            )
+
+
+def _options(column: ColumnInfo) -> str:
+    options = [value if value == label else f"{value} ({label})" for value, label in column.options.items()]
+    more = [f"and {len(options) - _OPTIONS_SHOWN} more (see --json)"] * (len(options) > _OPTIONS_SHOWN)
+    return ", ".join(options[:_OPTIONS_SHOWN] + more)

@@ -1,0 +1,55 @@
+"""A document as a Word file."""
+
+import re
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import docx
+from docx.document import Document
+from docx.enum.section import WD_ORIENT
+from docx.oxml import OxmlElement
+from docx.shared import Cm, Emu, Pt
+
+from crmferry.describing.document import Block, Grid, Heading, Paragraph
+from crmferry.text import printable
+
+_PAGE, _MARGIN = (Cm(29.7), Cm(21)), Cm(1.8)
+
+
+def _plain(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", " ", printable(text))  # XML cannot hold these two either
+
+
+def write(stream: BinaryIO, blocks: Iterable[Block]) -> None:
+    document = docx.Document()
+    document.core_properties.author = "crmferry"
+    document.core_properties.comments = ""
+    page = document.sections[0]
+    page.orientation, (page.page_width, page.page_height) = WD_ORIENT.LANDSCAPE, _PAGE
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = _MARGIN
+    font = document.styles["Normal"].font
+    font.name, font.size = "Calibri", Pt(9)
+    for block in blocks:
+        match block:
+            case Heading(text, level):
+                document.add_heading(_plain(text), level)
+            case Paragraph(text):
+                document.add_paragraph(_plain(text))
+            case Grid():
+                _add_grid(document, block)
+    document.save(stream)
+
+
+def _add_grid(document: Document, grid: Grid) -> None:
+    rows = [grid.headers, *grid.rows]
+    table = document.add_table(0, len(grid.headers), "Light List Accent 1")
+    table.autofit = False
+    # Each column gets room in proportion to its longest text, within reason.
+    needs = [min(max(map(len, column)), 45) + 4 for column in zip(*rows, strict=True)]
+    for column, need in zip(table.columns, needs, strict=True):
+        column.width = Emu((_PAGE[0] - 2 * _MARGIN) * need // max(sum(needs), 110))
+    for cells in rows:
+        for cell, text in zip(table.add_row().cells, cells, strict=True):
+            cell.text = _plain(text)
+    table.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))  # repeat it on every page
+    document.add_paragraph()

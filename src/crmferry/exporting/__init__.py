@@ -1,0 +1,1 @@
+"""Filtered reads into files and data frames."""

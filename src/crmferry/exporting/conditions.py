@@ -1,0 +1,135 @@
+"""Reads `--where` conditions into typed values."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, tzinfo
+from typing import Any
+
+from crmferry.catalog.headers import Finder
+from crmferry.catalog.labels import Choices
+from crmferry.catalog.schema import Column, Type
+from crmferry.catalog.values import parse
+from crmferry.errors import UsageError
+from crmferry.spelling import parse_time, split_list
+
+_OPERATOR = re.compile(
+    r"(==|!=|<>|>=|<=|=|>|<)|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in)(?=\s|$)|(?<=\s)(is\s+(?:not\s+)?empty)\s*$",
+    re.IGNORECASE,
+)
+_WORDS = {
+    "eq": "=",
+    "==": "=",
+    "in": "=",
+    "ne": "!=",
+    "<>": "!=",
+    "gt": ">",
+    "ge": ">=",
+    "lt": "<",
+    "le": "<=",
+}
+_EXAMPLES = {
+    Type.DECIMAL: "a number such as 1000.5",
+    Type.BIGINT: "a whole number",
+    Type.BOOLEAN: "true or false",
+}
+_LONGEST = 100_000
+
+
+@dataclass(frozen=True)
+class Day:
+    """A date that a datetime is said to equal, which means any moment of it."""
+
+    start: datetime
+    end: datetime
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: Column
+    operator: str
+    """`=` and `contains` hold for any of the values, and `!=` for none of them."""
+    values: tuple[Any, ...] = ()
+    listed: bool = False
+    """Whether the values were found among the column's options, stages or owners."""
+
+
+@dataclass(frozen=True)
+class ConditionReader:
+    finder: Finder
+    choices: Callable[[Column], Awaitable[Choices | None]]
+    now: datetime
+    zone: tzinfo
+
+    async def read(self, text: str) -> Condition:
+        if len(text) > _LONGEST:
+            raise UsageError(f"--where: a condition can have up to {_LONGEST:,} characters.")
+        # A label may have an operator's word in it, as in "Time in stage > 5".
+        splits = list(_OPERATOR.finditer(text, 0, 1000))
+        if not splits:
+            raise UsageError(
+                f"--where cannot use {text!r}. Write a property, then one of = != > >= < <= contains in, then a "
+                "value; or a property and `is empty` or `is not empty`. Quote the whole condition."
+            )
+        split = next(
+            (each for each in splits if self.finder.matches(_unquoted(text[: each.start()]))), splits[0]
+        )
+        column = self.finder.find(_unquoted(text[: split.start()]), "--where")
+        word, rest = " ".join(split[0].lower().split()), text[split.end() :]
+        operator = _WORDS.get(word, word)
+        if operator.startswith("is "):
+            return Condition(column, operator)
+        choices = await self.choices(column)
+        whole = _unquoted(rest)
+        several = word == "in" and not (choices and choices.meant(whole))
+        texts = [_unquoted(item) for item in split_list(_unbracketed(rest))] if several else [whole]
+        if not texts or not all(texts):
+            raise UsageError(
+                f"--where {text!r} has no value. For records without one, say `{column.name} is empty`."
+            )
+        if operator == "contains" and column.type not in (Type.TEXT, Type.JSON):
+            raise UsageError(f"--where: `contains` is for text, and {column.name} is a {column.type}.")
+        values = [value for each in texts for value in self._values(column, operator, each, choices)]
+        return Condition(column, operator, tuple(values), listed=choices is not None)
+
+    def _values(self, column: Column, operator: str, text: str, choices: Choices | None) -> list[Any]:
+        multiple = bool(column.source and column.source.multiple)
+        if choices and operator in ("=", "!="):
+            if multiple and not choices.meant(text):
+                return [";".join(_chosen(column, part.strip(), choices)[0] for part in text.split(";"))]
+            return _chosen(column, text, choices)
+        if choices and operator == "contains":
+            return [text, *(choice.value for choice in choices.meant(text))]
+        if column.type == Type.DATE:
+            return [
+                parse_time(text, f"--where {column.name}", self.now, self.zone).astimezone(self.zone).date()
+            ]
+        if column.type == Type.TIMESTAMP:
+            moment = parse_time(text, f"--where {column.name}", self.now, self.zone)
+            if operator in ("=", "!=") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+                following = date.fromisoformat(text) + timedelta(days=text < "9999")
+                return [Day(moment, datetime.combine(following, time(), self.zone))]
+            return [moment]
+        try:
+            return [parse(text, column.type)]
+        except ValueError:
+            raise UsageError(
+                f"--where: {column.name} takes {_EXAMPLES[column.type]}, not {text!r}."
+            ) from None
+
+
+def _chosen(column: Column, text: str, choices: Choices) -> list[str]:
+    if meant := choices.meant(text):
+        return [choice.value for choice in meant]
+    raise UsageError(f"--where: {column.name} is never {text!r}. {choices.hint(text)}")
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
+    return text[1:-1] if quoted else text
+
+
+def _unbracketed(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text

@@ -1,0 +1,119 @@
+"""`export`: a table's records into a file, or to standard output."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.errors import UsageError
+from crmferry.exporting.layout import Layout, Rows
+from crmferry.exporting.plan import make_plan
+from crmferry.exporting.rows import read_rows
+from crmferry.files import replacing
+from crmferry.options.export import ExportOptions, Format
+from crmferry.session import metered, open_account
+from crmferry.summaries.export import ExportSummary
+from crmferry.text import printable
+
+_ENDINGS: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
+
+
+class _Terminal(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        sys.stdout.write(printable(data.decode().replace("\r\n", "\n")))
+        return len(data)
+
+
+def target_of(options: ExportOptions) -> Path | None:
+    return None if options.file in (None, "-") else Path(os.fspath(options.file or "")).expanduser()
+
+
+def _format(options: ExportOptions, path: Path | None) -> Format:
+    format_ = options.format or (_ENDINGS.get(path.suffix.lower()) if path else "csv")
+    if format_ is None:
+        raise UsageError(
+            f"The ending of {path} names no format. Use {', '.join(_ENDINGS)}, or give --format."
+        )
+    if format_ != "csv" and (options.raw or options.delimiter):
+        raise UsageError(f"--raw and --delimiter are for CSV, and this export is {format_}.")
+    if format_ in ("parquet", "xlsx") and path is None and sys.stdout.isatty():
+        raise UsageError(f"A terminal cannot show {format_}. Name a file.")
+    return format_
+
+
+async def export(options: ExportOptions) -> ExportSummary:
+    path = target_of(options)
+    format_ = _format(options, path)
+    async with open_account(options) as catalog:
+        plan = await make_plan(catalog, options)
+        layout = Layout(plan, for_people=format_ in ("csv", "xlsx") and not options.raw)
+        summary = ExportSummary(
+            table=plan.entry.name,
+            file=str(path) if path else None,
+            columns=layout.headers,
+            warnings=plan.warnings,
+        )
+        with (
+            _stream(path) as stream,
+            _writer(format_, stream, layout, options, catalog, summary.table) as write,
+        ):
+
+            def finish_and_write(rows: pa.Table) -> None:
+                laid_out = layout.apply(rows)
+                write(laid_out)
+                summary.rows += rows.num_rows
+                summary.odd_values += len(laid_out.odd)
+
+            await read_rows(catalog, plan, lambda rows: tasks.off_loop(finish_and_write, rows))
+        if path is None:
+            sys.stdout.flush()
+        return metered(summary, catalog.client)
+
+
+def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
+    if path:
+        return replacing(path)
+    return contextlib.nullcontext(cast(BinaryIO, _Terminal() if sys.stdout.isatty() else sys.stdout.buffer))
+
+
+def _writer(
+    format_: Format, stream: BinaryIO, layout: Layout, options: ExportOptions, catalog: Catalog, table: str
+) -> AbstractContextManager[Callable[[Rows], None]]:
+    # Each format's library is imported only when it is used.
+    match format_:
+        case "csv":
+            from crmferry.exporting.formats import delimited
+
+            path = target_of(options)
+            delimiter = options.delimiter or ("tab" if path and path.suffix.lower() == ".tsv" else ",")
+            delimiter = delimiter if len(delimiter) == 1 else "\t"
+            return delimited.writing(
+                stream, layout, delimiter=delimiter, raw=options.raw, is_file=path is not None
+            )
+        case "jsonl":
+            from crmferry.exporting.formats import jsonl
+
+            return jsonl.writing(stream, layout)
+        case "parquet":
+            from crmferry.exporting.formats import parquet
+
+            return parquet.writing(stream, layout, began=catalog.client.now())
+        case "xlsx":
+            from crmferry.exporting.formats import xlsx
+
+            return xlsx.writing(stream, layout, name=table)

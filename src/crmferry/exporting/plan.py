@@ -1,0 +1,153 @@
+"""Checks an export's options against the account, before any record is read."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from zoneinfo import ZoneInfo
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
+from crmferry.catalog.headers import Finder
+from crmferry.catalog.labels import Choices, choices_for
+from crmferry.catalog.names import Entry, Objects
+from crmferry.catalog.schema import CREATED_AT, ID, UPDATED_AT, Column, Type
+from crmferry.errors import UsageError
+from crmferry.exporting.conditions import Condition, ConditionReader
+from crmferry.exporting.matching import Search
+from crmferry.options.export import ReadOptions
+from crmferry.spelling import is_wildcard, matches, parse_time, parse_zone, split_list
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sort:
+    column: Column
+    descending: bool
+
+
+@dataclass
+class Plan:
+    entry: Entry
+    options: ReadOptions
+    zone: ZoneInfo
+    every: Sequence[Column]
+    columns: list[Column] = field(default_factory=list)
+    integers: list[Column] = field(default_factory=list)
+    conditions: list[Condition] = field(default_factory=list)
+    search: Search | None = None
+    sort: Sort | None = None
+    labels: dict[str, Choices] = field(default_factory=dict)
+    """By column name, for those whose values are to be given as labels."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def fetched(self) -> list[Column]:
+        """The properties to read: those to give, and those to filter and sort by."""
+        needed = [*self.columns, *(each.column for each in self.conditions)]
+        needed += [*(self.search.columns if self.search else ()), *([self.sort.column] if self.sort else ())]
+        return list({column.name: column for column in needed if column.source}.values())
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        log.warning(message)
+
+
+async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
+    zone, entry = parse_zone(options.timezone), await catalog.one(options.table)
+    plan = Plan(entry, options, zone, ())
+    plan.every = await _every_column(catalog, plan)
+    numbers = Finder(
+        entry.name, [column for column in plan.every if column.type in (Type.DECIMAL, Type.BIGINT)]
+    )
+    integers = {
+        column.name for column in _pick(numbers, options.bigint, "--bigint") if column.type == Type.DECIMAL
+    }
+    plan.every = [
+        replace(each, type=Type.BIGINT) if each.name in integers and each.source else each
+        for each in plan.every
+    ]
+    finder = Finder(entry.name, plan.every)
+
+    usual = [column for column in plan.every if column not in (CREATED_AT, UPDATED_AT)]
+    plan.columns = _pick(finder, options.columns, "--columns", usual) or usual
+    plan.integers = [column for column in plan.columns if column.name in integers]
+
+    async def choices(column: Column) -> Choices | None:
+        if not (isinstance(entry, Objects) and column.source):
+            return None
+        return await choices_for(catalog, entry.type, column.source)
+
+    reader = ConditionReader(finder, choices, catalog.client.now(), zone)
+    where = [options.where] if isinstance(options.where, str) else options.where or ()
+    plan.conditions = await tasks.gather(map(reader.read, where))
+    plan.conditions += _since(reader, options.created_since, "--created-since", CREATED_AT)
+    plan.conditions += _since(reader, options.modified_since, "--modified-since", UPDATED_AT)
+    if options.search is not None:
+        plan.search = _search(entry, options.search.strip(), plan.every)
+    if options.sort:
+        plan.sort = Sort(
+            finder.find(options.sort.strip().lstrip("+-"), "--sort"), options.sort.strip().startswith("-")
+        )
+    if options.labels:
+        found = await tasks.gather(map(choices, plan.columns))
+        plan.labels = {column.name: each for column, each in zip(plan.columns, found, strict=True) if each}
+        owners = [
+            each.name
+            for each in plan.columns
+            if each.source and each.source.referenced_object_type == "OWNER"
+        ]
+        if owners and plan.labels.keys().isdisjoint(owners):
+            plan.warn(
+                "Owners are given by id. For their names, add the scope crm.objects.owners.read to the key."
+            )
+    return plan
+
+
+async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
+    entry = plan.entry
+    if not isinstance(entry, Objects):
+        return list(entry.table.columns)
+    definitions = await catalog.properties(entry.type)
+    if plan.options.sensitive:
+        sensitive, lacking = await catalog.readable_sensitive(entry.type)
+        definitions = definitions + sensitive
+        if lacking:
+            plan.warn(f"Some sensitive properties are left out. The key lacks {' and '.join(lacking)}.")
+    return [ID, *columns_for(definitions), CREATED_AT, UPDATED_AT]
+
+
+def _pick(
+    finder: Finder, given: str | Iterable[str] | None, flag: str, usual: Sequence[Column] | None = None
+) -> list[Column]:
+    picked: dict[str, Column] = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        # A label may have a comma in it.
+        for name in [text] if finder.matches(text) else split_list(text):
+            found = [
+                each for each in usual or finder.columns if is_wildcard(name) and matches(name, each.name)
+            ]
+            picked.update((column.name, column) for column in found or [finder.find(name, flag)])
+    return list(picked.values())
+
+
+def _since(reader: ConditionReader, text: str | None, flag: str, column: Column) -> list[Condition]:
+    if text is None:
+        return []
+    # The finder passes over underscores, so this also finds a look-up's `created_at`.
+    dated = reader.finder.find(column.name, flag)
+    return [Condition(dated, ">=", (parse_time(text, flag, reader.now, reader.zone),))]
+
+
+def _search(entry: Entry, text: str, every: Sequence[Column]) -> Search:
+    by_name = {column.name: column for column in every}
+    searchable = entry.type.searchable if isinstance(entry, Objects) else ()
+    search = Search(text, [by_name[name] for name in searchable if name in by_name], entry.name == "contacts")
+    if not search.columns:
+        raise UsageError(
+            f"--search: HubSpot names no searchable properties for {entry.name}. Use --where with `contains`."
+        )
+    if not search.words:
+        raise UsageError("--search needs a letter or a digit.")
+    return search

@@ -1,0 +1,105 @@
+"""The search that finds every record that could pass, and as few others as HubSpot can manage."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Context, Decimal
+from typing import Any
+
+from crmferry.catalog.schema import CREATED_AT, ID, SCALE, UPDATED_AT, Column, Type
+from crmferry.catalog.values import spell, to_milliseconds
+from crmferry.exporting.conditions import Condition, Day
+from crmferry.exporting.matching import Search
+from crmferry.hubspot import records
+from crmferry.hubspot.records import Filter, Query
+from crmferry.hubspot.types import ObjectType
+
+_ID_BOUNDS = 2  # a scan adds these to every group
+_OPERATORS = {">": "GTE", ">=": "GTE", "<": "LTE", "<=": "LTE"}
+_ROUNDING = Decimal(1).scaleb(-SCALE)
+_WIDE = Context(prec=60)
+_HAS = "HAS_PROPERTY"
+
+
+def property_of(column: Column, object_type: ObjectType) -> str | None:
+    """The property that search knows this column by, if it can filter on it."""
+    if column.source:
+        # Contacts and companies define dates under the other types' names, which search never fills.
+        unfilled = column.source.name in {"hs_lastmodifieddate", "hs_createdate"} - {
+            object_type.modified,
+            object_type.created,
+        }
+        return column.source.name if column.source.searchable and not unfilled else None
+    return {ID: records.ID, CREATED_AT: object_type.created, UPDATED_AT: object_type.modified}.get(column)
+
+
+def query_for(
+    object_type: ObjectType, conditions: Sequence[Condition], search: Search | None
+) -> Query | None:
+    """None if search can rule nothing out."""
+    query = Query()
+    word = max(re.findall("[a-z0-9]+", search.text.lower()), key=len, default=None) if search else None
+    if search and search.people and word:
+        query = Query(
+            tuple((Filter(column.property_name, "CONTAINS_TOKEN", f"*{word}*"),) for column in search.columns)
+        )
+    elif search and not search.people:
+        query = Query(text=max(search.words, key=len))
+    room = (
+        min(records.MOST_FILTERS_A_GROUP, records.MOST_FILTERS // len(query.groups))
+        - _ID_BOUNDS
+        - len(query.groups[0])
+    )
+    filters = [
+        found
+        for condition in conditions
+        if (name := property_of(condition.column, object_type)) and (found := _filter(name, condition))
+    ]
+    query = query.where(*sorted(filters, key=lambda each: each.operator == _HAS)[:room])
+    return None if query == Query() else query
+
+
+def _filter(name: str, condition: Condition) -> Filter | None:
+    column, operator, values = condition.column, condition.operator, condition.values
+    if operator in ("!=", "is empty"):
+        return None  # how search treats unset and cleared values is not documented
+    if operator == "is not empty" or column.type == Type.BOOLEAN:  # which has more spellings than two
+        return Filter(name, _HAS)
+    if column.type == Type.TEXT:
+        return _text_filter(name, condition) or Filter(name, _HAS)
+    lows, highs = zip(*map(_range, values), strict=True)
+    if operator in _OPERATORS:
+        return Filter(name, _OPERATORS[operator], spell(lows[0] if operator.startswith(">") else highs[0]))
+    if column.type == Type.BIGINT and len(values) <= records.MOST_IN_VALUES:
+        return Filter(name, "IN", [spell(value) for value in values])
+    return Filter(name, "BETWEEN", [spell(min(lows)), spell(max(highs))])
+
+
+def _range(value: Any) -> tuple[Any, Any]:
+    """The least and the most that HubSpot can hold for a value that we read as this one."""
+    match value:
+        case Decimal():
+            return _WIDE.subtract(value, _ROUNDING), _WIDE.add(value, _ROUNDING)
+        case Day():
+            return to_milliseconds(value.start), to_milliseconds(value.end)
+        case datetime():
+            return (to_milliseconds(value),) * 2
+        case date():
+            return _range(datetime.combine(value, time(), UTC))
+    return value, value
+
+
+def _text_filter(name: str, condition: Condition) -> Filter | None:
+    definition, values = condition.column.source, condition.values
+    assert definition is not None
+    plain = definition.type == "string" and definition.field_type == "text" and "phone" not in name
+    if condition.operator == "contains":
+        # Search matches words, so only a part that cannot span two of them is safe to ask for.
+        part = max(re.findall("[a-z0-9]+", values[0].lower()), key=len, default=None)
+        return Filter(name, "CONTAINS_TOKEN", f"*{part}*") if plain and part else None
+    if condition.operator != "=" or len(values) > records.MOST_IN_VALUES:
+        return None
+    if plain:
+        return Filter(name, "IN", [value.lower() for value in values])
+    # Search holds options to their case, and only those of a known list have been put in the right one.
+    return Filter(name, "IN", list(values)) if condition.listed and not definition.multiple else None

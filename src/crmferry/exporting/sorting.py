@@ -1,0 +1,73 @@
+"""Sorts any number of rows in flat memory: DuckDB does it, on a temporary file."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import Type
+from crmferry.exporting.plan import Sort
+
+_IN_MEMORY = 32 * 2**20
+_BATCH_ROWS = 2048
+
+
+class Sorter(contextlib.ExitStack):
+    """Empty values come last, text goes without case, and equal values stay in the order that they came in."""
+
+    def __init__(self, sort: Sort, limit: int | None) -> None:
+        super().__init__()
+        self._sort = sort
+        self._limit = limit
+        self._held: list[pa.Table] = []
+        self._folder: Path | None = None
+        self.rows = 0
+
+    async def add(self, rows: pa.Table) -> None:
+        key = rows[self._sort.column.name]
+        key = pc.utf8_lower(key) if self._sort.column.type == Type.TEXT else key
+        arrival = pa.array(range(self.rows, self.rows + rows.num_rows), pa.int64())
+        self._held.append(rows.append_column("_sort key", key).append_column("_sort arrival", arrival))
+        self.rows += rows.num_rows
+        if sum(each.get_total_buffer_size() for each in self._held) > _IN_MEMORY:
+            await asyncio.to_thread(self._spill)
+
+    def _spill(self) -> Path:
+        import pyarrow.parquet as pq
+
+        self._folder = self._folder or Path(
+            self.enter_context(tempfile.TemporaryDirectory(prefix="crmferry-"))
+        )
+        if self._held:
+            pq.write_table(
+                pa.concat_tables(self._held),
+                self._folder / f"{self.rows}.parquet",
+                row_group_size=_BATCH_ROWS,
+            )
+            self._schema, self._held = self._held[0].schema, []
+        return self._folder
+
+    def _sorted(self) -> pa.RecordBatchReader:
+        if self._folder is None:
+            order = [("_sort key", "descending" if self._sort.descending else "ascending")]
+            return pa.concat_tables(self._held).sort_by(order)[: self._limit].to_reader()
+        import duckdb
+
+        folder = self._spill()
+        settings = {"memory_limit": "400MB", "threads": "1", "temp_directory": str(folder / "sorting")}
+        db = self.enter_context(duckdb.connect(config={**settings, "autoinstall_known_extensions": False}))
+        rows = db.read_parquet(str(folder / "*.parquet"))
+        rows = rows.order(
+            f'"_sort key" {"DESC" if self._sort.descending else "ASC"} NULLS LAST, "_sort arrival"'
+        )
+        return rows.to_arrow_reader(_BATCH_ROWS).cast(self._schema)
+
+    async def drain(self, deliver: Callable[[pa.Table], Awaitable[None]]) -> None:
+        if self.rows:
+            batches = await asyncio.to_thread(self._sorted)
+            while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+                await deliver(pa.Table.from_batches([batch]))

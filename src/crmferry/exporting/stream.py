@@ -1,0 +1,52 @@
+"""`crmferry.read`: a table's records as a stream of Arrow batches."""
+
+import asyncio
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+
+import pyarrow as pa
+
+from crmferry import tasks
+from crmferry.exporting.layout import Layout
+from crmferry.exporting.plan import make_plan
+from crmferry.exporting.rows import read_rows
+from crmferry.options.export import ReadOptions
+from crmferry.runtime import Job
+from crmferry.session import open_account
+
+
+def open_reader(options: ReadOptions) -> pa.RecordBatchReader:
+    """Mistakes in the options are raised here. Records are then read only a little ahead of the caller."""
+    schema: Future[pa.Schema] = Future()
+    wanted: asyncio.Queue[Future[pa.Table]] = asyncio.Queue()
+
+    async def produce() -> None:
+        async with open_account(options) as catalog:
+            plan = await make_plan(catalog, options)
+            layout = Layout(plan, for_people=False)
+            schema.set_result(layout.schema)
+
+            async def deliver(rows: pa.Table) -> None:
+                laid_out = await tasks.off_loop(layout.apply, rows)
+                (await wanted.get()).set_result(laid_out.table)
+
+            await read_rows(catalog, plan, deliver)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        while True:
+            rows: Future[pa.Table] = Future()
+            job.call(partial(wanted.put_nowait, rows))
+            job.wait(rows)
+            if not rows.done():
+                return job.outcome.result()
+            yield from rows.result().to_batches()
+
+    job = Job(produce())
+    job.wait(schema)
+    if not schema.done():
+        job.outcome.result()
+    stream = batches()
+    weakref.finalize(stream, job.stop)  # a reader that is dropped early stops its calls
+    return pa.RecordBatchReader.from_batches(schema.result(), stream)

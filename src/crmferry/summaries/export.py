@@ -1,0 +1,60 @@
+"""The summaries of `export`, `describe` and `docs`."""
+
+from dataclasses import dataclass, field
+
+from crmferry.summaries.common import Summary
+
+
+@dataclass(kw_only=True)
+class ExportSummary(Summary):
+    table: str
+    file: str | None = None
+    rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    odd_values: int = 0
+
+
+@dataclass(kw_only=True)
+class ColumnInfo:
+    name: str
+    type: str
+    label: str | None = None
+    description: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    """Labels by internal value."""
+    unique: bool = False
+    computed: bool = False
+    read_only: bool = False
+    sensitive: bool = False
+
+    @property
+    def traits(self) -> list[str]:
+        flags = {
+            "unique": self.unique,
+            "computed": self.computed,
+            "read-only": self.read_only,
+            "sensitive": self.sensitive,
+        }
+        return [name for name, holds in flags.items() if holds]
+
+
+@dataclass(kw_only=True)
+class TableInfo:
+    kind: str
+    readable: bool
+    scopes: list[str]
+    reason: str | None = None
+    """Why it cannot be read."""
+    columns: list[ColumnInfo] = field(default_factory=list)
+    """Given only for a table that was asked about."""
+
+
+@dataclass(kw_only=True)
+class Description(Summary):
+    tables: dict[str, TableInfo]
+
+
+@dataclass(kw_only=True)
+class DocsSummary(Summary):
+    file: str
+    tables: list[str]

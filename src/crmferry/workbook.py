@@ -1,0 +1,85 @@
+"""Writes a one-sheet workbook in which text stays text and no digit is lost."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import BinaryIO
+
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
+
+from crmferry.errors import UsageError
+
+MOST_ROWS = 1_048_576
+MOST_COLUMNS = 16_384
+LONGEST_CELL = 32_767
+_DIGITS = 15
+_FIRST_DAY = date(1900, 3, 1)  # Excel has nothing before 1900, and believes in a 29 February of it
+_WAY_OUT = "Name a .csv or .parquet file instead"
+
+
+@contextlib.contextmanager
+def sheet(
+    stream: BinaryIO, name: str, headers: Sequence[str]
+) -> Iterator[Callable[[Sequence[object]], None]]:
+    """Gives a function that adds a row. Datetimes are written as the clock shows them in their own zone."""
+    if len(headers) > MOST_COLUMNS:
+        raise UsageError(f"Excel has room for {MOST_COLUMNS:,} columns, not {len(headers):,}. {_WAY_OUT}.")
+    with tempfile.TemporaryDirectory(prefix="crmferry-", ignore_cleanup_errors=True) as scratch:
+        book = xlsxwriter.Workbook(stream, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
+        page = book.add_worksheet(name[:31])
+        bold, as_text = book.add_format({"bold": True}), book.add_format({"num_format": "@"})
+        day, moment = (
+            book.add_format({"num_format": each}) for each in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
+        )
+        page.freeze_panes(1, 0)
+        widths = [len(header) + 4 for header in headers]
+        row = 0
+
+        def add(cells: Sequence[object]) -> None:
+            nonlocal row
+            row += 1
+            if row == MOST_ROWS:
+                raise UsageError(
+                    f"Excel has room for {MOST_ROWS - 1:,} records. {_WAY_OUT}, or narrow the export."
+                )
+            for column, cell in enumerate(cells):
+                if cell is None:
+                    continue
+                if row < 100:
+                    widths[column] = max(
+                        widths[column], 20 if isinstance(cell, datetime) else len(str(cell)) + 1
+                    )
+                if isinstance(cell, bool):
+                    page.write_boolean(row, column, cell)
+                elif (
+                    isinstance(cell, int | Decimal) and len(str(cell).replace(".", "").strip("-0")) <= _DIGITS
+                ):
+                    page.write_number(row, column, float(cell))
+                elif isinstance(cell, datetime) and cell.date() >= _FIRST_DAY:
+                    page.write_datetime(row, column, cell.replace(tzinfo=None), moment)
+                elif type(cell) is date and cell >= _FIRST_DAY:
+                    page.write_datetime(row, column, cell, day)
+                elif len((text := str(cell)).encode("utf-16-le")) // 2 > LONGEST_CELL:
+                    raise UsageError(
+                        f"Row {row + 1} ({cells[0]!s:.40}) has {len(text):,} characters in {headers[column]}, "
+                        f"and an Excel cell holds {LONGEST_CELL:,}. {_WAY_OUT}, or leave that column out."
+                    )
+                elif text.startswith("<r>") and text.endswith("</r>"):
+                    # The library takes such a text for its own markup, unless it comes in two parts.
+                    page.write_rich_string(row, column, text[0], as_text, text[1:], as_text)
+                else:
+                    page.write_string(row, column, text, as_text)
+
+        for column, header in enumerate(headers):
+            page.write_string(0, column, f"{header} " if header.endswith("</r>") else header, bold)
+        yield add
+        for column, width in enumerate(widths):
+            page.set_column(column, column, min(width, 50))
+        page.autofilter(0, 0, row, len(headers) - 1)
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
