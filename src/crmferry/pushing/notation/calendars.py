@@ -1,0 +1,160 @@
+"""The spellings of a day and a time. What depends on the rest of the column is left to the caller."""
+
+import re
+import unicodedata
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from typing import NamedTuple
+
+from crmferry.errors import UsageError
+
+_MONTH_NAMES = (
+    "january januar janvier enero janeiro gennaio januari janner",
+    "february februar fevrier febrero fevereiro febbraio februari",
+    "march marz mars marzo marco maart marts mrz mrt",
+    "april avril abril aprile",
+    "may mai mayo maio maggio mei maj",
+    "june juni juin junio junho giugno",
+    "july juli juillet julio julho luglio",
+    "august aout agosto augustus augusti",
+    "september septembre septiembre setembro settembre",
+    "october oktober octobre octubre outubro ottobre",
+    "november novembre noviembre novembro",
+    "december dezember decembre diciembre dezembro dicembre desember",
+)
+_MONTHS = {
+    name[:length]: month
+    for month, names in enumerate(_MONTH_NAMES, 1)
+    for name in names.split()
+    for length in (3, 4, None)
+    if name[:length] != "jui"  # June or July
+}
+_FILLER = re.compile(
+    r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b|(?<=[0-9])(st|nd|rd|th|er)\b|\b(of|de|at|um)\b"
+)
+_CLOCK = re.compile(
+    r"(?:(?<=[0-9])t|[ ,]+)(?P<hour>[0-9]{1,2})"
+    r"(?:[:.h](?P<minute>[0-9]{2})(?:[:.](?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]{1,9}))?)?|(?= ?[ap]\.?m))"
+    r" ?(?:(?P<half>[ap])\.? ?m\.?|uhr)?"
+    r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-5][0-9])?)?(?: utc)?$"
+)
+_NUMERIC = re.compile(r"([0-9]{1,4}) ?([-/. ]) ?([0-9]{1,2}) ?\2 ?([0-9]{1,4})\.?")
+_YEAR_FIRST = re.compile(r"([0-9]{4}) ?[年년] ?([0-9]{1,2}) ?[月월] ?([0-9]{1,2}) ?[日일]")
+_TOKENS = {
+    "yyyy": "%Y",
+    "yy": "%y",
+    "mmmm": "%B",
+    "mmm": "%b",
+    "mon": "%b",
+    "mm": "%m",
+    "m": "%m",
+    "dd": "%d",
+    "d": "%d",
+    "hh24": "%H",
+    "hh": "%H",
+    "h": "%H",
+    "mi": "%M",
+    "ss": "%S",
+    "am/pm": "%p",
+    "a": "%p",
+}
+_LONGEST = 80
+_CENTURY_TURNS_AT = 50
+
+
+class Written(NamedTuple):
+    """A day's three numbers as they stand, and its time."""
+
+    numbers: tuple[str, str, str]
+    order: str | None
+    """Such as `ymd`, where the spelling shows it."""
+    clock: time | None
+    dotted: bool = False
+
+    def under(self, order: str) -> datetime | None:
+        """None if there is no such day."""
+        parts = dict(zip(self.order or order, self.numbers, strict=True))
+        year = int(parts["y"])
+        if len(parts["y"]) == 2:
+            year += 2000 if year < _CENTURY_TURNS_AT else 1900
+        elif len(parts["y"]) != 4:
+            return None
+        try:
+            return datetime.combine(date(year, int(parts["m"]), int(parts["d"])), self.clock or time())
+        except ValueError:
+            return None
+
+
+def take_apart(text: str) -> Written | None:
+    if len(text) > _LONGEST:
+        return None
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.lower()))
+    text = " ".join(_FILLER.sub(" ", unicodedata.normalize("NFC", text)).split()).lstrip("',. ")
+    clock = None
+    if found := _CLOCK.search(text):
+        try:
+            text, clock = text[: found.start()], _clock(found)
+        except ValueError:
+            return None
+    if found := _NUMERIC.fullmatch(text):
+        order = "ymd" if len(found[1]) == 4 else None
+        return Written((found[1], found[3], found[4]), order, clock, dotted=found[2] == ".")
+    if found := _YEAR_FIRST.fullmatch(text):
+        return Written((found[1], found[2], found[3]), "ymd", clock)
+    return _with_month_name(text, clock)
+
+
+def _with_month_name(text: str, clock: time | None) -> Written | None:
+    words = re.findall(r"[0-9]+|[^-/., 0-9]+", text)
+    numbers = [word for word in words if word.isascii() and word.isdecimal() and len(word) <= 4]
+    months = [_MONTHS[word] for word in words if word in _MONTHS]
+    if (len(words), len(numbers), len(months)) != (3, 2, 1):
+        return None
+    return Written((numbers[0], str(months[0]), numbers[1]), "ymd" if len(numbers[0]) == 4 else "dmy", clock)
+
+
+def _clock(found: re.Match[str]) -> time:
+    hour = int(found["hour"])
+    if found["half"]:
+        if hour > 12:
+            raise ValueError("no such hour")
+        hour = hour % 12 + (12 if found["half"] == "p" else 0)
+    zone: tzinfo | None = UTC if found["utc"] else None
+    if found["sign"]:
+        offset = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
+        zone = timezone(-offset if found["sign"] == "-" else offset)
+    microsecond = int((found["fraction"] or "").ljust(6, "0")[:6])
+    return time(hour, int(found["minute"] or 0), int(found["second"] or 0), microsecond, zone)
+
+
+class DateFormat(NamedTuple):
+    """What --date-format says."""
+
+    pattern: str
+    """For strptime."""
+    order: str
+
+    @classmethod
+    def parse(cls, given: str) -> "DateFormat":
+        pattern = given.replace("%-", "%").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+        if "%" not in given:
+            pattern = re.sub("|".join(_TOKENS), lambda token: _TOKENS[token[0].lower()], given, flags=re.I)
+            pattern = re.sub("(?<=%H)([:.]?)%m", r"\1%M", pattern)  # MM after the hour is minutes
+            pattern = pattern.replace("%H", "%I") if "%p" in pattern else pattern
+        order = "".join(re.findall("%([dmbByY])", pattern)).lower().replace("b", "m")
+        try:
+            datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern)  # noqa: DTZ007
+        except (ValueError, re.error):
+            order = ""
+        if sorted(order) != ["d", "m", "y"]:
+            raise UsageError(
+                f"--date-format cannot use {given!r}. Give a day, a month and a year, as in DD/MM/YYYY or %m/%d/%Y."
+            )
+        return cls(pattern, order)
+
+    def read(self, text: str) -> datetime | None:
+        try:
+            moment = datetime.strptime(text, self.pattern)  # noqa: DTZ007
+        except ValueError:
+            return None
+        late = "%y" in self.pattern and moment.year >= 2000 + _CENTURY_TURNS_AT
+        return moment.replace(year=moment.year - 100) if late else moment

@@ -1,0 +1,69 @@
+"""Text, ids and booleans."""
+
+import re
+from decimal import Decimal
+
+from crmferry.pushing.notation.refusals import EXACT_BELOW, refusal, rounded
+from crmferry.pushing.sources.base import BadCell, Cell
+from crmferry.pushing.sources.cells import cell_text
+
+_SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]{1,20})?[eE]\+[0-9]{2,3}")
+_WHOLE = re.compile(
+    r"'?(?P<digits>-?[0-9]{1,19}"
+    r"|[1-9][0-9]{0,2}(?P<group>[,.'\s\u2019])(?!000$)[0-9]{3}((?P=group)[0-9]{3}){0,5}"
+    r"|[1-9][0-9]{0,2}(?P<many>[,.'\s\u2019])000((?P=many)[0-9]{3}){1,5})"
+    r"([.,](0{1,2}|0{4,}|(?<=[0-9]{4}[.,])000))?"
+)
+_YES = """
+true t yes y 1 1.0 on x ✓ ✔ ☑ ✅ checked
+ja j wahr waar sant sand oui vrai sí si sì sim vero verdadero verdadeiro tak はい
+"""
+_NO = """
+false f no n 0 0.0 off ☐ unchecked
+nein nee nei nej falsch onwaar falskt falsk usann non faux falso não nie いいえ
+"""
+_BOOLEANS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+
+
+def read_text(cell: Cell) -> str:
+    if type(cell) is str:
+        if "+" in cell and _SCIENTIFIC.fullmatch(cell):
+            raise rounded(cell)
+        return cell
+    if isinstance(cell, BadCell):
+        raise ValueError(cell.reason)
+    if _has_lost_digits(cell):
+        raise rounded(cell)
+    return cell_text(cell)
+
+
+def read_id(cell: Cell) -> int:
+    if type(cell) is str and len(cell) < 19 and cell.isdecimal():
+        return int(cell)
+    if type(cell) is str and _SCIENTIFIC.fullmatch(cell):
+        number = Decimal(cell.replace(",", "."))
+        if number >= Decimal(EXACT_BELOW) or _has_lost_digits(number):
+            raise rounded(cell)
+        cell = number
+    elif _has_lost_digits(cell):
+        raise rounded(cell)
+    # Only text can have separators: the float 1.234 is no id.
+    whole = _WHOLE.fullmatch(text := cell_text(cell))
+    if whole and (isinstance(cell, str) or "." not in text):
+        value = int(re.sub(r"[^-0-9]", "", whole["digits"]))
+        if abs(value) < 2**63:
+            return value
+    raise refusal(cell, "is not an id, which is a whole number")
+
+
+def read_boolean(cell: Cell) -> bool:
+    value = _BOOLEANS.get(cell_text(cell).casefold())
+    if value is None:
+        raise refusal(cell, "is neither yes nor no. Write true or false")
+    return value
+
+
+def _has_lost_digits(cell: Cell) -> bool:
+    if isinstance(cell, Decimal):
+        return int(cell.as_tuple().exponent) > 0 and cell.adjusted() > 5
+    return isinstance(cell, float) and abs(cell) >= EXACT_BELOW

@@ -1,0 +1,114 @@
+"""Sources whose columns have types: Parquet, data frames and the results of DuckDB."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from crmferry.catalog.headers import EXPORTED_AT
+from crmferry.errors import UsageError
+from crmferry.pushing.sources.base import BadCell, Cell, Source, SourceRow
+from crmferry.pushing.sources.cells import from_text, from_value
+from crmferry.pushing.sources.grid import filled
+from crmferry.pushing.sources.headers import column_names
+from crmferry.pushing.sources.limits import check_width
+
+_CELLS_AT_ONCE = 100_000
+_ROW_LABELS = re.compile(r"__index_level_\d+__")  # pandas' unnamed index
+
+
+def read_parquet(name: str, path: Path) -> Source:
+    def batches() -> Iterator[pa.RecordBatch]:
+        with _reading(name), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+            yield from file.iter_batches(batch_rows(len(schema)), use_threads=False)
+
+    with _reading(name):
+        schema = pq.read_schema(path)
+    return replace(_source(name, schema, batches), exported_at=_exported_at(schema))
+
+
+def read_stream(name: str, stream: Any, path: Path, limit: int | None) -> Source:
+    """Anything with Arrow's stream interface. It is copied to `path`, only as far as the limit."""
+    rows = 0
+    with _reading(name):
+        reader = pa.RecordBatchReader.from_stream(stream)
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
+            for batch in reader:
+                writer.write_table(pa.Table.from_batches([batch]), batch_rows(batch.num_columns))
+                rows += len(batch)
+                if limit is not None and rows >= limit:
+                    break
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with _reading(name), pa.OSFile(str(path)) as file:
+            yield from pa.ipc.open_stream(file)
+
+    return _source(name, reader.schema, batches)
+
+
+def batch_rows(columns: int) -> int:
+    return _CELLS_AT_ONCE // max(columns, 1) + 1
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise UsageError(
+            f"Cannot read {name}: {str(error).strip().rstrip('.')}. Mend that, or make it anew."
+        ) from error
+
+
+def _exported_at(schema: pa.Schema) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat((schema.metadata or {})[EXPORTED_AT.encode()].decode())
+    except (KeyError, ValueError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _source(name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> Source:
+    check_width(name, len(schema))
+    kept = [index for index, header in enumerate(schema.names) if not _ROW_LABELS.fullmatch(header)]
+
+    def rows() -> Iterator[SourceRow]:
+        number = 0
+        for batch in batches():
+            for cells in zip(*(_cells(batch.column(index)) for index in kept), strict=True):
+                number += 1
+                yield SourceRow(number, cells)
+
+    return Source(
+        name, column_names([from_text(schema.names[index]) for index in kept]), lambda: filled(rows())
+    )
+
+
+def _cells(column: pa.Array) -> list[Cell]:
+    type_ = column.type
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if pa.types.is_integer(type_) or pa.types.is_boolean(type_):
+        return list(column.to_pylist())
+    if pa.types.is_timestamp(type_) and type_.unit == "ns":  # finer than a datetime
+        column = column.cast(pa.timestamp("us", type_.tz), safe=False)
+    elif pa.types.is_float32(type_):  # widening it directly would turn 0.1 into 0.10000000149
+        column = column.cast(pa.string()).cast(pa.float64())
+    try:
+        values = column.to_pylist()
+    except (OverflowError, ValueError):
+        return list(map(_one_cell, column))
+    return [from_text(value) if type(value) is str else from_value(value) for value in values]
+
+
+def _one_cell(scalar: pa.Scalar) -> Cell:
+    try:
+        return from_value(scalar.as_py())
+    except (OverflowError, ValueError):
+        return BadCell(f"({scalar.type})", f"The value is not a {scalar.type} that HubSpot can hold.")

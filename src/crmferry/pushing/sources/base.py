@@ -1,0 +1,47 @@
+"""What a push needs from a file, a query or a data frame."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class BadCell:
+    """A cell that must never be written, such as Excel's `#N/A`."""
+
+    text: str
+    reason: str
+
+
+class Amount(float):
+    """A workbook's number whose format shows a currency's sign or code."""
+
+    __slots__ = ("sign",)
+    sign: str
+
+
+Cell = str | bool | int | float | Decimal | date | datetime | BadCell | None
+"""Text is trimmed, and a blank is None. Other types come only from sources that have them."""
+
+
+class SourceRow(NamedTuple):
+    number: int
+    """As the user would find it: the line or the spreadsheet's row, or else the position from 1."""
+    cells: Sequence[Cell]
+    """One for each header."""
+    flaw: str | None = None
+    """Why the row must not be written, as for a totals row."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """How to call it in a message: never with a password."""
+    headers: Sequence[str]
+    rows: Callable[[], Iterator[SourceRow]]
+    """Goes through the rows, without the empty ones. It can be called again, and gives the same rows."""
+    exported_at: datetime | None = None
+    """When crmferry exported it, if the file says."""
+    warnings: Sequence[str] = ()

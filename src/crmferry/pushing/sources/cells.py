@@ -1,0 +1,115 @@
+"""Whatever a file or a library gives, as a cell."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+
+from crmferry.pushing.sources.base import BadCell, Cell
+from crmferry.pushing.sources.limits import LONGEST_CELL
+
+# As Excel, Google Sheets and LibreOffice save them, in English and the larger European languages.
+_ERROR = re.compile(
+    r"#(N/[ADB]|NV|I/T|SAKNAS!|[¡¿]?(DIV/0|DELING\.DOOR\.0|REF|RIF|BEZUG|VERW|VALUE|VALEUR|VALORE?|WERT|WAARDE"
+    r"|NUM|NÚM|NOMBRE|ZAHL|GETAL|NULL|NULO?|NAME|NOME?|NAAM|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN"
+    r"|PYTHON|ERROR)[!?]|GETTING_DATA|#{4,})"
+)
+_PADDING = " \t\r\n\xa0\u202f\u200b\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def error_cell(text: str) -> BadCell:
+    return BadCell(text, f"{text} is a spreadsheet's error, not a value.")
+
+
+def from_text(text: str) -> Cell:
+    text = text.strip()
+    if not text.isascii():
+        text = text.strip(_PADDING)
+        if _SURROGATE.search(text):
+            return BadCell(_SURROGATE.sub("\ufffd", text), "The text has a broken character.")
+    if not text:
+        return None
+    if text[0] == "#" and _ERROR.fullmatch(text):
+        return error_cell(text)
+    if len(text) > LONGEST_CELL:
+        return BadCell(f"{text[:40]}…", f"The text has more than {LONGEST_CELL:,} characters.")
+    return text
+
+
+def from_value(value: object) -> Cell:
+    match value:
+        case None:
+            return None
+        case Enum():
+            return from_value(value.value)
+        case str():
+            return from_text(str(value))
+        case int():
+            return value
+        case float():
+            return float(value) if math.isfinite(value) else _not_finite(value)
+        case Decimal():
+            return value if value.is_finite() else _not_finite(value)
+        case date() if type(value) in (date, datetime):
+            return value
+    return _from_unusual(value)
+
+
+def _not_finite(number: float | Decimal) -> Cell:
+    # NaN is how data frames spell a blank.
+    text = str(number)
+    return None if "nan" in text.lower() else BadCell(text, f"{text} is not a number that HubSpot can hold.")
+
+
+def _from_unusual(value: object) -> Cell:
+    if type(value).__name__ in ("NaTType", "NAType"):  # pandas' blanks, without importing it
+        return None
+    match value:
+        case datetime():
+            return datetime.combine(value.date(), value.timetz())
+        case date():
+            return date(value.year, value.month, value.day)
+        case bytes() | bytearray() | memoryview():
+            return BadCell("(binary)", "Binary data cannot be written. Convert it to text.")
+        case Mapping():
+            return from_text(json.dumps(dict(value), ensure_ascii=False, default=str, skipkeys=True))
+        case set() | frozenset():
+            return _joined(sorted(value, key=str))
+        case list() | tuple():
+            return _joined(value)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        kind = str(getattr(value, "dtype", ""))
+        if kind == "datetime64[ns]" and hasattr(value, "astype"):  # which would come out as an integer
+            return from_value(value.astype("datetime64[us]").tolist())
+        return from_value(value.tolist())
+    return from_text(str(value))
+
+
+def _joined(values: Iterable[object]) -> Cell:
+    cells = [cell for cell in map(from_value, values) if cell is not None]
+    bad = next((cell for cell in cells if isinstance(cell, BadCell)), None)
+    return bad or from_text(";".join(map(cell_text, cells)))
+
+
+def cell_text(cell: Cell) -> str:
+    """A cell as the user would recognise it."""
+    match cell:
+        case str():
+            return cell
+        case None:
+            return ""
+        case BadCell():
+            return cell.text
+        case bool():
+            return "true" if cell else "false"
+        case float():
+            return cell_text(Decimal(f"{cell:.15g}")) if abs(cell) < 1e15 else repr(cell)
+        case Decimal() if abs(cell.adjusted()) < 50:
+            return f"{cell.to_integral_value() if cell == cell.to_integral_value() else cell:f}"
+        case date():
+            return cell.isoformat()
+    return str(cell)

@@ -1,0 +1,66 @@
+"""A file's bytes as lines of text."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import chardet
+
+from crmferry.errors import UsageError
+from crmferry.pushing.sources.limits import LONGEST_LINE
+
+_SAMPLE_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class TextFile:
+    name: str
+    path: Path
+    encoding: str
+
+    @classmethod
+    def at(cls, name: str, path: Path, encoding: str | None) -> Self:
+        if encoding is None:
+            sample = _sample(path)
+            encoding = chardet.detect(sample, max_bytes=len(sample) or 1, prefer_superset=True)["encoding"]
+        if encoding is None:
+            raise UsageError(
+                f"{name} is not text, a workbook or Parquet. Save it as CSV or .xlsx; "
+                "if it is text, give its --encoding."
+            )
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--encoding cannot use {encoding!r}. Give one such as utf-8, utf-16, cp1252 or shift_jis."
+            ) from None
+        return cls(name, path, encoding)
+
+    def lines(self) -> Iterator[str]:
+        """Each with its line ending."""
+        with self.path.open(encoding=self.encoding, newline="") as stream:
+            try:
+                line = stream.readline(LONGEST_LINE).removeprefix("\ufeff")
+                while line:
+                    if len(line) >= LONGEST_LINE - 1:
+                        raise UsageError(
+                            f"{self.name} has a line of more than {LONGEST_LINE:,} characters. "
+                            "Save it with one record on each line."
+                        )
+                    yield line
+                    line = stream.readline(LONGEST_LINE)
+            except UnicodeError:
+                raise UsageError(
+                    f"{self.name} is not all {self.encoding} text. Give its --encoding, or save it as UTF-8."
+                ) from None
+
+
+def _sample(path: Path) -> bytes:
+    """The whole of any ordinary file. Of a huge one, the first part that has more than ASCII in it."""
+    with path.open("rb") as stream:
+        first = part = stream.read(_SAMPLE_BYTES)
+        while part and part.isascii():
+            part = stream.read(_SAMPLE_BYTES)
+        return part or first

@@ -1,0 +1,98 @@
+"""CSV, TSV and their like."""
+
+import contextlib
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from crmferry.errors import UsageError
+from crmferry.pushing.sources.base import Cell, Source, SourceRow
+from crmferry.pushing.sources.cells import from_text
+from crmferry.pushing.sources.decoding import TextFile
+from crmferry.pushing.sources.grid import table_in
+from crmferry.pushing.sources.headers import Known, find_header
+from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, LONGEST_CELL, check_width
+from crmferry.text import unguarded
+
+_DELIMITERS = ",;\t|"
+_DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*\s*', re.IGNORECASE)
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how reports stop Excel from dropping leading zeros
+
+
+def read(file: TextFile, known: Known) -> Source:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    top = list(islice(file.lines(), HEADER_WITHIN_ROWS))
+    declared = _DECLARATION.fullmatch(top[0]) if top else None
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(file, top, each, known))
+    return table_in(file.name, lambda: islice(_grid(file, delimiter), 1 if declared else 0, None), known)
+
+
+def _fit(file: TextFile, top: list[str], delimiter: str, known: Known) -> tuple[int, int]:
+    rows: list[SourceRow] = []
+    with contextlib.suppress(csv.Error):  # under the right delimiter, it is met again and explained
+        for texts in csv.reader(top, delimiter=delimiter, skipinitialspace=True):
+            if not rows:
+                check_width(file.name, len(texts))
+            rows.append(SourceRow(0, list(map(_cell, texts))))
+    header = find_header(rows, known)
+    return (header.matches, len(header.row.cells)) if header else (0, 0)
+
+
+def _cell(text: str) -> Cell:
+    text = text.strip()
+    kept = _KEPT_AS_TEXT.fullmatch(text)
+    return from_text(kept[1] if kept else unguarded(text))
+
+
+def _grid(file: TextFile, delimiter: str) -> Iterator[SourceRow]:
+    line = ""
+
+    def lines() -> Iterator[str]:
+        nonlocal line
+        for line in file.lines():  # noqa: UP028
+            yield line
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
+    while True:
+        number = reader.line_num + 1
+        try:
+            texts = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            mended = _loosely_quoted(line, delimiter) if reader.line_num == number else None
+            if mended is None:
+                raise _unreadable(file.name, number, error) from None
+            texts = mended
+        # Nearly every cell needs only trimming, and there can be tens of millions.
+        cells: list[Cell] = [
+            (text.strip() if text[0] not in " #'=" and text.isascii() else _cell(text)) or None
+            if text
+            else None
+            for text in texts
+        ]
+        yield SourceRow(number, cells)
+
+
+def _loosely_quoted(line: str, delimiter: str) -> list[str] | None:
+    """The cells of a line with spaces after a closing quote, or with quotes that are only text: `"Best" deal`."""
+    line = line.rstrip("\r\n")
+    tight = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', line)
+    with contextlib.suppress(csv.Error):
+        return next(csv.reader([tight], delimiter=delimiter, skipinitialspace=True, strict=True))
+    texts = [text.strip() for text in line.split(delimiter)]
+    if any(text.count('"') % 2 or len(text) > LONGEST_CELL for text in texts):
+        return None
+    return [text[1:-1].replace('""', '"') if text[:1] == text[-1:] == '"' else text for text in texts]
+
+
+def _unreadable(name: str, line: int, error: csv.Error) -> UsageError:
+    cause = (
+        f"a cell of more than {LONGEST_CELL:,} characters, or a quote that is never closed"
+        if "field limit" in str(error)
+        else "a quote that is not closed"
+    )
+    return UsageError(
+        f'Line {line} of {name} has {cause}. End the value with ", and write a quote within it as "".'
+    )

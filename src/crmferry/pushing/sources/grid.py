@@ -1,0 +1,71 @@
+"""The table within a grid of cells, as a sheet or a delimited file has it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile, islice
+
+from crmferry.errors import UsageError
+from crmferry.pushing.sources.base import Source, SourceRow
+from crmferry.pushing.sources.headers import Known, column_names, find_header
+from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, check_width
+from crmferry.pushing.sources.totals import Rows, marked
+
+_TOO_LONG = (
+    "The row has more cells than the header, so its values may be in the wrong columns. "
+    "Put quotes around a value that has the separator in it, or remove the extra cells."
+)
+
+
+def filled(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
+    return (row for row in rows if row.cells.count(None) < len(row.cells))
+
+
+def table_in(name: str, grid: Rows, known: Known, warnings: Sequence[str] = ()) -> Source:
+    top = list(islice(filled(grid()), HEADER_WITHIN_ROWS))
+    check_width(name, max((len(row.cells) for row in top), default=0))
+    found = find_header(top, known)
+    if found is None:
+        raise UsageError(f"{name} is empty. It needs a header, and then a row for each record.")
+    header = found.row
+    if titles := top.index(header):
+        above = "row above it was" if titles == 1 else f"{titles} rows above it were"
+        warnings = [*warnings, f"The header of {name} is row {header.number}. The {above} skipped."]
+
+    def body() -> Iterator[SourceRow]:
+        return filled(dropwhile(lambda row: row.number <= header.number, grid()))
+
+    kept = _columns(header, body)
+    width = kept[-1] + 1
+    # Some programs end every row with a separator. Where only one row does, its cells have slipped.
+    lengths = Counter(len(row.cells) for row in top[titles + 1 :])
+    longest = max(len(header.cells), max(sorted(lengths), key=lengths.__getitem__, default=0))
+
+    def rows() -> Iterator[SourceRow]:
+        for row in body():
+            cells = row.cells
+            if len(cells) > 1 and cells == header.cells:  # files that were joined repeat their header
+                continue
+            if len(cells) == width == len(kept):
+                yield row
+                continue
+            slipped = len(cells) > longest or any(cell is not None for cell in cells[width:])
+            fitted = [cells[index] if index < len(cells) else None for index in kept]
+            yield SourceRow(row.number, fitted, _TOO_LONG if slipped else row.flaw)
+
+    names = column_names(header.cells)
+    return Source(name, [names[index] for index in kept], lambda: marked(rows), warnings=warnings)
+
+
+def _columns(header: SourceRow, body: Rows) -> list[int]:
+    """Those with a header, and those without one that hold values."""
+    named = [index for index, cell in enumerate(header.cells) if cell is not None]
+    unnamed = [index for index, cell in enumerate(header.cells) if cell is None]
+    if not unnamed:
+        return named
+    values: Counter[int] = Counter()
+    rows = 0
+    for _, cells, _ in body():
+        rows += 1
+        values.update(index for index in unnamed if index < len(cells) and cells[index] is not None)
+    # A few values to the right of the last header are not a column, but rows that ran over.
+    return sorted(named + [index for index, count in values.items() if index < named[-1] or count * 2 > rows])

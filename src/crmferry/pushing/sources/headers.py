@@ -1,0 +1,54 @@
+"""Which row is the header, and what each column is called."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from crmferry.pushing.sources.base import Cell, SourceRow
+from crmferry.pushing.sources.cells import cell_text
+
+Known = Callable[[str], bool]
+"""Whether a text names a column that the push expects."""
+
+_LONGEST_HEADER = 500
+
+
+class Header(NamedTuple):
+    row: SourceRow
+    matches: int
+    filled: int
+
+
+def _name(cell: Cell) -> str:
+    return " ".join(cell_text(cell).split())
+
+
+def find_header(rows: Iterable[SourceRow], known: Known) -> Header | None:
+    """The first row that names the most known columns or, if none does, the first that is too full for a title."""
+    candidates = []
+    for row in rows:
+        if names := [_name(cell) for cell in row.cells if cell is not None]:
+            matches = sum(len(name) <= _LONGEST_HEADER and known(name) for name in set(names))
+            candidates.append(Header(row, matches, len(names)))
+            if matches == len(row.cells) > 2:
+                break
+    widest = max((each.filled for each in candidates), default=0)
+    return max(candidates, key=lambda each: (each.matches, each.filled * 2 > widest), default=None)
+
+
+def column_letters(index: int) -> str:
+    """As a spreadsheet calls the column at this place from 0."""
+    before, last = divmod(index, 26)
+    return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
+
+
+def column_names(cells: Sequence[Cell]) -> list[str]:
+    """A name of its own for each column, so that --map and --ignore can tell them apart."""
+    names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    for index, cell in enumerate(cells):
+        name = given = _name(cell) or f"Column {column_letters(index)}"
+        while name in names:
+            repeats[given] = repeats.get(given, 1) + 1
+            name = f"{given} ({repeats[given]})"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,82 @@
+"""What kind of source the user gave, and which options go with it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from os import PathLike
+from pathlib import Path
+
+from crmferry.errors import UsageError
+from crmferry.options.push import PushOptions
+
+
+class Kind(Enum):
+    DELIMITED = "delimited text"
+    JSON = "JSON Lines"
+    WORKBOOK = "a workbook"
+    PARQUET = "a Parquet file"
+    DUCKDB = "a DuckDB database"
+    POSTGRES = "a Postgres database"
+    FRAME = "a data frame"
+    DICTS = "an iterable of dicts"
+
+
+_ONLY_FOR = {
+    "sheet": ("workbooks", {Kind.WORKBOOK}),
+    "hidden_rows": ("workbooks", {Kind.WORKBOOK}),
+    "encoding": ("text files", {Kind.DELIMITED, Kind.JSON}),
+}
+# By content and not by ending, since standard input has none and many an ".xls" download is text.
+_SIGNATURES = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": Kind.WORKBOOK,
+    rb"PAR1[\x00-\x1f]": Kind.PARQUET,
+    rb".{8}DUCK..\x00\x00": Kind.DUCKDB,
+    rb"[\xef\xbb\xbf\xff\xfe\x00\s]*(\[[\x00\s]*)?\{[\x00\s]*[\"}]": Kind.JSON,
+}
+_UNREADABLE = {
+    rb"\x1f\x8b|BZh\d1AY|\x28\xb5\x2f\xfd|\xfd7zXZ": "is compressed. Unpack it first",
+    rb"SQLite format 3": "is a SQLite database. Export the rows as CSV",
+    rb"(?i)[\xef\xbb\xbf\s]*<(\?xml|!doctype|html|table)": (
+        "is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or CSV"
+    ),
+}
+
+
+def kind_of_object(source: object) -> Kind | None:
+    """None for a file."""
+    if isinstance(source, str) and (url := re.match(r"([a-zA-Z][\w+]+)://", source)):
+        if url[1].lower() in ("postgres", "postgresql"):
+            return Kind.POSTGRES
+        raise UsageError(f"Cannot read from a {url[1]}:// URL. Give a file, or a postgresql:// URL.")
+    if isinstance(source, str | PathLike):
+        return None
+    if hasattr(source, "__arrow_c_stream__"):
+        return Kind.FRAME
+    if isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+        return Kind.DICTS
+    raise UsageError(
+        f"Cannot push a {type(source).__name__}. Give a file's path, a data frame or a list of dicts."
+    )
+
+
+def kind_of_file(name: str, path: Path) -> Kind:
+    with path.open("rb") as stream:
+        start = stream.read(1024)
+    for signature, problem in _UNREADABLE.items():
+        if re.match(signature, start):
+            raise UsageError(f"{name} {problem}.")
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return kind
+    return Kind.JSON if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else Kind.DELIMITED
+
+
+def check_options(options: PushOptions, kind: Kind) -> None:
+    for option, (meant_for, kinds) in _ONLY_FOR.items():
+        if getattr(options, option) is not None and kind not in kinds:
+            flag = f"--{option.replace('_', '-')}"
+            raise UsageError(f"{flag} is for {meant_for}, and the source is {kind.value}. Leave it out.")
+    if kind in (Kind.DUCKDB, Kind.POSTGRES) and not options.query:
+        raise UsageError(
+            f'The source is {kind.value}. Say which rows to push, as in --query "SELECT email, score FROM scores".'
+        )

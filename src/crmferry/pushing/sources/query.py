@@ -1,0 +1,91 @@
+"""--query, run by DuckDB on a database or over a file."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import duckdb
+
+from crmferry.errors import UsageError
+from crmferry.pushing.sources import arrow
+from crmferry.pushing.sources.base import Source
+from crmferry.pushing.sources.staging import stage
+
+_BATCH_ROWS = 8192
+_FILE_HINT = (
+    "The rows are the table `source`. A column is text unless every cell in it is plainly a number: "
+    "see --decimal, or use TRY_CAST."
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    parameters: Sequence[object]
+    scratch: Path
+    limit: int | None
+
+    def on_database(self, name: str, path: Path) -> Source:
+        with self._connection() as connection:
+            try:
+                literal = str(path.absolute()).replace("'", "''")
+                alias = (
+                    "db"
+                    if path.stem in ("memory", "main", "system", "temp")
+                    else path.stem.replace('"', '""')
+                )
+                connection.execute(
+                    f'ATTACH \'{literal}\' AS "{alias}" (TYPE duckdb, READ_ONLY); USE "{alias}"'
+                )
+            except duckdb.Error as error:
+                raise UsageError(
+                    f"Cannot open {name}: {error}\nIf a sync or another program has it open, let that finish first."
+                ) from error
+            return self._run(connection, name, "Mend the query.")
+
+    def on_parquet(self, source: Source, path: Path) -> Source:
+        with self._connection() as connection:
+            try:
+                connection.read_parquet(str(path)).create_view("source")
+            except duckdb.Error as error:
+                raise UsageError(f"--query cannot read {source.name}: {error}") from error
+            result = self._run(connection, source.name, _FILE_HINT)
+        return replace(result, exported_at=source.exported_at, warnings=source.warnings)
+
+    def on_rows(self, source: Source, numbers_as_text: bool, decimal: str | None) -> Source:
+        path = self.scratch / "staged.parquet"
+        warnings = stage(source, path, numbers_as_text, decimal)
+        return self.on_parquet(replace(source, warnings=[*source.warnings, *warnings]), path)
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+                "memory_limit": "400MB",
+                "threads": 2,
+                "temp_directory": str(self.scratch / "spill"),
+            }
+        ) as connection:
+            # A query gives the same rows on every machine, and draws nothing on the terminal.
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield connection
+
+    def _run(self, connection: duckdb.DuckDBPyConnection, name: str, hint: str) -> Source:
+        try:
+            _check_reads_only(connection.extract_statements(self.sql))
+            result = connection.sql(self.sql, params=list(self.parameters)).to_arrow_reader(_BATCH_ROWS)
+            return arrow.read_stream(
+                f"the query on {name}", result, self.scratch / "result.arrows", self.limit
+            )
+        except duckdb.Error as error:
+            raise UsageError(f"--query failed on {name}: {str(error).strip()}\n{hint}") from error
+
+
+def _check_reads_only(statements: Sequence[duckdb.Statement]) -> None:
+    # DuckDB turns a PIVOT into several statements, of which the first have no text.
+    written = [each for each in statements[:-1] if each.query.strip()] + list(statements[-1:])
+    if [each.type for each in written] != [duckdb.StatementType.SELECT]:
+        raise UsageError("--query must be one SELECT, which gives the rows to push.")
