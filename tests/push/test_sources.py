@@ -76,6 +76,8 @@ def book(*sheets, edit=lambda page: None):
         ("sep=^\n" + TEXT.replace(",", "^")).encode(),
         ("Contacts; all of them, 2026\nEmail\n\n" + TEXT).encode(),
         (TEXT + "email,name\n").encode(),
+        f"```csv\n{TEXT}```\n".encode(),
+        (TEXT.replace(".com", ".com\0") + "\x1a").encode(),
         (TEXT + "\nExported by Ada\nPage 1 of 1\n").encode(),
         (TEXT + "Total:,2\n").encode(),
         TEXT.replace("zoe@example.com,", '"zoe@example.com" , ').encode(),
@@ -137,6 +139,13 @@ def test_a_row_that_ran_over_is_flawed(line):
 def test_totals_are_told_from_records(line, flaw):
     found = rows(f"name,city,amount\nA,Oslo,10\nB,Rome,20.5\n{line}\n".encode())
     assert [row.flaw for row in found] == [None, None, flaw]
+
+
+@pytest.mark.parametrize(
+    "data", [b'name,city\nA,"two\nlines"\nBig Company,\n', b"name,city\n\nA,B\n\nBig Company,\n"]
+)
+def test_a_sparse_last_record_is_no_note(data):
+    assert len(records(data)) == 2
 
 
 def test_special_cells_in_text():
@@ -260,6 +269,20 @@ def test_a_sheet_is_read_as_it_looks():
         "#N/A",
     )
     assert city == second.cells[-1] == "Oslo"
+
+
+def test_open_document_is_read_with_a_warning():
+    row = '<table:table-row><table:table-cell office:value-type="string"><text:p>{}</text:p>'
+    table = "".join(f"{row.format(text)}</table:table-cell></table:table-row>" for text in ("email", "a"))
+    with zipfile.ZipFile("a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="One">{table}</table:table>')
+    with opened("a.ods") as source:
+        assert [row.cells for row in source.rows()] == [["a"]]
+        assert "Hidden rows" in source.warnings[0]
+    with pytest.raises(UsageError, match=r"Save it as \.xlsx"):
+        rows("a.ods", hidden_rows="skip")
 
 
 def test_a_formula_without_its_result_is_not_a_blank():

@@ -104,7 +104,7 @@ def _cells(column: pa.Array) -> list[Cell]:
         values = column.to_pylist()
     except (OverflowError, ValueError):
         return list(map(_one_cell, column))
-    return [from_text(value) if type(value) is str else from_value(value) for value in values]
+    return list(map(from_value, values))
 
 
 def _one_cell(scalar: pa.Scalar) -> Cell:

@@ -17,7 +17,8 @@ _ERROR = re.compile(
     r"|NUM|NÚM|NOMBRE|ZAHL|GETAL|NULL|NULO?|NAME|NOME?|NAAM|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN"
     r"|PYTHON|ERROR)[!?]|GETTING_DATA|#{4,})"
 )
-_PADDING = " \t\r\n\xa0\u202f\u200b\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
+ASCII_PADDING = " \t\r\n\v\f\x00\x1a"  # fixed-width and DOS programs leave the last two
+_PADDING = f"{ASCII_PADDING}\xa0\u202f\u200b\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -26,9 +27,9 @@ def error_cell(text: str) -> BadCell:
 
 
 def from_text(text: str) -> Cell:
-    text = text.strip()
+    text = text.strip(ASCII_PADDING)
     if not text.isascii():
-        text = text.strip(_PADDING)
+        text = text.strip().strip(_PADDING)
         if _SURROGATE.search(text):
             return BadCell(_SURROGATE.sub("\ufffd", text), "The text has a broken character.")
     if not text:
@@ -41,6 +42,8 @@ def from_text(text: str) -> Cell:
 
 
 def from_value(value: object) -> Cell:
+    if type(value) is str:
+        return from_text(value)
     match value:
         case None:
             return None

@@ -8,7 +8,7 @@ from itertools import islice
 
 from crmferry.errors import UsageError
 from crmferry.pushing.sources.base import Cell, Source, SourceRow
-from crmferry.pushing.sources.cells import from_text
+from crmferry.pushing.sources.cells import ASCII_PADDING, from_text
 from crmferry.pushing.sources.decoding import TextFile
 from crmferry.pushing.sources.grid import table_in
 from crmferry.pushing.sources.headers import Known, find_header
@@ -17,6 +17,7 @@ from crmferry.text import unguarded
 
 _DELIMITERS = ",;\t|"
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*\s*', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*\s*")  # around a table that was copied from a chat or a wiki
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how reports stop Excel from dropping leading zeros
 
 
@@ -65,9 +66,11 @@ def _grid(file: TextFile, delimiter: str) -> Iterator[SourceRow]:
             if mended is None:
                 raise _unreadable(file.name, number, error) from None
             texts = mended
+        if len(texts) == 1 and _FENCE.fullmatch(line):
+            continue
         # Nearly every cell needs only trimming, and there can be tens of millions.
         cells: list[Cell] = [
-            (text.strip() if text[0] not in " #'=" and text.isascii() else _cell(text)) or None
+            (text.strip(ASCII_PADDING) if text[0] not in " \t#'=" and text.isascii() else _cell(text)) or None
             if text
             else None
             for text in texts

@@ -32,7 +32,7 @@ def table_in(name: str, grid: Rows, known: Known, warnings: Sequence[str] = ()) 
         warnings = [*warnings, f"The header of {name} is row {header.number}. The {above} skipped."]
 
     def body() -> Iterator[SourceRow]:
-        return filled(dropwhile(lambda row: row.number <= header.number, grid()))
+        return dropwhile(lambda row: row.number <= header.number, grid())
 
     kept = _columns(header, body)
     width = kept[-1] + 1
@@ -64,7 +64,7 @@ def _columns(header: SourceRow, body: Rows) -> list[int]:
         return named
     values: Counter[int] = Counter()
     rows = 0
-    for _, cells, _ in body():
+    for _, cells, _ in filled(body()):
         rows += 1
         values.update(index for index in unnamed if index < len(cells) and cells[index] is not None)
     # A few values to the right of the last header are not a column, but rows that ran over.

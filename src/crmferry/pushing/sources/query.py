@@ -1,6 +1,7 @@
 """--query, run by DuckDB on a database or over a file."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,7 +76,7 @@ class Query:
 
     def _run(self, connection: duckdb.DuckDBPyConnection, name: str, hint: str) -> Source:
         try:
-            _check_reads_only(connection.extract_statements(self.sql))
+            _check_is_select(connection.extract_statements(self.sql))
             result = connection.sql(self.sql, params=list(self.parameters)).to_arrow_reader(_BATCH_ROWS)
             return arrow.read_stream(
                 f"the query on {name}", result, self.scratch / "result.arrows", self.limit
@@ -84,8 +85,11 @@ class Query:
             raise UsageError(f"--query failed on {name}: {str(error).strip()}\n{hint}") from error
 
 
-def _check_reads_only(statements: Sequence[duckdb.Statement]) -> None:
-    # DuckDB turns a PIVOT into several statements, of which the first have no text.
-    written = [each for each in statements[:-1] if each.query.strip()] + list(statements[-1:])
-    if [each.type for each in written] != [duckdb.StatementType.SELECT]:
-        raise UsageError("--query must be one SELECT, which gives the rows to push.")
+def _check_is_select(statements: Sequence[duckdb.Statement]) -> None:
+    if len(statements) == 1:
+        (only,) = statements
+        # A PIVOT counts as several, since DuckDB first looks for its columns.
+        is_pivot = only.type.name == "MULTI" and re.match(r"(?i)\s*(pivot|with|select|from)\b", only.query)
+        if only.type.name == "SELECT" or is_pivot:
+            return
+    raise UsageError("--query must be one SELECT, which gives the rows to push.")

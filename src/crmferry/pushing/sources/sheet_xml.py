@@ -37,6 +37,10 @@ class Package:
     def is_xlsx(self) -> bool:
         return "xl/workbook.xml" in self._parts
 
+    @property
+    def is_open_document(self) -> bool:
+        return "content.xml" in self._parts
+
     def appearance(self, sheet: str) -> Appearance:
         scan = _Scan(self._formats())
         self._parse(self._sheet_part(sheet), scan.start, scan)

@@ -25,31 +25,41 @@ Rows = Callable[[], Iterator[SourceRow]]
 
 
 def marked(rows: Rows) -> Iterator[SourceRow]:
-    """The same rows, with a flaw on those that are not records."""
-    # Some rows are suspect only at the very end, so they wait here until a record follows them.
-    tail: list[SourceRow] = []
-    previous = 0
-    for row in rows():
-        cells = row.cells
-        first = cells[0] if cells[0] is not None else next((cell for cell in cells if cell is not None), None)
-        if type(first) is str and len(first) <= _LONGEST_LABEL and _is_labelled_total(first, cells):
+    """Without the empty rows, and with a flaw on those that are not records."""
+    # These are suspect only at the very end, so they wait until a record follows them.
+    figures: SourceRow | None = None
+    notes: list[SourceRow] = []
+    for row, first, apart in _with_gaps(rows()):
+        if type(first) is str and len(first) <= _LONGEST_LABEL and _is_labelled_total(first, row.cells):
             row = row._replace(flaw=TOTALS)
-        apart, previous = 0 < previous < row.number - 1, row.number
-        if (cells[0] is None and _only_figures(cells)) or ((apart or tail) and _is_remark(cells)):
-            if len(tail) == _MOST_NOTES:
-                yield tail.pop(0)
-            tail.append(row)
+        if (apart or notes) and len(notes) < _MOST_NOTES and _is_remark(row.cells):
+            notes.append(row)
             continue
-        if tail:
-            yield from tail
-            tail.clear()
-        yield row
-    for row in tail:
-        if not row.flaw and _is_remark(row.cells):
-            row = row._replace(flaw=NOTE)
-        elif row is tail[-1] or _is_remark(tail[-1].cells):
-            row = row._replace(flaw=TOTALS) if _adds_up(row, rows) else row
-        yield row
+        if figures or notes:
+            yield from filter(None, [figures, *notes])
+            figures, notes = None, []
+        if row.cells[0] is None and _only_figures(row.cells):
+            figures = row
+        else:
+            yield row
+    if figures:
+        yield figures._replace(flaw=TOTALS) if _adds_up(figures, rows) else figures
+    for row in notes:
+        yield row._replace(flaw=row.flaw or NOTE)
+
+
+def _with_gaps(rows: Iterator[SourceRow]) -> Iterator[tuple[SourceRow, Cell, bool]]:
+    """Each row that has anything, its first value, and whether an empty row sets it apart from the table."""
+    gap, double_spaced = False, True
+    for row in rows:
+        first = row.cells[0]
+        if first is None:
+            first = next((cell for cell in row.cells if cell is not None), None)
+        if first is None and not row.flaw:
+            gap = True
+        else:
+            yield row, first, gap and not double_spaced
+            gap, double_spaced = False, double_spaced and gap
 
 
 def _is_labelled_total(first: str, cells: Sequence[Cell]) -> bool:

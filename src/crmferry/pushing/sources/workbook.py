@@ -13,7 +13,7 @@ import python_calamine as calamine
 
 from crmferry.errors import UsageError, nearest
 from crmferry.pushing.sources.base import BadCell, Cell, Source, SourceRow
-from crmferry.pushing.sources.cells import error_cell, from_text, from_value
+from crmferry.pushing.sources.cells import error_cell, from_value
 from crmferry.pushing.sources.grid import filled, table_in
 from crmferry.pushing.sources.headers import Known, column_letters, find_header
 from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, LARGEST_UNPACKED_WORKBOOK, MOST_SHEET_CELLS
@@ -62,7 +62,7 @@ class _Sheet:
     def _merged_down(self) -> dict[int, list[tuple[int, int]]]:
         """By first row, the column and the last row."""
         merged: dict[int, list[tuple[int, int]]] = {}
-        with contextlib.suppress(calamine.MergedCellsNotSupported):
+        with contextlib.suppress(calamine.MergedCellsNotSupported, calamine.MergedCellsNotLoaded):
             for (top, left), (bottom, _) in self.values.merged_cell_ranges:
                 if bottom > top:
                     merged.setdefault(top + 1, []).append((left, bottom + 1))
@@ -75,8 +75,6 @@ class _Sheet:
 
 
 def _cell(value: object) -> Cell:
-    if type(value) is str:
-        return from_text(value)
     return error_cell(value.value) if isinstance(value, calamine.CellError) else from_value(value)
 
 
@@ -166,4 +164,6 @@ class _Workbook:
                 f"Sheet {name!r} of {self._name} reaches to {column_letters(looks.width - 1)}{looks.height}, which is "
                 f"more than {MOST_SHEET_CELLS:,} cells. Delete any stray cells out there, or save it as CSV."
             )
-        return _Sheet(self._book.get_sheet_by_name(name, load_merged_cells=True), looks)
+        # calamine refuses to look for merged cells in OpenDocument.
+        has_merges = not (self._package and self._package.is_open_document)
+        return _Sheet(self._book.get_sheet_by_name(name, load_merged_cells=has_merges), looks)
