@@ -8,6 +8,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.world import World  # noqa: E402
 
+pytest_plugins = ["tests.support.postgres"]
+
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", derandomize=True, max_examples=60, **_COMMON)
 settings.register_profile("long", max_examples=3000, print_blob=True, **_COMMON)
@@ -16,11 +18,12 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path):
-    """No test can reach HubSpot, use the developer's key, or touch their files."""
+    """No test can reach HubSpot, use the developer's key or keyring, or touch their files."""
     for name in [name for name in os.environ if name.startswith(("HUBSPOT_", "CRMFERRY_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HUBSPOT_API_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("CRMFERRY_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     monkeypatch.chdir(tmp_path)
 
 

@@ -77,12 +77,13 @@ class HubSpot:
         folder: Path,
         env: Mapping[str, str] | None = None,
         kill_after: float | None = None,
+        exit_code: int = 0,
     ) -> Run:
         """Measure a command that is pointed at this sandbox, once earlier calls have left the windows."""
         time.sleep(max(0.0, self._fresh_at - time.monotonic()))
         calls, refusals = self.sandbox.call_count, self.sandbox.statuses[429]
         env = {**(env or {}), "HUBSPOT_API_URL": self.url, "HUBSPOT_TOKEN": self.sandbox.token}
-        usage = measure(command, folder, env, kill_after)
+        usage = measure(command, folder, env, kill_after, exit_code)
         self._fresh_at = time.monotonic() + self._window
         return Run(usage, self.sandbox.call_count - calls, self.sandbox.statuses[429] - refusals)
 

@@ -26,7 +26,11 @@ class Usage:
 
 
 def measure(
-    command: Command, folder: Path, env: Mapping[str, str] | None = None, kill_after: float | None = None
+    command: Command,
+    folder: Path,
+    env: Mapping[str, str] | None = None,
+    kill_after: float | None = None,
+    exit_code: int = 0,
 ) -> Usage:
     """Run a command in `folder`, which is also its home, and fail if it does."""
     stdout, stderr, result = folder / "stdout", folder / "stderr", folder / "usage.json"
@@ -44,7 +48,7 @@ def measure(
             check=True,
         )
     usage = json.loads(result.read_text())
-    if usage["exit_code"] and not usage["killed"]:
+    if usage["exit_code"] != exit_code and not usage["killed"]:
         said = stderr.read_text(errors="replace")[-2000:]
         raise BenchmarkError(f"{' '.join(map(str, command))} exited {usage['exit_code']}:\n{said}")
     return Usage(usage["seconds"], usage["cpu_seconds"], usage["peak_bytes"] / 1e6, stdout)

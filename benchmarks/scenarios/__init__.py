@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, day, exactness, export, first_load, startup
+from . import changes, day, exactness, export, first_load, push, startup
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -17,4 +17,6 @@ SCENARIOS: dict[str, Scenario] = {
     "exactness": exactness.ordinary_changes,
     "export": export.whole,
     "export-filtered": export.filtered,
+    "push": push.beside_loop,
+    "push-million": push.million,
 }

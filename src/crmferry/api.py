@@ -5,9 +5,15 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
+from crmferry.options.connect import CheckOptions, LogoutOptions, ProfilesOptions
 from crmferry.options.export import DescribeOptions, DocsOptions, ExportOptions, ReadOptions
+from crmferry.options.jobs import RunOptions
+from crmferry.options.push import PushOptions, RunsOptions, UndoOptions
 from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
+from crmferry.summaries.common import Summary
+from crmferry.summaries.connect import CheckSummary, LogoutSummary, ProfilesSummary
 from crmferry.summaries.export import Description, DocsSummary, ExportSummary
+from crmferry.summaries.push import PushSummary, RunsSummary, UndoSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
 
 if TYPE_CHECKING:
@@ -37,9 +43,16 @@ class Verb(Generic[P, R]):
         return summary
 
 
+check = Verb(CheckOptions, CheckSummary, "crmferry.connecting.check.check")
+logout = Verb(LogoutOptions, LogoutSummary, "crmferry.connecting.saved.logout")
+profiles = Verb(ProfilesOptions, ProfilesSummary, "crmferry.connecting.saved.profiles")
 export = Verb(ExportOptions, ExportSummary, "crmferry.exporting.export.export")
 describe = Verb(DescribeOptions, Description, "crmferry.describing.describe.describe")
 docs = Verb(DocsOptions, DocsSummary, "crmferry.describing.dictionary.docs")
+push = Verb(PushOptions, PushSummary, "crmferry.pushing.push.push")
+runs = Verb(RunsOptions, RunsSummary, "crmferry.pushing.runs.runs")
+undo = Verb(UndoOptions, UndoSummary, "crmferry.pushing.undo.undo")
+run = Verb(RunOptions, Summary, "crmferry.running.run")
 sync = Verb(SyncOptions, SyncSummary, "crmferry.syncing.polls.sync")
 audit = Verb(AuditOptions, AuditSummary, "crmferry.syncing.audit.audit")
 status = Verb(StatusOptions, StatusSummary, "crmferry.syncing.status.status")

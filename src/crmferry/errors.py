@@ -10,6 +10,7 @@ CrmferryError
     ├── RefusedError          HubSpot will not do this, so a retry cannot help
     │   └── ScopeError
     ├── UnavailableError      no usable answer, even after retries
+    │   └── LostAnswerError
     └── QuotaError            the day's calls are spent, down to the reserve
 """
 
@@ -75,6 +76,10 @@ class UnavailableError(HubSpotError):
     """HubSpot gave no usable answer, even after retries."""
 
 
+class LostAnswerError(UnavailableError):
+    """A call that must not be repeated got no answer, so it may or may not have been carried out."""
+
+
 class QuotaError(HubSpotError):
     """The account's daily calls are spent, down to the reserve."""
 
@@ -89,7 +94,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the valid names closest to a mistyped one."""
     known = sorted(set(choices))
     folded = {name.lower(): name for name in known}
-    if close := get_close_matches(word.lower()[:200], folded, n=3):
+    word = word.lower()[:200]
+    if (
+        close := get_close_matches(word, folded, n=3)
+        or [name for name in folded if word and word in name][:3]
+    ):
         return f"Did you mean {' or '.join(folded[name] for name in close)}?"
     more = f" and {len(known) - 12} more" if len(known) > 12 else ""
     return f"The choices are {', '.join(known[:12])}{more}." if known else "There are none to choose from."

@@ -1,4 +1,4 @@
-"""CRM values come from public forms. These keep them mere text in a terminal and in a spreadsheet."""
+"""Makes text safe to show. CRM values come from public forms, and must stay text in a terminal or spreadsheet."""
 
 import re
 
@@ -10,6 +10,12 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
 def printable(value: object) -> str:
     """Without the characters that could drive a terminal."""
     return _CONTROLS.sub(" ", str(value))
+
+
+def without_password(address: str) -> str:
+    """A database's address, as it may be shown."""
+    address = re.sub(r"(://[^:/@]*):.*@", r"\1@", address, flags=re.DOTALL)
+    return re.sub(r"((?:ssl)?password=)[^&]*", r"\1***", address, flags=re.IGNORECASE)
 
 
 def guarded(text: str) -> str:

@@ -17,6 +17,7 @@ MOST_COLUMNS = 16_384
 LONGEST_CELL = 32_767
 _DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # Excel has nothing before 1900, and believes in a 29 February of it
+_LAST_YEAR = date(9999, 1, 1)
 _WAY_OUT = "Name a .csv or .parquet file instead"
 
 
@@ -32,7 +33,8 @@ def sheet(
         page = book.add_worksheet(name[:31])
         bold, as_text = book.add_format({"bold": True}), book.add_format({"num_format": "@"})
         day, moment = (
-            book.add_format({"num_format": each}) for each in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
+            book.add_format({"num_format": each, "align": "left"})
+            for each in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
         )
         page.freeze_panes(1, 0)
         widths = [len(header) + 4 for header in headers]
@@ -50,7 +52,7 @@ def sheet(
                     continue
                 if row < 100:
                     widths[column] = max(
-                        widths[column], 20 if isinstance(cell, datetime) else len(str(cell)) + 1
+                        widths[column], 21 if isinstance(cell, datetime) else len(str(cell)) + 2
                     )
                 if isinstance(cell, bool):
                     page.write_boolean(row, column, cell)
@@ -58,13 +60,13 @@ def sheet(
                     isinstance(cell, int | Decimal) and len(str(cell).replace(".", "").strip("-0")) <= _DIGITS
                 ):
                     page.write_number(row, column, float(cell))
-                elif isinstance(cell, datetime) and cell.date() >= _FIRST_DAY:
+                elif isinstance(cell, datetime) and _FIRST_DAY <= cell.date() < _LAST_YEAR:
                     page.write_datetime(row, column, cell.replace(tzinfo=None), moment)
                 elif type(cell) is date and cell >= _FIRST_DAY:
                     page.write_datetime(row, column, cell, day)
-                elif len((text := str(cell)).encode("utf-16-le")) // 2 > LONGEST_CELL:
+                elif (length := len((text := str(cell)).encode("utf-16-le")) // 2) > LONGEST_CELL:
                     raise UsageError(
-                        f"Row {row + 1} ({cells[0]!s:.40}) has {len(text):,} characters in {headers[column]}, "
+                        f"Row {row + 1} ({cells[0]!s:.40}) has {length:,} characters in {headers[column]}, "
                         f"and an Excel cell holds {LONGEST_CELL:,}. {_WAY_OUT}, or leave that column out."
                     )
                 elif text.startswith("<r>") and text.endswith("</r>"):

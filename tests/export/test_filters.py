@@ -242,6 +242,8 @@ def test_links_and_look_ups_are_filtered_too(make_world):
         ({"where": "amount contains 5"}, "is for text"),
         ({"where": "dealstage = closed wn"}, "Did you mean Closed Won"),
         ({"where": "closedate > 01/02/2026"}, "Give a date"),
+        ({"where": "dealname contains x and amount > 5"}, "takes one condition"),
+        ({"where": "dealstage not in closedwon"}, "with !="),
         ({"where": "amount"}, "Write a property"),
         ({"where": "dealname ="}, "is empty"),
         ({"columns": "dealnam"}, "Did you mean dealname"),

@@ -248,3 +248,10 @@ def test_the_examples_in_the_manual_run(hub, cli):
         assert code == 0, (arguments, err)
     for example in manual.blocks("docs/export.md", "python"):
         exec(example, {})
+
+
+@pytest.mark.parametrize("file", ["out.csv", "out.xlsx", "out.jsonl"])
+def test_the_end_of_the_calendar_survives_a_time_zone(make_world, file):
+    make_world(contacts=0, others=False).account.create("deals", {"closedate": "9999-12-31T23:59:59Z"})
+    assert crmferry.export("deals", file, where="closedate = 9999-12-31").rows == 1
+    assert crmferry.export("deals", file, timezone="Europe/Oslo", created_since=date(2020, 1, 1)).rows == 1

@@ -60,10 +60,14 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         elif timeout:
             self._clock.advance(max(timeout, 1e-6))
 
+    def kill_in(self, steps):
+        self._kill_at_step = self.steps + 1 + steps
+
     def kill(self):
         if not self._main.done():
             self.dead = True
-            self._main.cancel()
+            for task in asyncio.all_tasks(self):
+                task.cancel()
 
     def run_in_executor(self, executor, function, *arguments):
         future = self.create_future()

@@ -32,7 +32,11 @@ class World:
 
     @contextlib.contextmanager
     def active(self):
-        variables = {"HUBSPOT_TOKEN": self.sandbox.token, "HUBSPOT_API_URL": "http://127.0.0.1:9"}
+        variables = {
+            "HUBSPOT_TOKEN": self.sandbox.token,
+            "HUBSPOT_API_URL": "http://127.0.0.1:9",
+            "CRMFERRY_HOME": str(self.folder / "home"),
+        }
         seam = runtime.using(
             clock=lambda: self.clock() + self.clock_error,
             random=Random(0),
@@ -69,6 +73,21 @@ class World:
     def audit(self, **options):
         self.wait(11)
         return crmferry.audit(self.destination, **options)
+
+    def push(self, object_name, source, **options):
+        self.wait(11)
+        return crmferry.push(object_name, source, **options)
+
+    def undo(self, run="last", **options):
+        self.wait(11)
+        return crmferry.undo(run, **{"yes": True, **options})
+
+    def value(self, type_name, id_, name):
+        return self.account.record(type_name, id_).properties[name] or None
+
+    def values(self, type_name, name):
+        """Every live record's value, sorted."""
+        return sorted(record.properties[name] or "" for record in self.account.records(type_name).values())
 
     @contextlib.contextmanager
     def watching(self):

@@ -23,7 +23,7 @@ def test_the_demo_runs_and_runs_again_without_the_users_key(cli, monkeypatch, tm
         assert last.run("sync", "crmferry-demo.duckdb", "--tables", "contacts")[0] == 0
     code, out, _ = cli("demo")
     assert code == 0
-    for expected in ("Closed Won", "archived", "No differences", "HUBSPOT_TOKEN"):
+    for expected in ("Closed Won", "archived", "No differences", "3 records restored", "HUBSPOT_TOKEN"):
         assert expected in out
     assert os.environ["HUBSPOT_TOKEN"] == "the-users-own"
 

@@ -84,6 +84,11 @@ class Catalog:
             raise UsageError(f"{name!r} means {some}. Name exactly one table.")
         return found[0]
 
+    async def type_of(self, table: str) -> ObjectType:
+        entry = await self.one(table)
+        assert isinstance(entry, names.Objects)
+        return entry.type
+
     async def choose(self, include: Sequence[str], exclude: Sequence[str]) -> dict[Entry, bool]:
         """The tables to read, each with whether it was asked for by name."""
         chosen: dict[Entry, bool] = {}

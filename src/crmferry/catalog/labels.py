@@ -35,7 +35,9 @@ class Choices:
             for name in {fold(name) for name in (choice.value, choice.label, choice.email) if name}:
                 self._by_name[name].append(choice)
 
-    def label(self, value: str) -> str:
+    def label(self, value: str, *, multiple: bool = False) -> str:
+        if multiple:
+            return ";".join(map(self.label, value.split(";")))
         return self.by_value[value].label if value in self.by_value else value
 
     def meant(self, text: str, *, labels_first: bool = False) -> list[Choice]:

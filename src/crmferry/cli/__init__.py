@@ -1,5 +1,6 @@
 """The command line: arguments in, a summary out."""
 
+import io
 import re
 import signal
 import sys
@@ -12,14 +13,23 @@ from crmferry.errors import UsageError
 from crmferry.options.sync import DEFAULT_INTERVAL
 
 # Commands are imported when called, so that help comes at once.
-_COMMANDS = {
+COMMANDS = {
     "demo": ("demo", "See it work on a pretend account. No HubSpot key is needed."),
+    "login": ("connect", "Connect to a HubSpot account, and save the connection as a profile."),
+    "check": ("connect", "Show the account, its limits, and which tables can be read and written."),
     "sync": ("jobs", "Copy a HubSpot account into a database, or bring the copy up to date."),
     "audit": ("jobs", "Compare a copy with HubSpot, cell by cell and link by link."),
     "status": ("jobs", "Show how fresh a copy is, without calling HubSpot."),
     "export": ("export", "Write a table's records, filtered, to a file or to standard output."),
     "describe": ("jobs", "List the tables and the scopes that they need, or one table's columns."),
     "docs": ("jobs", "Write a data dictionary as Word or Markdown."),
+    "push": ("jobs", "Write a file or a query to HubSpot, with a preview and no duplicates."),
+    "runs": ("jobs", "List the pushes made from this machine, or one's rejected rows."),
+    "undo": ("jobs", "Take back a push."),
+    "run": ("jobs", "Run a job that is saved in crmferry.toml."),
+    "profiles": ("connect", "List the saved connections."),
+    "logout": ("connect", "Remove a saved connection from this machine."),
+    "completion": ("completion", "Print a script for completion in bash, zsh or fish."),
     "sandbox": ("sandbox", "Serve a pretend HubSpot on this machine."),
 }
 
@@ -32,14 +42,14 @@ def _version() -> str:
 
 app = App(
     name="crmferry",
-    help="Move data out of and into HubSpot. Set HUBSPOT_TOKEN to a Service Key, or start with `demo`.",
+    help="Move data out of and into HubSpot. Start with `login`, or try `demo`.",
     help_format="plaintext",
     version=_version,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for _order, (_name, (_module, _help)) in enumerate(_COMMANDS.items()):
+for _order, (_name, (_module, _help)) in enumerate(COMMANDS.items()):
     app.command(f"crmferry.cli.{_module}:{_name}", name=_name, help=_help, sort_key=_order)
 
 
@@ -77,5 +87,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(
+                encoding="utf-8", errors="replace"
+            )  # on Windows, a pipe has a narrow code page
     signal.signal(signal.SIGTERM, _terminate)
     sys.exit(run(sys.argv[1:]))

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -44,7 +46,11 @@ def demo() -> int:
 def _tour() -> Summary:
     _remove_last_demo()
     sandbox = Sandbox(contacts=1500, latency=0.02, tier="unlimited", portal_id=_ACCOUNT_ID, keep_calls=False)
-    with sandbox.serve() as url, patch.dict(os.environ, HUBSPOT_API_URL=url, HUBSPOT_TOKEN=sandbox.token):
+    with (
+        sandbox.serve() as url,
+        tempfile.TemporaryDirectory() as home,
+        patch.dict(os.environ, HUBSPOT_API_URL=url, HUBSPOT_TOKEN=sandbox.token, CRMFERRY_HOME=home),
+    ):
         _step(
             "Copy a pretend HubSpot account, which runs on this machine",
             f"sync {FILE}",
@@ -63,6 +69,7 @@ def _tour() -> Summary:
             "\nSELECT table_name, id::text AS id, reason FROM deleted_records ORDER BY ALL",
         )
         _step("Prove that the copy is exact", f"audit {FILE}", lambda: crmferry.audit(FILE))
+        _push_and_undo()
     say("\nTo connect your own account", "bold cyan")
     say("1. In HubSpot, make a Service Key with read scopes: Development > Keys > Service keys.")
     say("2. Set HUBSPOT_TOKEN to it, and run: crmferry sync")
@@ -96,6 +103,18 @@ def _ask(question: str, sql: str) -> None:
     with duckdb.connect(FILE, read_only=True) as db:
         answer = db.sql(sql).to_arrow_table()
     print_table(answer.column_names, tuples(answer))
+
+
+def _push_and_undo() -> None:
+    query = "SELECT hs_object_id, round(amount * 1.1) AS amount FROM deals WHERE dealstage = 'contractsent' LIMIT 3"
+    push = partial(crmferry.push, "deals", FILE, query=query)
+    _step(
+        "Preview a price rise, computed in SQL",
+        f'push deals {FILE} --query "{query}" --dry-run',
+        partial(push, dry_run=True),
+    )
+    _step("Write it", "push …", partial(push, yes=True))
+    _step("Think better of it", "undo last --yes", partial(crmferry.undo, "last", yes=True))
 
 
 def _change(account: Account) -> None:

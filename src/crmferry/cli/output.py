@@ -1,18 +1,18 @@
 """Where a command's words go: data to standard output, everything else to standard error."""
 
-import contextlib
 import logging
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from cyclopts import Group, Parameter
 from rich.console import Console
 
+from crmferry.cli.logs import log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
@@ -29,6 +29,12 @@ class Output:
     """Print only warnings and errors."""
     verbose: Annotated[bool, Parameter(alias="-v", group=_GROUP)] = False
     """Log retries too, and show the traceback of an error."""
+    log_format: Annotated[Literal["text", "json"], Parameter(group=_GROUP)] = "text"
+    """How to write log lines to standard error."""
+
+    @property
+    def level(self) -> int:
+        return logging.DEBUG if self.verbose else logging.WARNING if self.quiet else logging.INFO
 
 
 PLAIN = Output()
@@ -43,32 +49,16 @@ def print_json(value: object) -> None:
     print(msgspec.json.encode(value).decode(), flush=True)
 
 
-class _LogLines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time, since a progress display takes over standard error while it runs.
-        print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _logging(output: Output) -> Iterator[None]:
-    logger, handler = logging.getLogger("crmferry"), _LogLines()
-    logger.setLevel(logging.DEBUG if output.verbose else logging.WARNING if output.quiet else logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-
-
 def fail(error: Exception, output: Output) -> int:
     """Report an error, and return the exit code."""
     known = error if isinstance(error, CrmferryError) else None
     if known is None:
         known = CrmferryError(f"Unexpected {error!r}. Please report it, with the traceback that -v shows.")
-    if output.verbose:
-        traceback.print_exception(error)
-    print(f"error: {printable(known)}", file=sys.stderr)
+    trace = "".join(traceback.format_exception(error)) if output.verbose else ""
+    if output.log_format == "json":
+        log_json("error", str(known), exit_code=known.exit_code, **({"traceback": trace} if trace else {}))
+    else:
+        print(printable(f"{trace}error: {known}"), file=sys.stderr)
     if output.json:
         done = msgspec.to_builtins(known.summary or {})
         print_json({"api_calls": known.api_calls, **done, "error": str(known), "exit_code": known.exit_code})
@@ -88,8 +78,8 @@ def perform(job: Callable[[], Summary], show: Callable[[Any], None], output: Out
 
     try:
         with (
-            _logging(output),
-            display(quiet=output.quiet, on_poll=report) as progress,
+            logging_to_stderr(output.level, as_json=output.log_format == "json"),
+            display(quiet=output.quiet or output.log_format == "json", on_poll=report) as progress,
             runtime.using(progress=progress),
         ):
             summary = job()

@@ -1,16 +1,21 @@
 """Progress on standard error: bars on a terminal, and plain lines elsewhere."""
 
+import asyncio
 import contextlib
 import logging
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 
 from rich import progress as bars
 from rich.text import Text
 
 from crmferry.cli.output import console
+from crmferry.cli.prompts import agrees, interactive
+from crmferry.cli.show import show_plan
 from crmferry.runtime import Progress
 from crmferry.text import printable
 
@@ -30,6 +35,16 @@ class _Lines(Progress):
 
     def poll_done(self, summary: object) -> None:
         self._on_poll(summary)
+
+    async def approves(self, plan: object) -> bool | None:
+        if not interactive():
+            return None
+        show_plan(plan)
+        # In a thread that cannot keep the process alive, should the answer be Ctrl-C.
+        answer: Future[bool] = Future()
+        answer.set_running_or_notify_cancel()
+        threading.Thread(target=lambda: answer.set_result(agrees("Go ahead?")), daemon=True).start()
+        return await asyncio.wrap_future(answer)
 
     def expect(self, task: str, total: int) -> None:
         self._totals[task] = self._done[task] + total

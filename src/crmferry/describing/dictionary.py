@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.names import Entry, Links, Objects
 from crmferry.describing.describe import describe_columns, describe_tables
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
+from crmferry.describing.job import job_section, job_tables
 from crmferry.errors import RefusedError, UsageError
 from crmferry.files import replacing
 from crmferry.hubspot.metadata import stages_of
 from crmferry.hubspot.types import ObjectType
+from crmferry.jobs.file import load_job
+from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.export import DocsOptions
 from crmferry.reading.access import refusal
 from crmferry.session import metered, open_account
@@ -29,8 +33,14 @@ async def docs(options: DocsOptions) -> DocsSummary:
     if path.suffix.lower() not in _WRITERS:
         raise UsageError(f"The ending of {path} names no format. Use .docx for Word, or .md for Markdown.")
     writer = import_module(f"crmferry.describing.{_WRITERS[path.suffix.lower()]}")
+    job = load_job(Path(options.job_file), options.job) if options.job else None
+    if job and not options.profile and not has_placeholder(profile := job.settings.get("profile")):
+        options = replace(options, profile=profile)
     async with open_account(options) as catalog:
-        chosen = await catalog.choose(split_list(options.tables), [])
+        of_job = await job_tables(catalog, job) if job else {}
+        chosen = (
+            of_job if job and not options.tables else await catalog.choose(split_list(options.tables), [])
+        )
         for entry in (entry for entry, named in chosen.items() if named):
             if refused := await refusal(catalog, entry):
                 raise refused
@@ -39,6 +49,9 @@ async def docs(options: DocsOptions) -> DocsSummary:
             readable = [entry for entry in chosen if tables[entry.name].readable]
             sections = await tasks.gather(_section(catalog, entry) for entry in readable)
             blocks = [*await _opening(catalog, tables), *(block for section in sections for block in section)]
+            if job:
+                known = not has_placeholder([job.settings.get(key) for key in ("table", "object")])
+                blocks[2:2] = await job_section(catalog, job, next(iter(of_job), None) if known else None)
             writer.write(stream, blocks)
         return metered(DocsSummary(file=str(path), tables=[entry.name for entry in readable]), catalog.client)
 

@@ -8,6 +8,7 @@ import docx
 from docx.document import Document
 from docx.enum.section import WD_ORIENT
 from docx.oxml import OxmlElement
+from docx.oxml.ns import qn
 from docx.shared import Cm, Emu, Pt
 
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
@@ -27,6 +28,8 @@ def write(stream: BinaryIO, blocks: Iterable[Block]) -> None:
     page = document.sections[0]
     page.orientation, (page.page_width, page.page_height) = WD_ORIENT.LANDSCAPE, _PAGE
     page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = _MARGIN
+    number = OxmlElement("w:fldSimple", {qn("w:instr"): "PAGE"})
+    page.footer.paragraphs[0]._p.append(number)
     font = document.styles["Normal"].font
     font.name, font.size = "Calibri", Pt(9)
     for block in blocks:
@@ -47,7 +50,7 @@ def _add_grid(document: Document, grid: Grid) -> None:
     # Each column gets room in proportion to its longest text, within reason.
     needs = [min(max(map(len, column)), 45) + 4 for column in zip(*rows, strict=True)]
     for column, need in zip(table.columns, needs, strict=True):
-        column.width = Emu((_PAGE[0] - 2 * _MARGIN) * need // max(sum(needs), 110))
+        column.width = Emu((_PAGE[0] - 2 * _MARGIN) * need // sum(needs))
     for cells in rows:
         for cell, text in zip(table.add_row().cells, cells, strict=True):
             cell.text = _plain(text)

@@ -1,9 +1,9 @@
 """Reads `--where` conditions into typed values."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, tzinfo
 from typing import Any
 
 from crmferry.catalog.headers import Finder
@@ -41,7 +41,7 @@ class Day:
     """A date that a datetime is said to equal, which means any moment of it."""
 
     start: datetime
-    end: datetime
+    last: datetime
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,13 @@ class ConditionReader:
         split = next(
             (each for each in splits if self.finder.matches(_unquoted(text[: each.start()]))), splits[0]
         )
-        column = self.finder.find(_unquoted(text[: split.start()]), "--where")
+        name = _unquoted(text[: split.start()])
+        if name.lower().endswith(" not") and not self.finder.matches(name):
+            raise UsageError(
+                f"--where has no `not {split[0]}`. For each value to leave out, give a --where with !=."
+            )
+        column = self.finder.find(name, "--where")
+        self._refuse_compound(text, [each for each in splits if each.start() > split.end()], split.end())
         word, rest = " ".join(split[0].lower().split()), text[split.end() :]
         operator = _WORDS.get(word, word)
         if operator.startswith("is "):
@@ -92,6 +98,20 @@ class ConditionReader:
         values = [value for each in texts for value in self._values(column, operator, each, choices)]
         return Condition(column, operator, tuple(values), listed=choices is not None)
 
+    def _refuse_compound(self, text: str, later: Sequence[re.Match[str]], start: int) -> None:
+        """`a = 1 and b = 2` must not pass for a's value. In quotes, it may."""
+        if _unquoted(text[start:]) != text[start:].strip():
+            return
+        for operator in later:
+            *joined, name = re.split(
+                r"\s(?:and|or|&&?|\|\|?)\s", text[start : operator.start()], flags=re.IGNORECASE
+            )
+            if joined and self.finder.matches(_unquoted(name)):
+                raise UsageError(
+                    f"--where takes one condition, not {text!r}. Give --where again for each that must hold, "
+                    "and use `in a,b` for either of two values."
+                )
+
     def _values(self, column: Column, operator: str, text: str, choices: Choices | None) -> list[Any]:
         multiple = bool(column.source and column.source.multiple)
         if choices and operator in ("=", "!="):
@@ -107,8 +127,7 @@ class ConditionReader:
         if column.type == Type.TIMESTAMP:
             moment = parse_time(text, f"--where {column.name}", self.now, self.zone)
             if operator in ("=", "!=") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-                following = date.fromisoformat(text) + timedelta(days=text < "9999")
-                return [Day(moment, datetime.combine(following, time(), self.zone))]
+                return [Day(moment, datetime.combine(date.fromisoformat(text), time.max, self.zone))]
             return [moment]
         try:
             return [parse(text, column.type)]

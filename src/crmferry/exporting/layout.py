@@ -37,9 +37,9 @@ class Layout:
             self.columns.append(UPDATED_AT)
         if not for_people and any(each.source and each.type != Type.TEXT for each in self.columns):
             self.columns.append(UNPARSED)
-        labelled = plan.options.labels and isinstance(plan.entry, Objects)
+        by_label = plan.options.labels and isinstance(plan.entry, Objects)
         names = (
-            headers.labelled(self.columns, plan.every) if labelled else [each.name for each in self.columns]
+            headers.labelled(self.columns, plan.every) if by_label else [each.name for each in self.columns]
         )
         self.headers = [
             column.name if column in (UPDATED_AT, UNPARSED) else name
@@ -72,7 +72,7 @@ class Layout:
                     pa.array([spell_unparsed(odd.get(row)) for row in range(rows.num_rows)], pa.string())
                 )
             elif choices := self._plan.labels.get(column.name):
-                arrays.append(_labelled(rows[column.name], column, choices))
+                arrays.append(labelled(rows[column.name], column, choices))
             else:
                 arrays.append(
                     rows[column.name].cast(field.type) if column.type == Type.TIMESTAMP else rows[column.name]
@@ -99,11 +99,9 @@ def _is_number(text: str | None) -> bool:
         return False
 
 
-def _labelled(values: pa.ChunkedArray, column: Column, choices: Choices) -> pa.Array:
+def labelled(values: pa.ChunkedArray, column: Column, choices: Choices) -> pa.Array:
     distinct: Sequence[str] = values.drop_null().unique().to_pylist()
-    multiple = column.source and column.source.multiple
     labels = [
-        ";".join(map(choices.label, each.split(";"))) if multiple else choices.label(each)
-        for each in distinct
+        choices.label(each, multiple=bool(column.source and column.source.multiple)) for each in distinct
     ]
     return pa.array(labels, pa.string()).take(pc.index_in(values, pa.array(distinct, pa.string())))

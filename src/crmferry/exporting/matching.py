@@ -81,5 +81,5 @@ def _test(condition: Condition) -> Callable[[Any], bool]:
     if compare := _ORDERINGS.get(condition.operator):
         return lambda cell: bool(compare(comparable(cell), comparable(values[0])))
     days = [value for value in values if isinstance(value, Day)]
-    exact = set(map(comparable, values))
-    return lambda cell: comparable(cell) in exact or any(day.start <= cell < day.end for day in days)
+    exact = {comparable(value) for value in values if not isinstance(value, Day)}
+    return lambda cell: comparable(cell) in exact or any(day.start <= cell <= day.last for day in days)

@@ -81,7 +81,7 @@ def _range(value: Any) -> tuple[Any, Any]:
         case Decimal():
             return _WIDE.subtract(value, _ROUNDING), _WIDE.add(value, _ROUNDING)
         case Day():
-            return to_milliseconds(value.start), to_milliseconds(value.end)
+            return to_milliseconds(value.start), to_milliseconds(value.last)
         case datetime():
             return (to_milliseconds(value),) * 2
         case date():

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import compress
 
 import pyarrow as pa
 
@@ -60,7 +61,7 @@ async def _sorted(catalog: Catalog, plan: Plan, sort: Sort, deliver: Deliver) ->
     if limit and (edge := await _edge_of_top(catalog, plan, sort, limit)):
         attempts.insert(0, replace(plan, conditions=[edge, *plan.conditions]))
     for attempt in attempts:
-        with Sorter(sort, limit) as sorter:
+        with Sorter(sort, limit, plan.labels.get(sort.column.name)) as sorter:
             await _Source(catalog, attempt, None).read(sorter.add)
             if attempt is plan or sorter.rows >= (limit or 0):
                 await sorter.drain(deliver)
@@ -177,7 +178,20 @@ class _Source:
     async def _links(self, entry: Links, deliver: Deliver) -> None:
         if refusal := (await self._catalog.access(entry.type)).refusal:
             raise refusal
-        targets = await linked_types(self._catalog, entry.type)
+        only = [
+            each.values
+            for each in self._plan.conditions
+            if (each.column.name, each.operator) == ("to_table", "=")
+        ]
+        if only:
+            named = [each for each in await self._catalog.types() if each.table in map(str.lower, only[0])]
+            targets = list(
+                compress(
+                    named, await tasks.gather(self._catalog.can_link(entry.type, each) for each in named)
+                )
+            )
+        else:
+            targets = await linked_types(self._catalog, entry.type)
 
         async def consume(pages: list[Page]) -> None:
             ids = [id_ for page in pages for id_ in page.ids]

@@ -9,7 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crmferry.catalog.labels import Choices
 from crmferry.catalog.schema import Type
+from crmferry.exporting.layout import labelled
 from crmferry.exporting.plan import Sort
 
 _IN_MEMORY = 32 * 2**20
@@ -19,8 +21,9 @@ _BATCH_ROWS = 2048
 class Sorter(contextlib.ExitStack):
     """Empty values come last, text goes without case, and equal values stay in the order that they came in."""
 
-    def __init__(self, sort: Sort, limit: int | None) -> None:
+    def __init__(self, sort: Sort, limit: int | None, labels: Choices | None) -> None:
         super().__init__()
+        self._labels = labels
         self._sort = sort
         self._limit = limit
         self._held: list[pa.Table] = []
@@ -29,6 +32,7 @@ class Sorter(contextlib.ExitStack):
 
     async def add(self, rows: pa.Table) -> None:
         key = rows[self._sort.column.name]
+        key = labelled(key, self._sort.column, self._labels) if self._labels else key
         key = pc.utf8_lower(key) if self._sort.column.type == Type.TEXT else key
         arrival = pa.array(range(self.rows, self.rows + rows.num_rows), pa.int64())
         self._held.append(rows.append_column("_sort key", key).append_column("_sort arrival", arrival))

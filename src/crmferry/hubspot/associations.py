@@ -1,6 +1,6 @@
-"""Reading the links between records."""
+"""Reading and writing the links between records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,12 +13,25 @@ from crmferry.hubspot.paging import Paged, Results, stuck
 from crmferry.hubspot.types import ObjectType
 
 BATCH = 1000
+WRITE_BATCH = 100
+PRIMARY = "Primary"
 
 
 class LinkType(msgspec.Struct, rename="camel", frozen=True, gc=False):
     category: str
     type_id: int
     label: str | None = None
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.category, self.type_id
+
+    @property
+    def primary(self) -> bool:
+        return self.category == "HUBSPOT_DEFINED" and (self.label or "").startswith(PRIMARY)
+
+    def spelled(self) -> dict[str, object]:
+        return {"associationCategory": self.category, "associationTypeId": self.type_id}
 
 
 class Target(msgspec.Struct, gc=False):
@@ -85,3 +98,54 @@ async def read(
                 found.pop(id_, None)
         cursors = {links.source.id: links.after for links in answer.results if links.after}
     return found
+
+
+class _Linked(msgspec.Struct, rename="camel"):
+    from_object_id: int
+    to_object_id: int
+
+
+class _Created(msgspec.Struct):
+    results: list[_Linked] = []
+    errors: list[dict[str, Any]] = []
+
+
+Pair = tuple[int, int]
+
+
+def _typed(links: Mapping[Pair, Sequence[LinkType]]) -> dict[str, object]:
+    inputs = [
+        {"from": {"id": str(source)}, "to": {"id": str(target)}, "types": [kind.spelled() for kind in kinds]}
+        for (source, target), kinds in links.items()
+    ]
+    return {"inputs": inputs}
+
+
+async def create(
+    client: Client, source: ObjectType, target: ObjectType, links: Mapping[Pair, Sequence[LinkType]]
+) -> dict[Pair, str]:
+    """Give each pair exactly these types, replacing its labels. Returns why, for those that were not linked."""
+    try:
+        answer = await client.send(call(source, target, "batch/create", _typed(links)), _Created)
+    except RefusedError as error:
+        if isinstance(error, ScopeError):
+            raise
+        return dict.fromkeys(links, str(error))
+    reason = (
+        "; ".join(dict.fromkeys(str(error.get("message")) for error in answer.errors))
+        or "HubSpot left it out"
+    )
+    return dict.fromkeys(
+        links.keys() - {(each.from_object_id, each.to_object_id) for each in answer.results}, reason
+    )
+
+
+async def remove_labels(
+    client: Client, source: ObjectType, target: ObjectType, links: Mapping[Pair, Sequence[LinkType]]
+) -> None:
+    await client.send(call(source, target, "batch/labels/archive", _typed(links)), object)
+
+
+async def remove(client: Client, source: ObjectType, target: ObjectType, pairs: Sequence[Pair]) -> None:
+    inputs = [{"from": {"id": str(one)}, "to": [{"id": str(other)}]} for one, other in pairs]
+    await client.send(call(source, target, "batch/archive", {"inputs": inputs}), object)

@@ -17,6 +17,7 @@ from crmferry.hubspot.paging import Paged
 from crmferry.hubspot.types import ObjectType
 
 PAGE = 100
+HISTORY_PAGE = 50
 SEARCH_PAGE = 200
 SEARCH_DEPTH = 10_000
 MOST_FILTERS, MOST_FILTERS_A_GROUP, MOST_IN_VALUES = 18, 6, 100
@@ -25,12 +26,22 @@ MERGED_IDS = "hs_merged_object_ids"
 _SURELY_FEW_NAMES = 50
 
 
+class Version(msgspec.Struct, rename="camel", gc=False):
+    """One entry in a property's history."""
+
+    timestamp: str
+    value: str | None = None
+    source_type: str | None = None
+
+
 class Record(msgspec.Struct, rename="camel", gc=False):
     id: int
     properties: dict[str, str | None] = {}
     created_at: str | None = None
     updated_at: str | None = None
     archived_at: str | None = None
+    history: dict[str, list[Version]] | None = msgspec.field(default=None, name="propertiesWithHistory")
+    """Newest first."""
 
     @property
     def merged_ids(self) -> set[int]:
@@ -145,14 +156,20 @@ async def batch_read(
     properties: Sequence[str],
     *,
     archived: bool = False,
+    by: str | None = None,
+    history: Sequence[str] = (),
 ) -> RecordBatch:
-    """Up to `PAGE` records as they are now, in any order. A merged id gives its survivor."""
+    """Up to `PAGE` records as they are now, in any order. A merged id gives its survivor.
+
+    `by` names a unique property whose values stand for the ids. With `history`, the most is `HISTORY_PAGE`.
+    """
     names = list(dict.fromkeys([*properties, MERGED_IDS]))
     if len(names) <= client.most_properties:
         body = {
             "inputs": [{"id": str(each)} for each in ids],
             "properties": names,
-            "propertiesWithHistory": [],
+            "propertiesWithHistory": list(history),
+            **({"idProperty": by} if by else {}),
         }
         query = {"archived": "true" if archived else None}
         call = Call("POST", path(object_type, "/batch/read"), query, body, scopes=object_type.scopes)
@@ -165,7 +182,8 @@ async def batch_read(
             client.most_properties = min(client.most_properties, len(names) * 3 // 4)
     half = len(names) // 2
     parts = (
-        batch_read(client, object_type, ids, part, archived=archived) for part in (names[:half], names[half:])
+        batch_read(client, object_type, ids, part, archived=archived, by=by, history=history)
+        for part in (names[:half], names[half:])
     )
     return _joined(*await tasks.gather(parts))
 

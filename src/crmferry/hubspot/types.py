@@ -24,6 +24,19 @@ class ObjectType:
         return self.own_searchable or tuple(_SEARCHABLE.get(self.table, "").split())
 
     @property
+    def write_scopes(self) -> tuple[str, ...]:
+        return (self.scopes[0].removesuffix("read") + "write",)
+
+    @property
+    def writable(self) -> bool:
+        return self.custom or self.activity or self.table in _REQUIRED
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """What HubSpot's documentation says a new record needs. It may overstate."""
+        return ("hs_timestamp",) * self.activity + tuple(_REQUIRED.get(self.table, "").split())
+
+    @property
     def custom(self) -> bool:
         return self.id.startswith("2-")
 
@@ -45,6 +58,20 @@ _SEARCHABLE = {
     "notes": "hs_note_body",
     "tasks": "hs_task_subject hs_task_body",
     "feedback_submissions": "hs_submission_name hs_content",
+}
+
+
+_REQUIRED = {
+    "contacts": "",
+    "companies": "",
+    "line_items": "",
+    "deals": "dealname dealstage",
+    "tickets": "subject hs_pipeline_stage",
+    "leads": "hs_lead_name",
+    "products": "name",
+    "quotes": "hs_title hs_expiration_date",
+    "emails": "hs_email_direction",
+    "communications": "hs_communication_channel_type hs_communication_logged_from",
 }
 
 

@@ -1,11 +1,12 @@
 """The options that several jobs share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import date, timedelta, tzinfo
 from os import PathLike
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
@@ -13,13 +14,15 @@ from crmferry.errors import UsageError
 
 if TYPE_CHECKING:
     Names = str | Sequence[str]
+    Pairs = Names | Mapping[str, object]
     Location = str | PathLike[str]
 else:
     # The command line takes plain text, and a list may be given several times.
-    Names = list[str]
+    Names = Pairs = list[str]
     Location = str
 
 DEFAULT_DESTINATION = "hubspot.duckdb"
+DEFAULT_JOB_FILE = "crmferry.toml"
 _WANTED = {
     bool: "true or false",
     int: "a whole number",
@@ -35,22 +38,38 @@ def check_range(value: float | None, flag: str, least: int, most: int | None = N
         raise UsageError(f"{flag} must be {allowed}, not {value}.")
 
 
+def split_pairs(given: "Pairs | None", flag: str, shape: str, *, last: bool = False) -> list[tuple[str, str]]:
+    """Each LEFT=RIGHT of a flag, split at its first or its last equals sign."""
+    found = []
+    for text in given or ():
+        left, equals, right = text.rpartition("=") if last else text.partition("=")
+        if not (equals and left.strip()):
+            raise UsageError(f"{flag} cannot use {text!r}. Write it as {shape}.")
+        found.append((left.strip(), right.strip()))
+    return found
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def checked_value(name: str, annotation: Any, value: object) -> object:
+def checked_value(name: str, annotation: Any, value: object, *, from_text: bool = False) -> object:
     """The value as its option takes it, so that a text such as "false" can never pass for true."""
     import msgspec
 
     declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     kinds = get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
-    if kinds[0] is object:
+    if kinds[0] is Any:
         return value
     value = os.fspath(value) if isinstance(value, PathLike) else value
-    value = [value] if isinstance(value, str) and kinds[0] == list[str] else value
+    value = (
+        value.isoformat() if isinstance(value, date) else str(value) if isinstance(value, tzinfo) else value
+    )
+    value = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
+    if kinds[0] == list[str] and isinstance(value, str | Mapping):
+        value = [value] if isinstance(value, str) else [f"{left}={right}" for left, right in value.items()]
     try:
-        return msgspec.convert(value, declared)
+        return msgspec.convert(value, declared, strict=not from_text)
     except msgspec.ValidationError:
         choices = get_args(kinds[0]) if get_origin(kinds[0]) is Literal else ()
         wanted = f"one of {', '.join(choices)}" if choices else _WANTED.get(kinds[0], "text")
@@ -68,6 +87,11 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionOptions(Options):
+    writes: ClassVar[bool] = False
+    """Whether the job changes HubSpot."""
+
+    profile: Annotated[str | None, CONNECTION] = None
+    """A connection that `crmferry login` saved. It wins over the HUBSPOT_* variables."""
     account: Annotated[int | None, CONNECTION] = None
     """Refuse to run unless the credential belongs to this HubSpot account id."""
     connections: Annotated[int, CONNECTION] = 20

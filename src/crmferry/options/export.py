@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from crmferry.errors import UsageError
-from crmferry.options.common import ConnectionOptions, Location, Names, check_range
+from crmferry.options.common import DEFAULT_JOB_FILE, ConnectionOptions, Location, Names, check_range
 
 Format = Literal["csv", "jsonl", "parquet", "xlsx"]
 
@@ -90,4 +90,8 @@ class DocsOptions(ConnectionOptions):
     """A .docx or .md file."""
     _: KW_ONLY
     tables: Names | None = None
-    """The tables to describe. By default, all that the key may read."""
+    """The tables to describe. By default, all that the key may read, or those of the job."""
+    job: str | None = None
+    """A saved job, whose source, filters, column mapping and links to describe first."""
+    job_file: Location = DEFAULT_JOB_FILE
+    """The file that has the job."""

@@ -1,6 +1,7 @@
 """What every summary has."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 
 @dataclass(kw_only=True)
@@ -9,6 +10,8 @@ class Summary:
     rate_limited: int = 0
     """How many of the calls got a 429."""
     quota_left: int | None = None
+    started: datetime | None = None
+    """By HubSpot's clock."""
     seconds: float = 0.0
     warnings: list[str] = field(default_factory=list)
 

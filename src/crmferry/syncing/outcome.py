@@ -1,6 +1,7 @@
 """How a sync ended: for its caller, for `status`, and in the `sync_status` table."""
 
 import asyncio
+import logging
 from dataclasses import fields
 from functools import partial
 
@@ -10,6 +11,8 @@ from crmferry.errors import IncompleteError
 from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
+
+log = logging.getLogger(__name__)
 
 _RUNS_KEPT = 10
 
@@ -72,7 +75,7 @@ def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limit
     hidden = run.store.state.tables.keys() - run.store.state.visible()
     summary.skipped = {name: why for name, why in run.skipped.items() if name not in hidden}
     summary.failed = {name: why for name, why in run.failed.items() if name not in hidden}
-    summary.warnings = run.warnings
+    summary.warnings, summary.started = run.warnings, run.started
     summary.api_calls, summary.rate_limited, summary.quota_left = calls, rate_limited, run.client.quota.left
     summary.seconds = round(asyncio.get_running_loop().time() - run.began, 3)
     if summary.failed:
@@ -81,3 +84,30 @@ def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limit
         )
         error.summary = summary
         raise error
+
+
+def log_poll(run: Run, summary: SyncSummary) -> None:
+    """One line for a monitor. A table's lag is the age of the newest change that it is sure to have."""
+    now, states = run.client.now(), run.store.state.tables
+    tables = {
+        name: {
+            **{kind: getattr(table, kind) for kind in ("rows", "inserted", "updated", "deleted")},
+            "lag_seconds": round((now - (states[name].last_success or run.started)).total_seconds(), 1),
+        }
+        for name, table in summary.tables.items()
+    }
+    figures = {
+        name: getattr(summary, name) for name in ("api_calls", "rate_limited", "quota_left", "seconds")
+    }
+    problems = {
+        "failed": list(summary.failed),
+        "unreadable": [name for name, why in summary.skipped.items() if why.in_copy],
+    }
+    changed = sum(table.inserted + table.updated + table.deleted for table in summary.tables.values())
+    details = {"event": "poll", "tables": tables, **figures, **problems}
+    log.info(
+        "Synced: %s rows changed, in %s calls",
+        f"{changed:,}",
+        f"{summary.api_calls:,}",
+        extra={"fields": details},
+    )

@@ -71,7 +71,10 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
                 await outcome.conclude(run, client.calls - calls, error)
             raise
         summary = await outcome.conclude(run, client.calls - calls)
-    outcome.finish(run, summary, client.calls - calls, client.rate_limited - rate_limited)
+    try:
+        outcome.finish(run, summary, client.calls - calls, client.rate_limited - rate_limited)
+    finally:
+        outcome.log_poll(run, summary)
     return summary
 
 

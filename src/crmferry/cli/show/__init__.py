@@ -1,7 +1,12 @@
 """Summaries, for people."""
 
-from crmferry.cli.show import export, sync
+import contextlib
+import sys
+
+from crmferry.cli.show import connect, export, push, sync
+from crmferry.summaries.connect import CheckSummary, LoginSummary, LogoutSummary, ProfilesSummary
 from crmferry.summaries.export import Description, DocsSummary, ExportSummary
+from crmferry.summaries.push import PushSummary, RunsSummary, UndoSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
 
 
@@ -19,3 +24,23 @@ def show(summary: object) -> None:
             export.show_description(summary)
         case DocsSummary():
             export.show_docs(summary)
+        case PushSummary():
+            push.show_push(summary)
+        case UndoSummary():
+            push.show_undo(summary)
+        case RunsSummary():
+            push.show_runs(summary)
+        case CheckSummary():
+            connect.show_check(summary)
+        case LoginSummary():
+            connect.show_login(summary)
+        case LogoutSummary():
+            connect.show_logout(summary)
+        case ProfilesSummary():
+            connect.show_profiles(summary)
+
+
+def show_plan(plan: object) -> None:
+    """On standard error, with the question that follows it."""
+    with contextlib.redirect_stdout(sys.stderr):
+        show(plan)

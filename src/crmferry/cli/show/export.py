@@ -3,7 +3,7 @@
 from crmferry.cli.show.common import cost, counted, print_table, say
 from crmferry.summaries.export import ColumnInfo, Description, DocsSummary, ExportSummary
 
-_OPTIONS_SHOWN = 8
+_OPTIONS_SHOWN = 20
 
 
 def show_export(summary: ExportSummary) -> None:
@@ -32,11 +32,12 @@ def show_description(description: Description) -> None:
         if table.columns:
             say()
             print_table(
-                ["column", "label", "type", "notes", "options"],
-                (
-                    [each.name, each.label, each.type, ", ".join(each.traits), _options(each)]
-                    for each in table.columns
-                ),
+                ["column", "label", "type", "notes"],
+                ([each.name, each.label, each.type, ", ".join(each.traits)] for each in table.columns),
+            )
+            say()
+            print_table(
+                ["column", "options"], ([each.name, _options(each)] for each in table.columns if each.options)
             )
 
 

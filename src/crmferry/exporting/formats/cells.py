@@ -1,10 +1,13 @@
 """Arrow columns as rows of Python cells."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import MAXYEAR, MINYEAR
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from crmferry.catalog.schema import Type
 from crmferry.exporting.layout import Rows
 
 Convert = Callable[[Any], Any]
@@ -28,6 +31,15 @@ def _converted(values: pa.ChunkedArray, convert: Convert) -> list[Any]:
     if values.null_count == len(values):
         return [None] * len(values)
     encoded = values.combine_chunks().dictionary_encode()
-    distinct = [*map(convert, encoded.dictionary.to_pylist()), None]
+    distinct = [*map(convert, _python_values(encoded.dictionary)), None]
     positions = encoded.indices.fill_null(len(distinct) - 1)
     return list(map(distinct.__getitem__, memoryview(positions.buffers()[1]).cast("i")[: len(positions)]))
+
+
+def _python_values(values: pa.Array) -> list[Any]:
+    if not pa.types.is_timestamp(values.type):
+        return list(values.to_pylist())
+    zone = ZoneInfo(values.type.tz)
+    moments = values.cast(Type.TIMESTAMP.arrow).to_pylist()
+    # "Never" is often spelled 9999-12-31, which a zone would push past the end of the calendar.
+    return [each.astimezone(zone) if MINYEAR < each.year < MAXYEAR else each for each in moments]

@@ -1,0 +1,141 @@
+"""Email subscriptions: in batches where the account may, and else one address at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from crmferry import tasks
+from crmferry.errors import RefusedError, ScopeError
+from crmferry.hubspot import VERSION
+from crmferry.hubspot.client import Call, Client
+
+BATCH = 100
+LEGAL_BASES = (
+    "CONSENT_WITH_NOTICE",
+    "PERFORMANCE_OF_CONTRACT",
+    "LEGITIMATE_INTEREST_PQL",
+    "LEGITIMATE_INTEREST_CLIENT",
+    "LEGITIMATE_INTEREST_OTHER",
+    "PROCESS_AND_STORE",
+    "NON_GDPR",
+)
+WRITE_SCOPES = ("communication_preferences.read_write",)
+_STATES = {"SUBSCRIBED": True, "UNSUBSCRIBED": False}
+_CHANNEL = {"channel": "EMAIL"}
+
+
+@dataclass
+class Standing:
+    subscribed: dict[str, bool] = field(default_factory=dict)
+    """By subscription id, for those that the person has a status for."""
+    opted_out_of_all: bool = False
+    problem: str | None = None
+    """Why HubSpot would not say."""
+
+
+@dataclass(frozen=True)
+class Change:
+    email: str
+    subscription_id: str
+    subscribed: bool
+    legal_basis: str | None = None
+    explanation: str | None = None
+
+    def spelled(self) -> dict[str, object]:
+        legal = {"legalBasis": self.legal_basis, "legalBasisExplanation": self.explanation}
+        return {
+            "subscriptionId": int(self.subscription_id),
+            "statusState": "SUBSCRIBED" if self.subscribed else "UNSUBSCRIBED",
+            **_CHANNEL,
+            **{name: value for name, value in legal.items() if value},
+        }
+
+
+def _standing(statuses: Sequence[dict[str, Any]], wide: Sequence[dict[str, Any]]) -> Standing:
+    known = {
+        str(each["subscriptionId"]): _STATES[each["status"]] for each in statuses if each["status"] in _STATES
+    }
+    return Standing(known, any(each.get("status", "UNSUBSCRIBED") == "UNSUBSCRIBED" for each in wide))
+
+
+class Subscriptions:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.reads_in_batches = self.writes_in_batches = True
+
+    async def _call(self, path: str, body: object = None, *, writes: bool = False) -> list[dict[str, Any]]:
+        call = Call(
+            "GET" if body is None else "POST",
+            f"/communication-preferences/{VERSION}/statuses/{path}",
+            None if writes else _CHANNEL,
+            body,
+            scopes=WRITE_SCOPES,
+        )
+        return list((await self._client.send(call, dict[str, Any])).get("results") or ())
+
+    async def read(self, emails: Sequence[str]) -> dict[str, Standing]:
+        """Where each of up to `BATCH` addresses stands."""
+        found: dict[str, Standing] = {}
+        if self.reads_in_batches:
+            try:
+                statuses = await self._call("batch/read", {"inputs": list(emails)})
+                wide = await self._call("batch/unsubscribe-all/read", {"inputs": list(emails)})
+                everything = {
+                    each["subscriberIdString"].lower(): each.get("wideStatuses") or () for each in wide
+                }
+                for each in statuses:
+                    email = each["subscriberIdString"].lower()
+                    found[email] = _standing(each.get("statuses") or (), everything.get(email, ()))
+            except RefusedError as error:
+                # Only Marketing Hub Enterprise has the batch scopes.
+                self.reads_in_batches = not isinstance(error, ScopeError)
+        rest = [email for email in emails if email not in found]
+        return found | dict(zip(rest, await tasks.gather(map(self._read_one, rest)), strict=True))
+
+    async def _read_one(self, email: str) -> Standing:
+        address = quote(email, safe="")
+        try:
+            return _standing(await self._call(address), await self._call(f"{address}/unsubscribe-all"))
+        except RefusedError as error:
+            if isinstance(error, ScopeError):
+                raise
+            return Standing(problem=str(error.body.get("message") or error))
+
+    async def write(self, changes: Sequence[Change]) -> list[str | None]:
+        """For each change, why it was not made, or None. HubSpot would resubscribe anyone, so read first."""
+        made: set[tuple[str, str, bool | None]] = set()
+        if self.writes_in_batches:
+            inputs = [{"subscriberIdString": each.email, **each.spelled()} for each in changes]
+            try:
+                results = await self._call("batch/write", {"inputs": inputs}, writes=True)
+                made = {
+                    (
+                        each["subscriberIdString"].lower(),
+                        str(each["subscriptionId"]),
+                        _STATES.get(each["status"]),
+                    )
+                    for each in results
+                }
+            except RefusedError as error:
+                self.writes_in_batches = not isinstance(error, ScopeError)
+
+        async def write_rest(change: Change) -> str | None:
+            done = (change.email, change.subscription_id, change.subscribed) in made
+            return None if done else await self._write_one(change)
+
+        return await tasks.gather(map(write_rest, changes))
+
+    async def _write_one(self, change: Change) -> str | None:
+        try:
+            results = await self._call(quote(change.email, safe=""), change.spelled(), writes=True)
+            if any(_STATES.get(each.get("status", "")) == change.subscribed for each in results):
+                return None
+            problem = "HubSpot did not make the change."
+        except RefusedError as error:
+            if isinstance(error, ScopeError):
+                raise
+            problem = str(error.body.get("message") or error)
+        # An earlier try whose answer was lost may have made it.
+        now = await self._read_one(change.email)
+        return None if now.subscribed.get(change.subscription_id) == change.subscribed else problem

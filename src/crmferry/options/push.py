@@ -1,0 +1,122 @@
+"""The options of the commands that write to HubSpot."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from cyclopts import Group, Parameter
+
+from crmferry.errors import UsageError
+from crmferry.options.common import ConnectionOptions, Location, Names, Options, Pairs, check_range
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    Values = Sequence[object]
+else:
+    Values = Annotated[list[Any], Parameter(converter=lambda _, tokens: [token.value for token in tokens])]
+
+Mode = Literal["upsert", "insert", "update", "archive"]
+_SOURCE = Parameter(group=Group("Source", sort_key=1))
+_MAPPING = Parameter(group=Group("Mapping", sort_key=2))
+_SAFETY = Parameter(group=Group("Safety", sort_key=3))
+
+
+@dataclass(frozen=True)
+class PushOptions(ConnectionOptions):
+    """Write a file or a query to HubSpot. Try it with --dry-run first; `undo` takes it back."""
+
+    writes: ClassVar[bool] = True
+
+    object: str
+    """What to write, such as `contacts`, `notes`, `custom_cars` or `subscriptions`."""
+    source: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)]
+    """A CSV, TSV, Excel, Parquet or JSON Lines file, `-` for standard input, or with --query a DuckDB file or a
+    Postgres URL. In Python, also a data frame or an iterable of dicts."""
+    _: KW_ONLY
+    mode: Mode = "upsert"
+    """Whether to create or update, only create, only update, or archive."""
+    key: str | None = None
+    """The property that identifies a record. By default the record id if the source has it, or a contact's email."""
+    source_key: str | None = None
+    """A column that identifies a record although HubSpot does not hold it. This machine's journal remembers it."""
+    query: Annotated[str | None, _SOURCE] = None
+    """SQL that gives the rows. A file is the table `source`."""
+    parameter: Annotated[Values | None, _SOURCE] = None
+    """A value for the query's $1. Give it again for $2, and so on."""
+    sheet: Annotated[str | None, _SOURCE] = None
+    """The workbook's sheet."""
+    hidden_rows: Annotated[Literal["include", "skip"] | None, _SOURCE] = None
+    """Whether a workbook's hidden or filtered-out rows are meant."""
+    limit: Annotated[int | None, _SOURCE] = None
+    """Take only the first rows."""
+    encoding: Annotated[str | None, _SOURCE] = None
+    """A text file's encoding, if it is detected wrongly."""
+    date_format: Annotated[str | None, _SOURCE] = None
+    """How dates are written, such as `DD/MM/YYYY` or `%m/%d/%Y`."""
+    decimal: Annotated[Literal[".", ","] | None, _SOURCE] = None
+    """The decimal mark."""
+    timezone: Annotated[str | None, _SOURCE] = None
+    """The zone of times that have no offset. By default, the account's."""
+    map: Annotated[Pairs | None, _MAPPING] = None
+    """COLUMN=PROPERTY, for a column whose header is no property's name or label."""
+    ignore: Annotated[Names | None, _MAPPING] = None
+    """A column not to write. Wildcards are allowed."""
+    value: Annotated[Pairs | None, _MAPPING] = None
+    """PROPERTY=VALUE, to give every row."""
+    clear_blanks: Annotated[bool, _MAPPING] = False
+    """Clear a property where its cell is blank, instead of leaving it."""
+    link: Annotated[Names | None, _MAPPING] = None
+    """OBJECT.PROPERTY=COLUMN[:LABEL], such as `companies.domain=firm`, to link each row to those records."""
+    missing_link: Annotated[Literal["reject", "skip"], _MAPPING] = "reject"
+    """Whether a row whose link target is not found is rejected, or written without that link."""
+    dry_run: Annotated[bool, _SAFETY] = False
+    """Show what would be done, and write nothing."""
+    results: Annotated[Location | None, _SAFETY] = None
+    """A .csv, .tsv, .xlsx or .jsonl file for every row's verdict, or an .html page for a colleague to approve."""
+    yes: Annotated[bool, _SAFETY, Parameter(alias="-y")] = False
+    """Do not ask. Away from a terminal, archiving and unsubscribing need this."""
+    max_creates: Annotated[int | None, _SAFETY] = None
+    """Stop before writing if more records than this would be created."""
+    max_changes: Annotated[int | None, _SAFETY] = None
+    """Stop before writing if more existing records than this would be changed."""
+    overwrite: Annotated[bool, _SAFETY] = False
+    """Write an edited cell even if someone else has changed it since the export."""
+    allow_backward: Annotated[bool, _SAFETY] = False
+    """Let a lifecycle stage move backward."""
+    compare: Annotated[bool, _SAFETY, Parameter(negative="--no-compare")] = True
+    """Read the records first. Without it, every row is sent and updates cannot be undone."""
+    again: Annotated[bool, _SAFETY] = False
+    """Create rows that have no key even if an earlier run created them."""
+    new_journal: Annotated[bool, _SAFETY] = False
+    """Begin a journal for this --source-key if this machine has none, taking every row as new."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self.limit, "--limit", 0)
+        check_range(self.max_creates, "--max-creates", 0)
+        check_range(self.max_changes, "--max-changes", 0)
+        if self.key and self.source_key:
+            raise UsageError("--key and --source-key each say what identifies a record. Give only one.")
+
+
+@dataclass(frozen=True)
+class UndoOptions(ConnectionOptions):
+    """Take back a push: restore old values, archive what it created, and remove the links that it added."""
+
+    writes: ClassVar[bool] = True
+
+    run: str
+    """A run that `crmferry runs` lists, or `last` for the latest that wrote and is not undone."""
+    _: KW_ONLY
+    dry_run: bool = False
+    """Show what would be done, and write nothing."""
+    yes: Annotated[bool, Parameter(alias="-y")] = False
+    """Do not ask. Away from a terminal, this is needed."""
+
+
+@dataclass(frozen=True)
+class RunsOptions(Options):
+    """List the pushes made from this machine, or one's rejected rows."""
+
+    run: str | None = None
+    """A run, or `last`."""

@@ -1,0 +1,1 @@
+"""Writes files and queries to HubSpot: read the source, map, plan, apply, confirm."""

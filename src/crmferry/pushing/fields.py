@@ -1,0 +1,169 @@
+"""From a cell to the text that HubSpot takes, and whether two such texts are the same value."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from crmferry.catalog.labels import Choice, Choices, fold
+from crmferry.catalog.schema import Column, Type
+from crmferry.catalog.values import parse, spell
+from crmferry.hubspot.writes import LONGEST_TEXT
+from crmferry.pushing.mapping import Mapped
+from crmferry.pushing.notation import cell_text, survey
+from crmferry.pushing.notation.base import Conventions, Money, Reader, Value
+from crmferry.pushing.sources.base import BadCell, Cell, Source
+from crmferry.text import unguarded
+
+
+class RowError(Exception):
+    """The row cannot be written, for this reason."""
+
+
+def comparable(text: str | None, column: Column) -> object:
+    """Equal for two of HubSpot's texts that are the same value, as far as a file can show it."""
+    text = (text or "").strip()
+    if column.type != Type.TEXT:
+        try:
+            return parse(text, column.type)
+        except ValueError:
+            return text
+    if column.source and column.source.multiple:
+        return frozenset(filter(None, text.split(";")))
+    return text.lower() if column.name == "email" else text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def same(one: str | None, other: str | None, column: Column) -> bool:
+    return one == other or comparable(one, column) == comparable(other, column)
+
+
+def alike(text: str | None, column: Column) -> object:
+    """Like `comparable`, but blind to how HubSpot may tidy a text as it stores it."""
+    value = comparable(text, column)
+    return fold(re.sub("<[^<>]*>", " ", value)) if isinstance(value, str) else value
+
+
+def wire(value: Value) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return value if isinstance(value, str) else spell(value.amount if isinstance(value, Money) else value)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()
+
+
+@dataclass
+class Field:
+    mapped: Mapped
+    choices: Choices | None = None
+    labels_first: bool = False
+    reader: Reader = str
+
+    @property
+    def column(self) -> Column:
+        return self.mapped.column
+
+    @property
+    def name(self) -> str:
+        return self.mapped.column.property_name
+
+    def cell(self, cells: Sequence[Cell]) -> Cell:
+        return (self.mapped.constant or None) if self.mapped.position is None else cells[self.mapped.position]
+
+    def error(self, problem: str) -> RowError:
+        return RowError(f"{self.mapped.header}: {problem}")
+
+    def value(self, cell: Cell) -> Value:
+        try:
+            if isinstance(cell, BadCell):
+                raise ValueError(cell.reason)
+            return self.reader(cell)
+        except (ValueError, OverflowError) as error:
+            raise self.error(str(error)) from None
+
+    def holds(self, cell: Cell, current: str | None) -> bool:
+        """Whether the cell says what HubSpot has. Such a cell is neither validated nor sent."""
+        if cell is None or not current:
+            return cell is None and not (current or "").strip()
+        if isinstance(cell, str | BadCell):
+            text = comparable(cell_text(cell), _TEXT)
+            labelled = self.choices and (self.labels_first or text not in self.choices.by_value)
+            shown = (
+                self.choices.label(current, multiple=self._multiple) if self.choices and labelled else current
+            )
+            if text in (comparable(shown, _TEXT), comparable(unguarded(shown), _TEXT)):
+                return True
+        try:
+            value = self.value(cell)
+            if isinstance(value, datetime):
+                # The hour that a clock goes through twice has two readings.
+                return any(same(wire(value.replace(fold=each)), current, self.column) for each in (0, 1))
+            return any(same(each, current, self.column) for each in self._meanings(wire(value), current))
+        except RowError:
+            return False
+
+    def text(self, value: Value, current: str | None = None) -> str:
+        """What to send for a value."""
+        text = wire(value)
+        if len(text) > LONGEST_TEXT:
+            raise self.error(f"HubSpot holds {LONGEST_TEXT:,} characters, and this has {len(text):,}.")
+        meanings = self._meanings(text, current)
+        if len(meanings) > 1:
+            raise self.error(f"{text!r} could be {' or '.join(meanings)}. Give the one that you mean.")
+        return meanings[0]
+
+    def chosen(self, text: str) -> list[Choice]:
+        assert self.choices is not None
+        if meant := self.choices.meant(text, labels_first=self.labels_first):
+            return meant
+        raise self.error(f"{text!r} is not one of its options. {self.choices.hint(text)}")
+
+    @property
+    def _multiple(self) -> bool:
+        return bool(self.column.source and self.column.source.multiple)
+
+    def _meanings(self, text: str, current: str | None) -> list[str]:
+        if self.choices is None:
+            return [text.lower() if self.name == "email" else text]
+        if not self._multiple:
+            return list(dict.fromkeys(choice.value for choice in self.chosen(text)))
+        # A leading semicolon adds to the options that the record has.
+        kept = (current or "").split(";") if text.startswith(";") else []
+        values = [self.chosen(part.strip())[0].value for part in text.split(";") if part.strip()]
+        appends = ";" if text.startswith(";") and current is None else ""
+        return [appends + ";".join(dict.fromkeys(filter(None, kept + values)))]
+
+
+_TEXT = Column("")
+
+
+def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
+    """Go through the source once to settle each field's reader. Returns a digest of its rows, and their number."""
+    surveys = [
+        (
+            field,
+            survey(
+                field.mapped.header,
+                field.column.type,
+                replace(conventions, zone=field.mapped.zone or conventions.zone),
+            ),
+        )
+        for field in fields
+    ]
+    watching = [
+        (field.mapped.position, each.see) for field, each in surveys if field.mapped.position is not None
+    ]
+    content, count = hashlib.blake2b(repr(source.headers).encode(errors="replace")), 0
+    for row in source.rows():
+        count += 1
+        content.update(repr(row.cells).encode(errors="replace"))
+        for position, see in () if row.flaw else watching:
+            if (cell := row.cells[position]) is not None:
+                see(cell)
+    for field, each in surveys:
+        if field.mapped.constant:
+            each.see(field.mapped.constant)
+        field.reader = each.reader()
+    return content.hexdigest(), count

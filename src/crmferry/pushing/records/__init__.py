@@ -1,0 +1,1 @@
+"""Pushing to an object table."""

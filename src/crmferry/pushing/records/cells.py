@@ -1,0 +1,143 @@
+"""Decides which of a row's cells to send, and as what. Only cells that differ from HubSpot are validated."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from crmferry.catalog.labels import PIPELINE_OF_STAGE, Choices
+from crmferry.catalog.schema import Type
+from crmferry.catalog.values import parse
+from crmferry.hubspot.records import Version
+from crmferry.hubspot.writes import LIFECYCLE
+from crmferry.options.push import PushOptions
+from crmferry.pushing.fields import Field, RowError, same, wire
+from crmferry.pushing.notation.base import Money
+from crmferry.pushing.records.layout import Layout
+from crmferry.pushing.sources.base import Cell
+
+CURRENCIES = ("deal_currency_code", "hs_currency", "hs_line_item_currency_code", "hs_currency_code")
+_LONGEST_QUOTE = 60
+
+Current = Mapping[str, str | None]
+Cells = list[tuple[Field, Cell]]
+
+
+def quoted(text: str | None, choices: Choices | None = None) -> str:
+    text = choices.label(text or "") if choices else text or ""
+    return (
+        "(empty)" if not text else text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+    )
+
+
+class CellRules:
+    def __init__(self, layout: Layout, options: PushOptions, currency: str, defined: Sequence[str]) -> None:
+        self._layout = layout
+        self._options = options
+        self._currency = currency
+        names = [field.name for field in layout.values]
+        names += [PIPELINE_OF_STAGE[name] for name in names if name in PIPELINE_OF_STAGE]
+        if any(field.column.type == Type.DECIMAL for field in layout.values):
+            names += [name for name in CURRENCIES if name in defined]
+        self.needed = list(dict.fromkeys(names))
+        """The properties to read of an existing record."""
+
+    def given(self, cells: Sequence[Cell], *, exists: bool) -> Cells:
+        """The cells that ask for something."""
+        clears, unparsed = self._options.clear_blanks and exists, self._layout.unparsed
+        # An export's blank is no wish to clear, where it stands for a value that did not fit.
+        odd = str(cells[unparsed] or "") if clears and unparsed is not None else ""
+        found = ((field, field.cell(cells)) for field in self._layout.values)
+        return [
+            (field, cell)
+            for field, cell in found
+            if cell is not None
+            or (exists and field.mapped.position is None)
+            or (clears and f'"{field.name}"' not in odd)
+        ]
+
+    def edited(
+        self, cells: Cells, current: Current, history: Mapping[str, Sequence[Version]], exported: datetime
+    ) -> Cells:
+        """Of the cells that differ from HubSpot, those that the user has changed since the export."""
+        edited = []
+        for field, cell in cells:
+            versions = [
+                (parse(each.timestamp, Type.TIMESTAMP), each.value) for each in history.get(field.name, ())
+            ]
+            if any(at > exported for at, _ in versions):
+                _, then = max(
+                    (each for each in versions if each[0] <= exported),
+                    key=lambda each: each[0],
+                    default=(None, None),
+                )
+                if field.holds(cell, then):
+                    continue
+                if not self._options.overwrite and not same(then, current.get(field.name), field.column):
+                    raise field.error(
+                        f"since the export, someone else has changed it from {quoted(then, field.choices)} to "
+                        f"{quoted(current.get(field.name), field.choices)}. To write yours anyway, use --overwrite."
+                    )
+            edited.append((field, cell))
+        return edited
+
+    def texts(self, cells: Cells, current: Current | None) -> dict[str, str]:
+        """What to send for these cells. `current` is None for a record that is new or was not read."""
+        values: dict[str, str] = {}
+        known = current or {}
+        later = []
+        for field, cell in cells:
+            value = "" if cell is None else field.value(cell)
+            if value == "":
+                values[field.name] = ""
+            elif field.choices and field.name in PIPELINE_OF_STAGE:
+                later.append((field, value))
+            else:
+                values[field.name] = field.text(
+                    value, None if current is None else known.get(field.name) or ""
+                )
+                if isinstance(value, Money) or field.name == LIFECYCLE:
+                    later.append((field, value))
+        for field, value in later:
+            if isinstance(value, Money):
+                self._check_currency(field, value, {**known, **values})
+            elif field.name == LIFECYCLE:
+                self._check_forward(field, values[field.name], known.get(field.name))
+            else:
+                values |= _stage(field, wire(value), {**known, **values})
+        return values
+
+    def _check_currency(self, field: Field, money: Money, record: Current) -> None:
+        currency = next(filter(None, map(record.get, CURRENCIES)), self._currency)
+        if currency.upper() not in money.currencies:
+            given = min(money.currencies) if len(money.currencies) == 1 else "another currency"
+            raise field.error(f"the amount is in {given}, but the record is in {currency}. Convert it first.")
+
+    def _check_forward(self, field: Field, stage: str, current: str | None) -> None:
+        order = list(field.choices.by_value) if field.choices else []
+        if (
+            current in order
+            and stage in order[: order.index(current or "")]
+            and not self._options.allow_backward
+        ):
+            raise field.error(
+                f"HubSpot ignores a move back from {quoted(current, field.choices)} to "
+                f"{quoted(stage, field.choices)}. To make it anyway, use --allow-backward."
+            )
+
+
+def _stage(field: Field, text: str, record: Current) -> dict[str, str]:
+    """A stage with its pipeline, which HubSpot wants together. Pipelines may share a stage's label."""
+    assert field.choices is not None
+    name = PIPELINE_OF_STAGE[field.name]
+    if pipeline := record.get(name):
+        own = Choices(choice for choice in field.choices.all if choice.pipeline == pipeline)
+        meant = own.meant(text, labels_first=field.labels_first)
+        if not meant:
+            raise field.error(f"{text!r} is no stage of the record's pipeline, {pipeline}. {own.hint(text)}")
+    else:
+        meant = field.chosen(text)
+    if len(meant) > 1:
+        stages = " or ".join(f"{choice.value} (pipeline {choice.pipeline})" for choice in meant)
+        raise RowError(
+            f"{field.mapped.header}: {text!r} could be {stages}. Add a {name} column, or --value {name}=…."
+        )
+    return {field.name: meant[0].value, name: meant[0].pipeline or ""}

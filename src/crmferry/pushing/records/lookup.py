@@ -1,0 +1,146 @@
+"""Finds records by id, by a unique property, or by one that is not unique."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.schema import Column, Type
+from crmferry.catalog.values import spell
+from crmferry.errors import UsageError
+from crmferry.hubspot import records
+from crmferry.hubspot.metadata import is_key
+from crmferry.hubspot.records import MOST_IN_VALUES, PAGE, Filter, Query, Record
+from crmferry.hubspot.types import ObjectType
+from crmferry.hubspot.writes import SECONDARY_EMAILS
+from crmferry.pushing.fields import comparable
+from crmferry.pushing.journal import Journal
+from crmferry.reading.batches import Page, Shape
+from crmferry.reading.scan import Scan
+from crmferry.reading.search_values import INDEX_LAG
+
+_LARGEST_ID = 2**63
+
+
+def key_form(text: str | None, column: Column) -> str:
+    """The same for two spellings of one key."""
+    return spell(comparable(text, column)).lower()
+
+
+async def search_ids(catalog: Catalog, object_type: ObjectType, query: Query) -> list[int]:
+    found: list[int] = []
+
+    async def collect(page: Page) -> None:
+        found.extend(page.ids)
+
+    await Scan(object_type, Shape(), query=query, may_lag=True, serial=True).run(catalog.client, collect)
+    return found
+
+
+class Lookup:
+    def __init__(self, catalog: Catalog, object_type: ObjectType, journal: Journal) -> None:
+        self._catalog = catalog
+        self._client = catalog.client
+        self.journal = journal
+        self.type = object_type
+
+    def is_unique(self, column: Column) -> bool:
+        return column.source is None or is_key(self.type, column.source)
+
+    def check(self, column: Column, flag: str) -> None:
+        if not self.is_unique(column) and not (
+            column.source
+            and column.source.searchable
+            and column.type in (Type.TEXT, Type.DECIMAL, Type.BIGINT)
+        ):
+            raise UsageError(
+                f"{flag}: HubSpot cannot look {self.type.table} up by {column.name}. Use another property."
+            )
+
+    async def by_id(self, ids: Iterable[int], names: Sequence[str] = ()) -> dict[int, Record]:
+        """The record that each id leads to, which for a merged id is the survivor."""
+        found: dict[int, Record] = {}
+
+        async def read(asked: Sequence[int]) -> None:
+            batch = await records.batch_read(self._client, self.type, asked, names)
+            leads = {id_: record for record in batch.results for id_ in (*record.merged_ids, record.id)}
+            not_found = batch.not_found
+            for id_ in asked:
+                if id_ in leads:
+                    found[id_] = leads[id_]
+                elif len(asked) == 1 and batch.results:
+                    found[id_] = batch.results[0]
+                elif len(asked) > 1 and str(id_) not in not_found:
+                    await read([id_])
+
+        await tasks.gather(map(read, tasks.chunks([id_ for id_ in set(ids) if 0 < id_ < _LARGEST_ID], PAGE)))
+        return found
+
+    async def find(
+        self, column: Column, keys: Collection[str], names: Sequence[str] = ()
+    ) -> dict[str, list[Record]]:
+        """The records that have each key, with these properties. A key that none has is left out."""
+        if not keys:
+            return {}
+        if column.source is None:
+            by_id = await self.by_id(map(int, keys), names)
+            return {key: [by_id[int(key)]] for key in keys if int(key) in by_id}
+        method = self._by_unique if self.is_unique(column) else self._by_search
+        parts = await tasks.gather(
+            method(column, part, names) for part in tasks.chunks(list(keys), MOST_IN_VALUES)
+        )
+        return {key: found for part in parts for key, found in part.items()}
+
+    async def _by_unique(
+        self, column: Column, keys: Sequence[str], names: Sequence[str]
+    ) -> dict[str, list[Record]]:
+        name = column.property_name
+        holders = [name, SECONDARY_EMAILS] if name == "email" else [name]
+        batch = await records.batch_read(self._client, self.type, keys, [*names, *holders], by=name)
+        exact, loose = {}, {}
+        for record in batch.results:
+            secondary = (record.properties.get(SECONDARY_EMAILS) or "").split(";") if name == "email" else []
+            for value in (record.properties.get(name), *secondary):
+                exact[value] = loose[key_form(value, column)] = record
+        found, not_found = {}, batch.not_found
+        for key in keys:
+            if key in exact:
+                found[key] = [exact[key]]
+            elif key in not_found:
+                continue
+            elif holder := loose.get(key_form(key, column)):
+                found[key] = [holder]
+            elif len(keys) > 1:
+                found |= await self._by_unique(column, [key], names)
+            elif batch.results:
+                found[key] = batch.results[:1]
+        return found
+
+    async def _by_search(
+        self, column: Column, keys: Sequence[str], names: Sequence[str]
+    ) -> dict[str, list[Record]]:
+        name, forms = column.property_name, {key: key_form(key, column) for key in keys}
+        options = column.source is not None and column.source.type == "enumeration"
+        query = Query().where(Filter(name, "IN", list(keys if options else set(forms.values()))))
+        ids = await search_ids(self._catalog, self.type, query)
+        written = await self._catalog.once(
+            ("written", self.type.id, name), partial(self._lately_written, column)
+        )
+        ids += [id_ for form in forms.values() for id_ in written.get(form, ())]
+        holders = defaultdict(list)
+        for record in {each.id: each for each in (await self.by_id(ids, [*names, name])).values()}.values():
+            holders[key_form(record.properties.get(name), column)].append(record)
+        return {
+            key: sorted(holders[form], key=lambda each: each.id)
+            for key, form in forms.items()
+            if form in holders
+        }
+
+    async def _lately_written(self, column: Column) -> dict[str, list[int]]:
+        """The records that we gave a value so recently that search may not show it."""
+        written = defaultdict(list)
+        for write in self.journal.written_since(self.type.table, self._client.now() - INDEX_LAG):
+            if write.id and (value := write.values.get(column.property_name)):
+                written[key_form(value, column)].append(write.id)
+        return dict(written)

@@ -1,0 +1,116 @@
+"""The results file: each of the source's rows with its verdict. It can be corrected and pushed again."""
+
+import contextlib
+import csv
+import io
+import os
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from crmferry.errors import UsageError
+from crmferry.files import replacing
+from crmferry.options.push import PushOptions
+from crmferry.pushing.mapping import RESULT_COLUMNS
+from crmferry.pushing.notation import cell_text
+from crmferry.pushing.page import write_page
+from crmferry.pushing.sources.base import BadCell, Cell, Source
+from crmferry.summaries.push import PushSummary, Verdict
+from crmferry.text import guarded
+
+_ENDINGS = (".csv", ".tsv", ".jsonl", ".xlsx", ".html")
+
+
+class Results:
+    def __init__(self, stream: BinaryIO | None, ending: str, summary: PushSummary) -> None:
+        self._stream = stream
+        self._ending = ending
+        self._summary = summary
+
+    def check(self, source: Source, rows: int) -> None:
+        """Refuse now what could not be written later, when it would be too late to stop."""
+        if self._ending == ".xlsx":
+            from crmferry.workbook import LONGEST_CELL, MOST_ROWS
+
+            long = (
+                cell
+                for row in source.rows()
+                for cell in row.cells
+                if isinstance(cell, str) and len(cell) > LONGEST_CELL // 2
+            )
+            if rows >= MOST_ROWS or any(len(cell.encode("utf-16-le")) > 2 * LONGEST_CELL for cell in long):
+                raise UsageError("--results: Excel has no room for these rows. Name a .csv file instead.")
+
+    def write(self, source: Source, verdicts: Iterator[Verdict]) -> None:
+        if self._stream is None:
+            return
+        kept = [at for at, header in enumerate(source.headers) if header not in RESULT_COLUMNS]
+        headers = [source.headers[at] for at in kept]
+        rows = (
+            ([row.cells[at] for at in kept], verdict)
+            for row, verdict in zip(source.rows(), verdicts, strict=True)
+        )
+        if self._ending == ".html":
+            write_page(self._stream, self._summary, source.name, headers, rows)
+            return
+        lines = (
+            [*cells, each.row, each.status, str(each.id or "") or None, each.message or None]
+            for cells, each in rows
+        )
+        write = {".jsonl": _json_lines, ".xlsx": _workbook}.get(self._ending, self._delimited)
+        write(self._stream, [*headers, *RESULT_COLUMNS], lines)
+
+    def _delimited(self, stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence[Cell]]) -> None:
+        text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
+        writer = csv.writer(text, delimiter="\t" if self._ending == ".tsv" else ",")
+        writer.writerow(map(guarded, headers))
+        writer.writerows([_guarded(cell) for cell in line] for line in lines)
+        text.detach()
+
+
+def _guarded(cell: Cell) -> str:
+    return guarded(cell_text(cell)) if isinstance(cell, str | BadCell) else cell_text(cell)
+
+
+def _json_lines(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence[Cell]]) -> None:
+    encoder = msgspec.json.Encoder(decimal_format="number")
+    for line in lines:
+        cells = (cell.text if isinstance(cell, BadCell) else cell for cell in line)
+        stream.write(encoder.encode(dict(zip(headers, cells, strict=True))) + b"\n")
+
+
+def _workbook(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence[Cell]]) -> None:
+    from crmferry import workbook
+
+    def kept(cell: Cell) -> object:
+        # A workbook's times have no zone.
+        as_text = isinstance(cell, BadCell) or (isinstance(cell, datetime) and cell.tzinfo)
+        return cell_text(cell) if as_text else Decimal(repr(cell)) if isinstance(cell, float) else cell
+
+    with workbook.sheet(stream, "results", headers) as add:
+        for line in lines:
+            add(list(map(kept, line)))
+
+
+@contextlib.contextmanager
+def results_file(options: PushOptions, summary: PushSummary) -> Iterator[Results]:
+    """Opened before anything is written to HubSpot, so that a file that cannot be written stops the push."""
+    if options.results is None:
+        yield Results(None, "", summary)
+        return
+    path = Path(os.fspath(options.results)).expanduser()
+    if path.suffix.lower() not in _ENDINGS:
+        raise UsageError(
+            f"--results: the ending of {path} names no format. Use one of {', '.join(_ENDINGS)}."
+        )
+    source = Path(options.source).expanduser() if isinstance(options.source, str | os.PathLike) else None
+    with contextlib.suppress(OSError):
+        if source and path.samefile(source):
+            raise UsageError("--results names the source itself. Name another file.")
+    summary.results = str(path)
+    with replacing(path) as stream:
+        yield Results(stream, path.suffix.lower(), summary)

@@ -1,0 +1,33 @@
+"""`runs`: the pushes that this machine's journals remember."""
+
+from datetime import UTC, datetime
+
+from crmferry import runtime
+from crmferry.errors import UsageError, nearest
+from crmferry.options.push import RunsOptions
+from crmferry.pushing.journal import KEPT, accounts, open_journal
+from crmferry.summaries.push import PastRun, RunsSummary
+
+LAST = "last"
+
+
+def named(name: str, runs: list[PastRun]) -> PastRun:
+    if found := next((run for run in runs if name in (run.run, LAST)), None):
+        return found
+    raise UsageError(
+        f"There is no run {name!r}. The journal is on the machine that pushed, and keeps {KEPT.days} days. "
+        + nearest(name, (run.run for run in runs[:12]))
+    )
+
+
+async def runs(options: RunsOptions) -> RunsSummary:
+    now, found = datetime.fromtimestamp(runtime.current().clock(), UTC), []
+    for account in accounts():
+        with open_journal(account, None, create=False) as journal:
+            found += [run for run in journal.runs() if run.started > now - KEPT]
+    found.sort(key=lambda run: run.started, reverse=True)
+    if options.run is None:
+        return RunsSummary(runs=found)
+    run = named(options.run, found)
+    with open_journal(run.account_id, None, create=False) as journal:
+        return RunsSummary(runs=[run], problems=journal.problems(run.run))

@@ -1,0 +1,98 @@
+"""The summaries of `push`, `runs` and `undo`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from crmferry.summaries.common import Summary
+
+Status = Literal["created", "updated", "unchanged", "archived", "rejected", "unconfirmed"]
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    row: int
+    status: Status
+    id: int | None = None
+    message: str = ""
+
+
+@dataclass(kw_only=True)
+class Counts:
+    created: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    archived: int = 0
+    rejected: int = 0
+    unconfirmed: int = 0
+
+
+@dataclass(kw_only=True)
+class PushSummary(Counts, Summary):
+    object: str
+    account_id: int
+    run: str | None = None
+    dry_run: bool = False
+    """Whether the counts are only expected."""
+    key: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    """The property of each column that is written."""
+    skipped_columns: list[str] = field(default_factory=list)
+    """Those that are read-only in HubSpot."""
+    changes: dict[str, int] = field(default_factory=dict)
+    """For each property, how many existing records get a new value."""
+    write_calls: int = 0
+    """About how many calls the writing takes."""
+    examples: list[Verdict] = field(default_factory=list)
+    """The first few rows that are written."""
+    problems: list[Verdict] = field(default_factory=list)
+    """The first few rows that are rejected or unconfirmed."""
+    results: str | None = None
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.rejected or self.unconfirmed)
+
+
+@dataclass(kw_only=True)
+class PastRun(Counts):
+    run: str
+    account_id: int
+    object: str
+    mode: str
+    source: str
+    started: datetime
+    finished: bool
+    undone: bool
+
+
+@dataclass(kw_only=True)
+class RunsSummary(Summary):
+    runs: list[PastRun]
+    """Newest first."""
+    problems: list[Verdict] = field(default_factory=list)
+    """Every rejected or unconfirmed row, if one run was asked about."""
+
+
+@dataclass(kw_only=True)
+class LeftAlone:
+    id: int | None
+    reason: str
+
+
+@dataclass(kw_only=True)
+class UndoSummary(Summary):
+    run: str
+    object: str
+    dry_run: bool = False
+    restored: int = 0
+    archived: int = 0
+    unlinked: int = 0
+    left_alone: list[LeftAlone] = field(default_factory=list)
+    """What was edited since, or could not be put back."""
+    irreversible: list[str] = field(default_factory=list)
+    """What the run did that no undo can take back."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.left_alone or self.irreversible)

@@ -1,0 +1,92 @@
+"""An export can be edited and pushed back."""
+
+import openpyxl
+import pytest
+
+import crmferry
+from tests.support.pushing import counts, read_csv, write_csv, writes
+
+FORMATS = [
+    ("out.csv", {}),
+    ("out.csv", {"raw": True}),
+    ("out.tsv", {"labels": True, "timezone": "Asia/Kolkata"}),
+    ("out.xlsx", {"timezone": "America/New_York"}),
+    ("out.xlsx", {"labels": True}),
+    ("out.jsonl", {}),
+    ("out.parquet", {}),
+    ("out.parquet", {"columns": "id,city,size"}),
+]
+AWKWARD = [
+    {"city": " spaces ", "size": "0.2000000000000000111022", "seen": "2026-11-01T06:30:00.123Z"},
+    {"city": "=formula", "size": "12;34", "seen": "2026-11-01T05:30:00Z"},
+    {"city": "'=quoted", "size": "-12345678901234567.89", "seen": "1850-01-01T00:00:00Z"},
+    {"city": "two\r\nlines\x1b", "size": "1.234", "lifecyclestage": "retired option"},
+    {"city": "#N/A", "size": "1E30", "phone": "1.23457E+11"},
+    {"city": "Total", "phone": "+47 00123", "lastname": "non\u00a0breaking"},
+]
+
+
+@pytest.mark.parametrize(("file", "options"), FORMATS, ids=str)
+def test_an_untouched_export_writes_nothing_even_after_others_have_edited(make_world, file, options):
+    world = make_world(contacts=40, others=False, odd_values=0.3)
+    world.account.add_property("contacts", "size", "number")
+    world.account.add_property("contacts", "seen", "datetime")
+    ids = [world.account.create("contacts", values) for values in AWKWARD]
+    world.wait(60)
+    crmferry.export("contacts", file, **options)
+    world.wait(60)
+    world.account.update("contacts", ids[0], {"city": "A colleague's", "phone": "9"})
+    world.account.update("contacts", ids[1], {"city": ""})
+    with world.watching() as calls:
+        summary = world.push("contacts", file, clear_blanks=True)
+    assert (summary.problems, counts(summary), writes(calls)) == ([], {"unchanged": 46}, [])
+
+
+@pytest.mark.parametrize("table", ["deals", "companies", "tickets", "notes", "custom_cars"])
+def test_an_untouched_labelled_workbook_of_any_object_writes_nothing(make_world, table):
+    world = make_world(contacts=150)
+    rows = crmferry.export(table, "out.xlsx", labels=True).rows
+    assert counts(world.push(table, "out.xlsx")) == {"unchanged": rows}
+
+
+def test_only_edited_cells_are_sent_and_a_colleagues_edits_stay(any_world):
+    world = any_world
+    ids = sorted(
+        world.account.create("contacts", {"email": f"p{n}@example.com", "city": "Then", "phone": "1"})
+        for n in range(4)
+    )
+    crmferry.export("contacts", "out.csv")
+    rows = read_csv("out.csv")
+    for row in rows[:3]:
+        row["city"], row["score_formula"] = "Mine", "5"
+    write_csv("out.csv", rows)
+    world.wait(60)
+    for id_, edit in zip(ids[1:], ({"phone": "2"}, {"city": "Theirs"}, {"city": "Theirs"}), strict=True):
+        world.account.update("contacts", id_, edit)
+
+    with world.watching() as calls:
+        summary = world.push("contacts", "out.csv")
+    assert counts(summary) == {"updated": 2, "rejected": 1, "unchanged": 1}
+    assert {"score_formula", "lastmodifieddate"} <= set(summary.skipped_columns)
+    assert [each["properties"] for each in writes(calls)[0].body["inputs"]] == [{"city": "Mine"}] * 2
+    assert "from Then to Theirs" in summary.problems[0].message
+    with pytest.raises(crmferry.UsageError, match="--no-compare would revert"):
+        world.push("contacts", "out.csv", compare=False)
+
+    world.push("contacts", "out.csv", overwrite=True)
+    assert [world.value("contacts", id_, "city") for id_ in ids] == ["Mine", "Mine", "Mine", "Theirs"]
+    assert world.value("contacts", ids[1], "phone") == "2"
+
+
+def test_an_edited_workbook_with_a_row_added(world):
+    id_ = world.account.create(
+        "deals", {"dealname": "Old", "pipeline": "default", "dealstage": "contractsent"}
+    )
+    crmferry.export("deals", "out.xlsx", columns="id,dealname,dealstage", labels=True)
+    book = openpyxl.load_workbook("out.xlsx")
+    book.active["C2"] = "Closed Won"
+    book.active.append([None, "Added", "Closed Lost"])
+    book.save("out.xlsx")
+    assert counts(world.push("deals", "out.xlsx")) == {"updated": 1, "created": 1}
+    assert world.value("deals", id_, "dealstage") == "closedwon"
+    assert counts(world.push("deals", "out.xlsx")) == {"unchanged": 2}
