@@ -1,0 +1,14 @@
+"""`crmferry completion`."""
+
+from typing import Literal
+
+from crmferry.cli import app
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and flags. Save it where your shell looks for those.
+
+    Args:
+        shell: The shell to write it for.
+    """
+    print(app.generate_completion(shell=shell))

@@ -1,0 +1,109 @@
+"""The part of the data dictionary that describes a saved job. Placeholders are left as they are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
+from crmferry.catalog.headers import Finder
+from crmferry.catalog.names import Entry, Objects
+from crmferry.catalog.schema import ID, Column
+from crmferry.catalog.values import spell
+from crmferry.describing.document import Block, Grid, Heading, Paragraph
+from crmferry.jobs.file import Job
+from crmferry.jobs.placeholders import has_placeholder
+from crmferry.options.common import split_pairs
+from crmferry.spelling import is_wildcard, matches, split_list
+from crmferry.text import without_password
+
+_FILTERS = ("where", "search", "created_since", "modified_since")
+_MAPPING = ("columns", "map", "value", "ignore", "link")
+
+
+def _listed(value: Any) -> list[str]:
+    return [
+        without_password(spell(each))
+        for each in (value if isinstance(value, list) else [] if value is None else [value])
+    ]
+
+
+async def job_tables(catalog: Catalog, job: Job) -> dict[Entry, bool]:
+    """The tables that the job reads or writes, as far as its placeholders let that be known."""
+    settings = job.settings
+    names = [name for key in ("table", "object", "tables") for name in split_list(settings.get(key))]
+    names += [link.partition(".")[0] for link in _listed(settings.get("link"))]
+    names = [
+        "subscription_types" if name == "subscriptions" else name
+        for name in names
+        if not has_placeholder(name)
+    ]
+    excluded = [name for name in split_list(settings.get("exclude")) if not has_placeholder(name)]
+    return await catalog.choose(names, excluded)
+
+
+async def job_section(catalog: Catalog, job: Job, entry: Entry | None) -> list[Block]:
+    settings = job.settings
+    plain = [
+        [name, ", ".join(_listed(value))]
+        for name, value in settings.items()
+        if name not in (*_FILTERS, *_MAPPING)
+    ]
+    blocks: list[Block] = [
+        Heading(f"Job {job.name}", 1),
+        Grid(["Setting", "Value"], [["command", job.command], *plain]),
+    ]
+    if filters := [[name, text] for name in _FILTERS for text in _listed(settings.get(name))]:
+        blocks += [Heading("Filters", 2), Grid(["Filter", "Condition"], filters)]
+    if job.command in ("export", "push") and entry:
+        columns = (
+            [ID, *columns_for(await catalog.properties(entry.type))]
+            if isinstance(entry, Objects)
+            else entry.table.columns
+        )
+        finder = Finder(entry.name, columns)
+        blocks += _exported(finder, settings) if job.command == "export" else _pushed(finder, settings)
+    if links := split_pairs(_listed(settings.get("link")), "link", "OBJECT.PROPERTY=COLUMN"):
+        rows = [[*right.partition(":")[::2], *left.partition(".")[::2]] for left, right in links]
+        blocks += [Heading("Links", 2), Grid(["Column", "Label", "Linked to", "Found by"], rows)]
+    return blocks
+
+
+def _described(finder: Finder, name: str) -> list[str]:
+    found: Column | None = next(iter(finder.matches(name)), None)
+    return (
+        [found.name, (found.source and found.source.label) or "", found.type.value]
+        if found
+        else [name, "", ""]
+    )
+
+
+def _exported(finder: Finder, settings: Mapping[str, Any]) -> list[Block]:
+    names = [
+        name
+        for pattern in split_list(settings.get("columns")) or ["*"]
+        for name in (
+            [each.name for each in finder.columns if matches(pattern, each.name)]
+            if is_wildcard(pattern)
+            else [pattern]
+        )
+    ]
+    return [
+        Heading("Column mapping", 2),
+        Grid(["Property", "Label", "Type"], [_described(finder, name) for name in names]),
+    ]
+
+
+def _pushed(finder: Finder, settings: Mapping[str, Any]) -> list[Block]:
+    mapped = split_pairs(_listed(settings.get("map")), "map", "COLUMN=PROPERTY", last=True)
+    constants = split_pairs(_listed(settings.get("value")), "value", "PROPERTY=VALUE")
+    rows = [
+        *([f"Column {column}", *_described(finder, name)] for column, name in mapped),
+        *([f"The value {value}", *_described(finder, name)] for name, value in constants),
+        *([f"Column {column}", "(not written)", "", ""] for column in split_list(settings.get("ignore"))),
+    ]
+    rest = Paragraph("Any other column goes to the property that has its header as name or label.")
+    return [
+        Heading("Column mapping", 2),
+        *[Grid(["From", "Property", "Label", "Type"], rows)] * bool(rows),
+        rest,
+    ]

@@ -1,0 +1,133 @@
+"""Reads a job file, and reports all of its mistakes together."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from crmferry.errors import UsageError, nearest
+from crmferry.jobs.placeholders import check_placeholders, has_placeholder
+from crmferry.options.common import Options, checked_value, flag_of
+from crmferry.options.export import ExportOptions
+from crmferry.options.push import PushOptions
+from crmferry.options.sync import DEFAULT_INTERVAL, AuditOptions, SyncOptions
+
+COMMANDS: dict[str, type[Options]] = {
+    "sync": SyncOptions,
+    "export": ExportOptions,
+    "push": PushOptions,
+    "audit": AuditOptions,
+}
+_LARGEST = 2**20
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    file: Path
+    command: str
+    settings: Mapping[str, Any]
+    """By the name of the option, with placeholders still in them."""
+
+
+def load_job(path: Path, name: str) -> Job:
+    path = path.expanduser()
+    text = _read(path)
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Put a Windows path in single quotes." if "\\" in text else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
+    jobs = document.pop("jobs", {})
+    mistakes: list[tuple[tuple[str, ...], str]] = [
+        ((key,), "Only [jobs.NAME] tables belong here.") for key in document
+    ]
+    loaded = {}
+    for job, table in jobs.items() if isinstance(jobs, dict) else [("NAME", None)]:
+        settings: dict[str, Any] = {}
+        found = list(_mistakes(table, settings))
+        mistakes += ((("jobs", job, *key), mistake) for key, mistake in found)
+        if isinstance(table, dict) and not found:
+            loaded[job] = Job(job, path, table["command"], settings)
+    if mistakes:
+        lines = (f"  {_line(text, place)}{'.'.join(place)}: {mistake}" for place, mistake in mistakes)
+        raise UsageError("\n".join([f"{path} has mistakes, so nothing was run:", *lines]))
+    if name not in loaded:
+        raise UsageError(f"{path} has no job {name!r}. {nearest(name, loaded)}")
+    return loaded[name]
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_LARGEST + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}. Run this in the job file's folder, or give --job-file."
+        ) from error
+    encoding = chardet.detect(data, max_bytes=len(data))["encoding"] if data else "utf-8"
+    if len(data) > _LARGEST or not encoding:
+        raise UsageError(f"{path} is no job file, which is text of up to {_LARGEST // 2**20} MB.")
+    return data.decode(encoding, errors="replace")
+
+
+def _mistakes(table: object, settings: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Check one job, and gather its settings."""
+    if not isinstance(table, dict):
+        yield (), "A job is a table, written [jobs.NAME]."
+        return
+    command = table.get("command")
+    if not isinstance(command, str) or command not in COMMANDS:
+        yield ("command",), f"It must be one of {', '.join(COMMANDS)}."
+        return
+    options = {field.name: field for field in fields(COMMANDS[command])}
+    sound = True
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name.startswith("no_") and name[3:] in options and isinstance(value, bool):
+            name, value = name[3:], not value
+        try:
+            if name in options:
+                settings[name] = _checked(name, options[name].type, value)
+            elif name != "command":
+                raise UsageError(f"{command} has no such key. {nearest(name, options)}")
+        except UsageError as error:
+            sound = False
+            settings[name] = None
+            yield (key,), str(error).replace(flag_of(name), "It", 1)
+    if lacking := [
+        name for name, field in options.items() if field.default is MISSING and name not in settings
+    ]:
+        yield (), f"It lacks {' and '.join(lacking)}."
+    elif sound and not has_placeholder(settings):
+        try:
+            COMMANDS[command](**settings)
+        except UsageError as error:
+            yield (), str(error)
+
+
+def _checked(name: str, annotation: Any, value: object) -> object:
+    if name == "every" and value is True:
+        value = DEFAULT_INTERVAL
+    if name == "start" and type(value) is int:
+        value = str(value)
+    check_placeholders(name, value)
+    return (
+        value if isinstance(value, str) and has_placeholder(value) else checked_value(name, annotation, value)
+    )
+
+
+def _line(text: str, place: tuple[str, ...]) -> str:
+    """Where a key is, as far as a look at the text can tell. The parser does not say."""
+    position = 0
+    patterns = [rf"^[ \t]*\[\s*jobs\s*\.\s*[\"']?{re.escape(place[1])}[\"']?\s*\]"] if len(place) > 1 else []
+    patterns += [rf"^[ \t\[]*[\"']?{re.escape(place[-1])}\b"] * (len(place) != 2)
+    for pattern in patterns:
+        if found := re.compile(pattern, re.MULTILINE).search(text, position):
+            position = found.end()
+    number = text.count("\n", 0, position) + 1
+    return f"line {number}, " if position else ""

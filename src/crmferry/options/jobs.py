@@ -1,0 +1,22 @@
+"""The options of `run`."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from crmferry.options.common import DEFAULT_JOB_FILE, Location, Options, Pairs
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """Run a job that is saved in crmferry.toml."""
+
+    job: str
+    """The NAME of its [jobs.NAME] table."""
+    _: KW_ONLY
+    set: Pairs | None = None
+    """NAME=VALUE, for the job's ${NAME}."""
+    job_file: Location = DEFAULT_JOB_FILE
+    """The file that has the job."""
+    profile: str | None = None
+    """A saved connection to use instead of the job's own."""
+    dry_run: bool = False
+    """Preview a push, or estimate a sync."""

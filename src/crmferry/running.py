@@ -1,0 +1,115 @@
+"""`run`: a saved job, with its placeholders filled in."""
+
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crmferry import home, runtime
+from crmferry.catalog.values import EPOCH
+from crmferry.errors import UsageError, nearest
+from crmferry.exporting.export import export
+from crmferry.files import replacing
+from crmferry.jobs import placeholders
+from crmferry.jobs.file import COMMANDS, Job, load_job
+from crmferry.options.common import ConnectionOptions, checked_value, split_pairs
+from crmferry.options.jobs import RunOptions
+from crmferry.pushing.push import push
+from crmferry.reading.search_values import INDEX_LAG
+from crmferry.session import profile_name
+from crmferry.summaries.common import Summary
+from crmferry.syncing.audit import audit
+from crmferry.syncing.polls import sync
+
+FORMAT = 1
+_RUNNERS: dict[str, Callable[[Any], Awaitable[Summary]]] = {
+    "sync": sync,
+    "export": export,
+    "push": push,
+    "audit": audit,
+}
+_AUTOMATIC = ("profile", "today", "now", "last_success")
+
+
+class _Success(msgspec.Struct):
+    format: int
+    started: datetime
+
+
+async def run(options: RunOptions) -> Summary:
+    job = load_job(Path(options.job_file), options.job)
+    given = dict(split_pairs(options.set, "--set", "NAME=VALUE"))
+    used = set(placeholders.names_in(dict(job.settings)))
+    if unused := sorted(given.keys() - used):
+        raise UsageError(f"--set: job {job.name} has no ${{{unused[0]}}}. {nearest(unused[0], used)}")
+    values: dict[str, object] = {
+        name: os.environ[name] for name in used - set(_AUTOMATIC) if name in os.environ
+    }
+    values.update(given)
+    if unset := sorted(used - values.keys() - set(_AUTOMATIC)):
+        raise UsageError(
+            f"Job {job.name} needs a value for {' and '.join(unset)}. "
+            f"Give --set {unset[0]}=VALUE, or set that variable."
+        )
+
+    overrides: dict[str, Any] = {"profile": options.profile} if options.profile else {}
+    profile = (
+        options.profile
+        or placeholders.filled({"profile": job.settings.get("profile")}, lambda name: values.get(name, ""))[
+            "profile"
+        ]
+    )
+    profile = profile_name(ConnectionOptions(profile=profile or None)) or ""
+    record = _record_of(job, profile, values)
+    now = datetime.fromtimestamp(runtime.current().clock(), UTC)
+    values = {
+        "profile": profile or "default",
+        "today": now.date(),
+        "now": now,
+        "last_success": _last_success(record),
+    } | values
+
+    if options.dry_run:
+        if job.command not in ("push", "sync"):
+            raise UsageError(f"--dry-run is for jobs that push or sync, and {job.name} is an {job.command}.")
+        overrides["dry_run" if job.command == "push" else "estimate"] = True
+    declared = {field.name: field.type for field in fields(COMMANDS[job.command])}
+    settings = {
+        name: checked_value(name, declared[name], value, from_text=True)
+        for name, value in placeholders.filled(job.settings, values.__getitem__).items()
+    } | overrides
+    summary: Summary = await _RUNNERS[job.command](COMMANDS[job.command](**settings))
+
+    rehearsal = settings.get("dry_run") or settings.get("estimate")
+    if (
+        "last_success" in used
+        and summary.started
+        and not (rehearsal or summary.needs_attention or "last_success" in given)
+    ):
+        record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(record) as stream:
+            stream.write(msgspec.json.encode(_Success(FORMAT, summary.started)))
+    return summary
+
+
+def _record_of(job: Job, profile: str, values: Mapping[str, object]) -> Path:
+    """A job has a last success for each profile and each set of values, since each reads other records."""
+    identity = repr((str(job.file.resolve()), job.name, profile, sorted(values.items())))
+    return home.folder("jobs") / f"{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:32]}.json"
+
+
+def _last_success(record: Path) -> datetime:
+    """When the last good run began by HubSpot's clock, less the time that an edit may take to reach search."""
+    if not record.exists():
+        return EPOCH
+    success = msgspec.json.decode(record.read_bytes(), type=_Success)
+    if success.format > FORMAT:
+        raise UsageError(
+            f"{record} has format {success.format}, and this crmferry reads {FORMAT}. Upgrade crmferry."
+        )
+    return success.started - INDEX_LAG
