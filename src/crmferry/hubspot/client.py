@@ -5,7 +5,7 @@ import contextlib
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -16,10 +16,11 @@ import httpx2
 import msgspec
 
 from crmferry import runtime
-from crmferry.errors import CrmferryError, UnavailableError
+from crmferry.errors import CrmferryError, LostAnswerError, UnavailableError, UsageError
 from crmferry.hubspot import failures
-from crmferry.hubspot.credentials import Credentials, is_loopback
+from crmferry.hubspot.credentials import Credentials, Grant, Key, redact_record, redacted
 from crmferry.hubspot.limiter import Budget, Limiter, Turn, header_number
+from crmferry.hubspot.oauth import AccessTokens
 from crmferry.hubspot.quota import Quota
 
 T = TypeVar("T")
@@ -28,13 +29,19 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 9  # about a minute of waiting in all
 _ATTEMPTS_TO_FIRST_CONNECT = 3  # a wrong address or no network should be said at once
 _RATE_LIMITED_ATTEMPTS = 40
+_RENEWALS = 2  # a token with a short life can expire on its way twice
 _LONGEST_WAIT = 15.0
 _LONGEST_RETRY_AFTER = 60
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _CALL_SECONDS = 110  # HubSpot's edge gives up at 100
 # HubSpot cuts some texts in the middle of an emoji, which leaves half a surrogate pair.
 _ESCAPES = re.compile(
     rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
+
+# These log an answer's status line and headers, in which a server may quote the request.
+for _name in ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks"))):
+    logging.getLogger(_name).addFilter(redact_record)
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,14 @@ class Call:
     method: str
     path: str
     query: Mapping[str, str | int | None] | None = None
-    body: object = None
+    body: object = field(default=None, repr=False)
     budget: Budget = Budget.GENERAL
     scopes: Sequence[str] = ()
     """Named in the error if HubSpot's 403 names none."""
+    repeatable: bool = True
+    """Whether carrying it out twice does no harm."""
+    form: Mapping[str, str] | None = field(default=None, repr=False)
+    """The fields of a call that an OAuth app makes in its own name, with no token."""
 
     @property
     def target(self) -> str:
@@ -56,6 +67,14 @@ class Call:
 
 class _RetryableError(Exception):
     """An attempt failed in a way that the next may not."""
+
+
+class _NotSentError(_RetryableError):
+    pass
+
+
+class _TokenRefusedError(Exception):
+    """An access token got 401, so the call was not carried out, and can go again with a new one."""
 
 
 class _RateLimitedError(_RetryableError):
@@ -74,12 +93,15 @@ class Client:
         self._unanswered = 0
         self._reached = False
         self.credentials = credentials
+        secret = credentials.secret
+        self.oauth = AccessTokens(credentials, secret, self._post_form) if isinstance(secret, Grant) else None
         self.connections = connections
         self.limiter = Limiter(connections)
         self.quota = Quota(quota_reserve, self.now)
         self.opened = asyncio.get_running_loop().time()
         self.calls = 0
         self.rate_limited = 0
+        self.calls_per_window: int | None = None
         self.longest_url = 15_000
         self.most_properties = 100_000
         self.cursors_are_ids: bool | None = None
@@ -89,11 +111,22 @@ class Client:
         """HubSpot's time: the local clock, corrected as far as the `Date` headers prove it wrong."""
         return datetime.fromtimestamp(self._runtime.clock() + self._skew, UTC)
 
+    async def token(self) -> str:
+        if self.oauth:
+            return await self.oauth.current()
+        assert isinstance(self.credentials.secret, Key)
+        return self.credentials.secret.token
+
+    async def _post_form(self, path: str, form: Mapping[str, str], answer: type[T]) -> T:
+        return await self.send(Call("POST", path, form=form), answer)
+
     async def send(self, call: Call, answer: type[T]) -> T:
-        failed = limited = 0
+        failed = limited = renewed = 0
         while True:
             try:
-                return await self._attempt(call, answer, limited)
+                return await self._attempt(call, answer, limited, renew=renewed < _RENEWALS)
+            except _TokenRefusedError:
+                renewed += 1
             except _RateLimitedError as error:
                 limited += 1
                 if limited == _RATE_LIMITED_ATTEMPTS:
@@ -102,12 +135,13 @@ class Client:
                         "give crmferry a key of its own, or run it at a quieter time."
                     ) from error
             except _RetryableError as error:
+                if not call.repeatable and not isinstance(error, _NotSentError):
+                    raise LostAnswerError(f"HubSpot's answer was lost: {error}") from error
                 failed += 1
                 if failed == (_ATTEMPTS if self._reached else _ATTEMPTS_TO_FIRST_CONNECT):
                     raise UnavailableError(
                         f"No usable answer from {self.credentials.url}{call.path} in {failed} tries; "
-                        f"the last: {error}. Check the network, any proxy and status.hubspot.com, "
-                        "then run it again."
+                        f"the last: {error}. {failures.network_advice(str(error))}"
                     ) from error
                 log.debug("Retrying %s %s after: %s", call.method, call.path, error)
                 await asyncio.sleep(self._backoff(0.25, failed))
@@ -115,9 +149,17 @@ class Client:
     def _backoff(self, first: float, failures_so_far: int) -> float:
         return min(_LONGEST_WAIT, first * 2.0**failures_so_far) * self._runtime.random.uniform(0.5, 1)
 
-    async def _attempt(self, call: Call, answer: type[T], limited: int) -> T:
-        async with self.limiter.turn(call.budget) as turn:
-            response = await self._exchange(call, turn)
+    async def _attempt(self, call: Call, answer: type[T], limited: int, *, renew: bool) -> T:
+        if call.form is None:
+            async with self.limiter.turn(call.budget) as turn:
+                token = await self.token()  # only now, so that it cannot expire in the queue
+                response = await self._exchange(call, turn, token)
+            if response.status_code == 401 and self.oauth and renew:
+                self.oauth.discard(token)
+                raise _TokenRefusedError
+        else:
+            # It takes no turn, since the calls that wait for its answer may hold them all.
+            response = await self._request(call, data=call.form)
         status = response.status_code
         if response.is_success:
             return _decode(response, answer)
@@ -126,43 +168,52 @@ class Client:
             self.rate_limited += 1
             if failures.body_of(response).get("policyName") == "DAILY":
                 raise self.quota.exhausted("The account has used all of its daily calls.")
-            self.limiter.pause(call.budget, max(retry_after, 1, self._backoff(2, limited)))
+            pause = max(retry_after, 1, self._backoff(2, limited))
+            if call.form is None:
+                self.limiter.pause(call.budget, pause)
+            else:
+                await asyncio.sleep(pause)
             raise _RateLimitedError(failures.describe(response))
         if status >= 500 or status in (408, 423):
             await asyncio.sleep(max(retry_after, 2 if status == 423 else 0))
             raise _RetryableError(failures.describe(response))
         raise failures.failure(response, self.credentials, call.scopes)
 
-    async def _exchange(self, call: Call, turn: Turn) -> httpx2.Response:
+    async def _exchange(self, call: Call, turn: Turn, token: str) -> httpx2.Response:
         async def trace(event: str, _: object) -> None:
             if event.endswith("send_request_headers.started"):
                 turn.leaves_now()
 
         self.quota.spend()
         turn.used = True
-        self.calls += 1
-        self._unanswered += 1
-        headers = {"Authorization": f"Bearer {self.credentials.token}"}
+        headers = {"Authorization": f"Bearer {token}"}
         if call.body is not None:
             headers["Content-Type"] = "application/json"
+        content = None if call.body is None else msgspec.json.encode(call.body)
+        response = await self._request(call, content=content, headers=headers, extensions={"trace": trace})
+        self.limiter.learn(response.headers, turn)
+        self.quota.learn(response.headers, self._unanswered)
+        self.calls_per_window = (
+            header_number(response.headers, "x-hubspot-ratelimit-max") or self.calls_per_window
+        )
+        self._set_clock(response.headers.get("date", ""), asyncio.get_running_loop().time() - turn.at)
+        return response
+
+    async def _request(self, call: Call, **parts: Any) -> httpx2.Response:
+        self.calls += 1
+        self._unanswered += 1
         try:
             async with asyncio.timeout(_CALL_SECONDS):
-                response = await self._http.request(
-                    call.method,
-                    self.credentials.url + call.target,
-                    content=None if call.body is None else msgspec.json.encode(call.body),
-                    headers=headers,
-                    extensions={"trace": trace},
-                )
+                response = await self._http.request(call.method, self.credentials.url + call.target, **parts)
         except (httpx2.RequestError, TimeoutError) as error:
-            self._reached |= not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            raise _RetryableError(str(error) or type(error).__name__) from error
+            sent = not isinstance(error, _NOT_SENT)
+            self._reached |= sent
+            cause = redacted(str(error)) or type(error).__name__
+            # Not chained, since a traceback would show whatever a garbled answer quoted.
+            raise (_RetryableError if sent else _NotSentError)(cause) from None
         finally:
             self._unanswered -= 1
         self._reached = True
-        self.limiter.learn(response.headers, turn)
-        self.quota.learn(response.headers, self._unanswered)
-        self._set_clock(response.headers.get("date", ""), asyncio.get_running_loop().time() - turn.at)
         return response
 
     def _set_clock(self, date: str, elapsed: float) -> None:
@@ -188,22 +239,40 @@ def _decode(response: httpx2.Response, answer: type[T]) -> T:
             decoded = decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m[1] else m[0], response.content))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         kind = response.headers.get("content-type", "untyped")
-        raise _RetryableError(f"a {kind} body that is not HubSpot's JSON ({error})") from error
+        raise _RetryableError(redacted(f"a {kind} body that is not HubSpot's JSON ({error})")) from None
     return decoded
+
+
+def _open_http(url: str, connections: int) -> httpx2.AsyncClient:
+    try:
+        return httpx2.AsyncClient(
+            transport=runtime.current().transport(),
+            limits=httpx2.Limits(
+                max_connections=connections, max_keepalive_connections=connections, keepalive_expiry=30
+            ),
+            timeout=httpx2.Timeout(_CALL_SECONDS, connect=10),
+            headers={"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "crmferry"},
+            follow_redirects=False,
+            # Over plain http, a proxy would see the key.
+            trust_env=httpx2.URL(url).scheme == "https",
+        )
+    except OSError as error:
+        raise UsageError(
+            f"The certificates cannot be loaded: {error.strerror}. Set SSL_CERT_FILE to a PEM file, or unset it."
+        ) from error
+    except ImportError as error:
+        raise UsageError('A SOCKS proxy needs its library: pip install "httpx2[socks]"') from error
+    except (ValueError, httpx2.InvalidURL):
+        # Not quoted or chained, since a proxy's address may hold a password.
+        raise UsageError(
+            "HTTPS_PROXY, another proxy variable or HUBSPOT_API_URL is not a valid address. "
+            "Write a proxy as http://user:password@host:3128."
+        ) from None
 
 
 @contextlib.asynccontextmanager
 async def connect(credentials: Credentials, connections: int, quota_reserve: float) -> AsyncIterator[Client]:
-    async with httpx2.AsyncClient(
-        transport=runtime.current().transport(),
-        limits=httpx2.Limits(
-            max_connections=connections, max_keepalive_connections=connections, keepalive_expiry=30
-        ),
-        timeout=httpx2.Timeout(_CALL_SECONDS, connect=10),
-        headers={"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "crmferry"},
-        # A proxy cannot reach this machine's loopback, and would see the key in the clear.
-        trust_env=not is_loopback(credentials.url),
-    ) as http:
+    async with _open_http(credentials.url, connections) as http:
         client = Client(http, credentials, connections, quota_reserve)
         try:
             yield client

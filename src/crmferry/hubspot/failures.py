@@ -7,7 +7,7 @@ import httpx2
 import msgspec
 
 from crmferry.errors import AuthenticationError, HubSpotError, RefusedError, ScopeError, UnavailableError
-from crmferry.hubspot.credentials import DEFAULT_URL, EU_URL, Credentials
+from crmferry.hubspot.credentials import DEFAULT_URL, EU_URL, WHERE_KEYS_ARE, Credentials, Grant, redacted
 
 _LONGEST_QUOTE = 400
 
@@ -15,38 +15,38 @@ _LONGEST_QUOTE = 400
 def body_of(response: httpx2.Response) -> dict[str, Any]:
     """An error's fields. Any may be missing, and a proxy's answer is not JSON at all."""
     try:
-        return msgspec.json.decode(response.content, type=dict[str, Any])
+        return msgspec.json.decode(redacted(response.content.decode()), type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError):
         return {}
 
 
 def describe(response: httpx2.Response) -> str:
     body = body_of(response)
-    said = " ".join(str(body.get("message") or response.reason_phrase).split())[:_LONGEST_QUOTE]
+    said = " ".join(redacted(str(body.get("message") or response.reason_phrase)).split())[:_LONGEST_QUOTE]
     return f"{response.status_code} {said}".strip() + _correlation(response)
 
 
 def _correlation(response: httpx2.Response) -> str:
     found = body_of(response).get("correlationId") or response.headers.get("x-hubspot-correlation-id")
-    return f" (correlation id {found})" if found else ""
+    return f" (correlation id {redacted(str(found))})" if found else ""
 
 
 def failure(response: httpx2.Response, credentials: Credentials, scopes: Sequence[str]) -> HubSpotError:
     """The error for an answer that no retry can mend. `scopes` are those that the call is known to need."""
     status, body = response.status_code, body_of(response)
     if status == 401:
-        european = credentials.token.startswith("pat-eu") and credentials.url == DEFAULT_URL
-        return AuthenticationError(
-            f"HubSpot does not accept the key{_correlation(response)}. It is mistyped, rotated or deleted: "
-            "copy it again from Development > Keys > Service keys."
-            + (f" For an EU account, also try HUBSPOT_API_URL={EU_URL}." if european else "")
-        )
+        return AuthenticationError(_not_accepted(credentials, _correlation(response)))
     if status == 403 and body:
         named = _required_scopes(body)
         missing = [scope for scope in scopes if scope in named] or named[:3]
         wanted = " or ".join(missing) or " and ".join(scopes)
         if wanted:
-            message = f"The key lacks the scope {wanted}{_correlation(response)}. Add it to the key."
+            lack = f"lacks the scope {wanted}{_correlation(response)}"
+            message = (
+                f"The app {lack}. Add it to the app, and run {credentials.login_command} again (see --scopes)."
+                if isinstance(credentials.secret, Grant)
+                else f"The key {lack}. Add it to the key."
+            )
             return ScopeError(message, body, missing or scopes)
     if status == 477:
         return UnavailableError(
@@ -59,6 +59,27 @@ def failure(response: httpx2.Response, credentials: Credentials, scopes: Sequenc
             "Check HUBSPOT_API_URL and any proxy."
         )
     return RefusedError(f"HubSpot refused {response.request.url.path}: {describe(response)}", status, body)
+
+
+def _not_accepted(credentials: Credentials, correlation: str) -> str:
+    if isinstance(credentials.secret, Grant):
+        return f"HubSpot does not accept the OAuth app{correlation}. Log in again with {credentials.login_command}."
+    european = credentials.secret.token.startswith("pat-eu") and credentials.url == DEFAULT_URL
+    return (
+        f"HubSpot does not accept the key{correlation}. It is mistyped, rotated or deleted: "
+        f"copy it again from {WHERE_KEYS_ARE}"
+        + (f", and give it to {credentials.login_command}." if credentials.profile else ".")
+        + (f" For an EU account, also try HUBSPOT_API_URL={EU_URL}." if european else "")
+    )
+
+
+def network_advice(cause: str) -> str:
+    if "certificate" in cause.lower():
+        return (
+            "If a proxy inspects your traffic, set SSL_CERT_FILE to the PEM file of its certificate authority, "
+            "then run it again."
+        )
+    return "Check the network, any proxy and status.hubspot.com, then run it again."
 
 
 def _required_scopes(body: Mapping[str, Any]) -> list[str]:

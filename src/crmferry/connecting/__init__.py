@@ -1,0 +1,1 @@
+"""Logging in and out, and checking what a connection may do."""

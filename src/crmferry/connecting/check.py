@@ -1,0 +1,70 @@
+"""`check`: what a connection may do. Reading is tried; writing is judged from the scopes."""
+
+from collections.abc import Sequence, Set
+
+from crmferry import tasks
+from crmferry.catalog.names import Entry, Objects
+from crmferry.connecting import scopes
+from crmferry.errors import RefusedError, ScopeError
+from crmferry.hubspot.account import granted_scopes, learn_quota
+from crmferry.options.connect import CheckOptions
+from crmferry.reading.access import refusal
+from crmferry.session import metered, open_account
+from crmferry.summaries.connect import CheckSummary, TableAccess, Verdict
+
+
+async def check(options: CheckOptions) -> CheckSummary:
+    async with open_account(options) as catalog:
+        client, account = catalog.client, await catalog.account()
+        granted, entries = await granted_scopes(client), await catalog.entries()
+        refusals = await tasks.gather(refusal(catalog, entry) for entry in entries)
+        tables = {
+            entry.name: _access(entry, refused, granted)
+            for entry, refused in zip(entries, refusals, strict=True)
+        }
+        if catalog.customs_refusal:
+            customs = Objects(scopes.CUSTOM_OBJECTS)
+            tables[customs.name] = _access(customs, catalog.customs_refusal, granted)
+        write, to_add = _writing(scopes.SUBSCRIPTIONS, granted)
+        tables["subscriptions"] = TableAccess(read="never", write=write, add_to_write=to_add)
+        await learn_quota(client)
+        summary = CheckSummary(
+            account_id=account.id,
+            account_type=account.account_type,
+            time_zone=account.time_zone,
+            api_url=client.credentials.url,
+            credential=client.credentials.secret.kind,
+            profile=client.credentials.profile,
+            scopes=None if granted is None else sorted(granted),
+            calls_per_10_seconds=client.calls_per_window,
+            daily_quota=client.quota.daily,
+            quota_reserve=client.quota.reserve if client.quota.daily else None,
+            tables=tables,
+        )
+        return metered(summary, client)
+
+
+def _writing(needed: Sequence[str], granted: Set[str] | None) -> tuple[Verdict, list[str]]:
+    if not needed:
+        return "never", []
+    if granted is None:
+        return "unknown", list(needed)
+    missing = scopes.lacking(needed, granted)
+    return "no" if missing else "yes", missing
+
+
+def _access(entry: Entry, refused: RefusedError | None, granted: Set[str] | None) -> TableAccess:
+    write, to_add = _writing(scopes.to_write(entry), granted)
+    if refused is None:
+        return TableAccess(read="yes", write=write, add_to_write=to_add)
+    # A push reads what it is about to change.
+    access = TableAccess(read="no", write="never" if write == "never" else "no", add_to_write=to_add)
+    if isinstance(refused, ScopeError):
+        # A 403 names only the first of the scopes that are lacking. If that is a surprise, HubSpot knows best.
+        expected = set(refused.scopes) & set(entry.scopes)
+        access.add_to_read = scopes.lacking(
+            entry.scopes if expected else refused.scopes[:1], granted or set()
+        )
+    if not access.add_to_read:
+        access.reason = str(refused)
+    return access

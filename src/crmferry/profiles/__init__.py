@@ -1,0 +1,1 @@
+"""Saved connections, and which credential a job uses."""
