@@ -1,5 +1,6 @@
 import contextlib
 import os
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -45,3 +46,8 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return invoke
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("integration") and not (find_spec("dlt") or os.environ.get("CI")):
+        pytest.skip("an integration test; run `uv sync --group integrations` to include it")

@@ -3,6 +3,8 @@
 CrmferryError
 ├── UsageError            a wrong call, setting or input; nothing was written
 ├── DestinationError      the database or file cannot be opened or written
+│   ├── DisconnectedError
+│   └── ReaderGoneError
 ├── DataError             a value cannot be delivered as it was asked for
 ├── IncompleteError       some tables failed; the others were finished
 └── HubSpotError
@@ -37,6 +39,14 @@ class UsageError(CrmferryError):
 
 class DestinationError(CrmferryError):
     """The database or file cannot be opened or written."""
+
+
+class DisconnectedError(DestinationError):
+    """The database's server is out of reach for now."""
+
+
+class ReaderGoneError(DestinationError):
+    """Nothing reads standard output any more, and nothing will."""
 
 
 class DataError(CrmferryError):

@@ -1,7 +1,9 @@
 """Writing a file so that it appears whole or not at all."""
 
 import contextlib
+import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,3 +37,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def silence_stdout() -> None:
+    """Once its reader has gone. Python would otherwise complain as it flushes the pipe at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

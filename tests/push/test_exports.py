@@ -90,3 +90,11 @@ def test_an_edited_workbook_with_a_row_added(world):
     assert counts(world.push("deals", "out.xlsx")) == {"updated": 1, "created": 1}
     assert world.value("deals", id_, "dealstage") == "closedwon"
     assert counts(world.push("deals", "out.xlsx")) == {"unchanged": 2}
+
+
+def test_json_lines_with_no_odd_value_is_known_as_an_export_and_an_empty_one_is_no_error(make_world):
+    world = make_world(contacts=5, others=False)
+    for name, rows in (("contacts", {"unchanged": 5}), ("deals", {})):
+        crmferry.export(name, "out.jsonl")
+        assert counts(world.push(name, "out.jsonl")) == rows
+    assert counts(world.push("notes", [], link="contacts.email=who")) == {}

@@ -284,7 +284,7 @@ def test_a_unique_property_is_a_key(any_world):
     world.account.add_property("companies", "ext", unique=True)
     world.account.create("companies", {"ext": "A-1", "name": "Old"})
     rows = [{"Our id": "A-1", "name": "Renamed"}, {"Our id": "A-2", "name": "New"}]
-    with pytest.raises(crmferry.UsageError, match="one of hs_object_id, ext"):
+    with pytest.raises(crmferry.UsageError, match="hs_object_id or ext"):
         world.push("companies", rows, map={"Our id": "ext"})
     assert counts(
         world.push("companies", rows, map={"Our id": "ext"}, key="ext", value={"city": "Oslo"})

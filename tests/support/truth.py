@@ -90,7 +90,9 @@ def assert_rows_equal(held, account, type_name, names=None, **what):
     assert sorted(row["id"] for row in held) == sorted(expected)
     for row in held:
         cells = {
-            (names or {}).get(column, column): value for column, value in row.items() if value is not None
+            (names or {}).get(column, column): value
+            for column, value in row.items()
+            if value is not None and column != "id"
         }
         odd = row.get("_unparsed") or {}
         odd = {k: v for k, v in (json.loads(odd) if isinstance(odd, str) else odd).items() if k in compared}

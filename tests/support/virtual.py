@@ -28,7 +28,8 @@ class _Selector(selectors.DefaultSelector):
 class VirtualLoop(asyncio.SelectorEventLoop):
     """Work meant for threads runs in line, so a seed decides everything."""
 
-    def __init__(self, clock, kill_at_step=None, stop_after=None):
+    def __init__(self, clock, kill_at_step=None, kill_at_write=None, stop_after=None):
+        self._writes_left = kill_at_write
         self._clock = clock
         self._origin = clock.now
         self._kill_at_step = kill_at_step
@@ -71,6 +72,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor, function, *arguments):
         future = self.create_future()
+        if self._writes_left and getattr(getattr(function, "func", None), "__name__", "") in (
+            "_transact",
+            "finish",
+        ):
+            self._writes_left -= 1
+            if not self._writes_left:
+                self.kill()
         # The operating system would close a dead process's files.
         if self.dead and getattr(function, "__name__", "") != "close":
             future.cancel()

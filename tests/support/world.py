@@ -27,6 +27,7 @@ class World:
         )
         self.account = self.sandbox.account
         self.destination = str(folder / "copy.duckdb")
+        self.schema = None
         self.loop = None
         self._loop_options = {}
 
@@ -68,11 +69,14 @@ class World:
 
     def sync(self, **options):
         self.wait(11)  # a fresh rate-limit window
-        return crmferry.sync(self.destination, **options)
+        return crmferry.sync(self.destination, schema=self.schema, **options)
 
     def audit(self, **options):
         self.wait(11)
-        return crmferry.audit(self.destination, **options)
+        return crmferry.audit(self.destination, schema=self.schema, **options)
+
+    def status(self, **options):
+        return crmferry.status(self.destination, schema=self.schema, **options)
 
     def push(self, object_name, source, **options):
         self.wait(11)

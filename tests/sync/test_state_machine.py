@@ -14,7 +14,7 @@ from crmferry.errors import HubSpotError, IncompleteError
 from crmferry.sandbox import Fault
 from crmferry.syncing import engine
 from crmferry.syncing.steps import changes
-from tests.support import copy
+from tests.support.places import KINDS, place_for
 from tests.support.world import HOUR, World
 
 QUICK = settings.get_current_profile_name() == "quick"
@@ -38,8 +38,9 @@ SWITCHES = st.fixed_dictionaries(
 class Syncing(RuleBasedStateMachine):
     """There are enough contacts to be followed through search, and few enough companies to be listed."""
 
-    def __init__(self):
+    def __init__(self, kind, request):
         super().__init__()
+        self.kind, self.request = kind, request
         self.stack = contextlib.ExitStack()
         self.archived = []
         self.edits = 0
@@ -52,6 +53,7 @@ class Syncing(RuleBasedStateMachine):
             folder, switches, contacts=260, counts={"companies": 12}, others=False, contact_properties=41
         )
         self.world, self.account = self.stack.enter_context(world.active()), world.account
+        self.place = place_for(self.kind, world, self.request)
         world.sandbox.latency = 0.7  # so that commits fall in the middle of steps
         with world.cut_short(kill_at_step=first_load_dies_at):
             world.sync(tables=TABLES)
@@ -137,25 +139,26 @@ class Syncing(RuleBasedStateMachine):
         self.world.wait(601)
         self.world.sync(tables=TABLES, sweep=sweep)
         if sweep == "off":
-            copy.assert_records_exact(self.world, "contacts", "companies", computed=False)
+            self.place.assert_records_exact("contacts", "companies", computed=False)
         else:
-            copy.assert_exact(self.world, "contacts", "companies")
+            self.place.assert_exact("contacts", "companies")
         for table in ("contacts", "companies"):
-            assert not copy.deleted(self.world, table).keys() & set(self.account.ids(table))
+            assert not self.place.deleted(table).keys() & set(self.account.ids(table))
 
 
-def explore(**overrides):
+def explore(kind, request, **overrides):
     size = (
-        {"max_examples": 12, "stateful_step_count": 6}
+        {"max_examples": {"duckdb": 10, "events": 4, "postgres": 4}.get(kind, 2), "stateful_step_count": 6}
         if QUICK
         else {"max_examples": 300, "stateful_step_count": 25}
     )
-    run_state_machine_as_test(Syncing, settings=settings(**size | overrides))
+    run_state_machine_as_test(lambda: Syncing(kind, request), settings=settings(**size | overrides))
 
 
 @pytest.mark.timeout(0)
-def test_the_copy_always_ends_up_exact():
-    explore()
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_copy_always_ends_up_exact(kind, request):
+    explore(kind, request)
 
 
 async def _skipped(*_, **__):
@@ -168,7 +171,14 @@ async def _skipped(*_, **__):
     [(changes, "INDEX_LAG", changes.INDEX_LAG * 0), (engine, "count", _skipped), (engine, "sweep", _skipped)],
     ids=["overlap", "count", "sweep"],
 )
-def test_the_machine_notices_a_missing_step(monkeypatch, module, name, stand_in):
+def test_the_machine_notices_a_missing_step(monkeypatch, request, module, name, stand_in):
     monkeypatch.setattr(module, name, stand_in)
     with pytest.raises(AssertionError):
-        explore(max_examples=200, stateful_step_count=6, phases=[Phase.generate], report_multiple_bugs=False)
+        explore(
+            "duckdb",
+            request,
+            max_examples=200,
+            stateful_step_count=6,
+            phases=[Phase.generate],
+            report_multiple_bugs=False,
+        )

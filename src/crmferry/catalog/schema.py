@@ -43,6 +43,8 @@ class Column:
     type: Type = Type.TEXT
     source: Property | None = None
     """The HubSpot property that fills it, in an object table."""
+    part: int = 1
+    """Which of the table's parts it is stored in, where a destination has no room for all in one."""
 
     @property
     def property_name(self) -> str:

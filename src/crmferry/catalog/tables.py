@@ -61,7 +61,9 @@ SUBSCRIPTION_TYPES = Table(
 PROPERTIES = Table(
     "properties",
     (
-        *_texts("table_name", "name", "column_name", "label", "type", "field_type", "group_name"),
+        *_texts(
+            "table_name", "name", "column_name", "column_table", "label", "type", "field_type", "group_name"
+        ),
         *_texts("description", "data_sensitivity", "referenced_object_type"),
         *_flags("computed", "read_only", "has_unique_value", "hidden", "hubspot_defined"),
     ),

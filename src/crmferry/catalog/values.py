@@ -1,11 +1,12 @@
 """HubSpot's text into typed values. A value that does not fit its type raises ValueError."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -115,3 +116,11 @@ def parse_column(texts: pa.Array, type_: Type) -> tuple[pa.Array, dict[int, str]
             unfit.add(text)
     odd = {row: text for row, text in enumerate(texts.to_pylist()) if text in unfit} if unfit else {}
     return pa.array(values, type_.arrow).take(encoded.indices), odd
+
+
+def spell_unparsed(texts: Mapping[str, str] | None) -> str | None:
+    return msgspec.json.encode(texts, order="sorted").decode() if texts else None
+
+
+def read_unparsed(cell: str | None) -> dict[str, str]:
+    return msgspec.json.decode(cell, type=dict[str, str]) if cell else {}

@@ -81,7 +81,7 @@ def run(arguments: Sequence[str]) -> int:
 
         return fail(UsageError(str(error)), Output(json="--json" in arguments))
     except KeyboardInterrupt as interrupt:
-        print("Interrupted. Progress is saved.", file=sys.stderr)
+        print("Interrupted. A sync or push goes on from here when you run it again.", file=sys.stderr)
         return 143 if isinstance(interrupt, Terminated) else 130
     return code or 0
 

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import Future, wait
 
 from crmferry import api
-from crmferry.cli.jobs import _job, command
+from crmferry.cli.jobs import command, job
 from crmferry.cli.output import Output, perform
 from crmferry.cli.show import show
 from crmferry.errors import UsageError
@@ -71,6 +71,6 @@ def _login(options: LoginOptions, output: Output) -> int:
 
 
 login = command(LoginOptions, _login)
-logout = _job(api.logout)
-profiles = _job(api.profiles)
-check = _job(api.check)
+logout = job(api.logout)
+profiles = job(api.profiles)
+check = job(api.check)

@@ -72,7 +72,7 @@ def _tour() -> Summary:
         _push_and_undo()
     say("\nTo connect your own account", "bold cyan")
     say("1. In HubSpot, make a Service Key with read scopes: Development > Keys > Service keys.")
-    say("2. Set HUBSPOT_TOKEN to it, and run: crmferry sync")
+    say("2. Run `crmferry login` and paste it, or set HUBSPOT_TOKEN to it. Then run `crmferry sync`.")
     return Summary()
 
 

@@ -8,8 +8,9 @@ from cyclopts import Parameter
 from docstring_parser.attrdoc import AttributeDocstrings
 
 from crmferry import api
-from crmferry.cli.output import PLAIN, Output, perform
-from crmferry.cli.show import show
+from crmferry.cli.output import PLAIN, Output, fail, perform
+from crmferry.cli.show import show, show_aside
+from crmferry.errors import UsageError
 
 
 def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[..., int]:
@@ -41,17 +42,30 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
     return call
 
 
-def _job(verb: api.Verb[..., Any]) -> Callable[..., int]:
+def job(verb: api.Verb[..., Any]) -> Callable[..., int]:
     options: Any = verb.options
-    return command(options, lambda given, output: perform(lambda: verb.run(given), show, output))
+
+    def run(given: object, output: Output) -> int:
+        if not (verb is api.sync and getattr(given, "destination", None) == "-"):
+            return perform(lambda: verb.run(given), show, output)
+        if output.json:
+            return fail(
+                UsageError(
+                    "The change events go to standard output, so --json cannot. Use --log-format json."
+                ),
+                output,
+            )
+        return perform(lambda: verb.run(given), show_aside, output)
+
+    return command(options, run)
 
 
-sync = _job(api.sync)
-audit = _job(api.audit)
-status = _job(api.status)
-describe = _job(api.describe)
-docs = _job(api.docs)
-push = _job(api.push)
-runs = _job(api.runs)
-undo = _job(api.undo)
-run = _job(api.run)
+sync = job(api.sync)
+audit = job(api.audit)
+status = job(api.status)
+describe = job(api.describe)
+docs = job(api.docs)
+push = job(api.push)
+runs = job(api.runs)
+undo = job(api.undo)
+run = job(api.run)

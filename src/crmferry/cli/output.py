@@ -1,7 +1,6 @@
 """Where a command's words go: data to standard output, everything else to standard error."""
 
 import logging
-import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from rich.console import Console
 
 from crmferry.cli.logs import log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
+from crmferry.files import silence_stdout
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
 
@@ -85,8 +85,7 @@ def perform(job: Callable[[], Summary], show: Callable[[Any], None], output: Out
             summary = job()
         report(summary)
     except BrokenPipeError:
-        # The reader has had enough. Python must not complain when it flushes the pipe at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence_stdout()
         return 0
     except Exception as error:
         if isinstance(error, CrmferryError) and error.summary and not output.json:

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from crmferry.cli.output import console
 from crmferry.cli.prompts import agrees, interactive
-from crmferry.cli.show import show_plan
+from crmferry.cli.show import show_aside
 from crmferry.runtime import Progress
 from crmferry.text import printable
 
@@ -39,7 +39,7 @@ class _Lines(Progress):
     async def approves(self, plan: object) -> bool | None:
         if not interactive():
             return None
-        show_plan(plan)
+        show_aside(plan)
         # In a thread that cannot keep the process alive, should the answer be Ctrl-C.
         answer: Future[bool] = Future()
         answer.set_running_or_notify_cancel()

@@ -1,25 +1,91 @@
-"""Arrow batches into storage."""
+"""Arrow batches into storage. Each destination's driver is imported only when it is used."""
 
+import os
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal, Self
 
 from crmferry.destinations.base import Destination
 from crmferry.errors import UsageError
+from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
+from crmferry.text import without_password
+
+DEFAULT_SCHEMA = "hubspot"
+_EXTRAS = {"postgres": "psycopg", "dlt": "dlt"}
 
 
-def check_address(address: str) -> None:
-    if not address.lower().endswith(".duckdb"):
-        raise UsageError(f"{address!r} is not a destination. Name a DuckDB file, such as hubspot.duckdb.")
+@dataclass(frozen=True)
+class Address:
+    location: str = field(repr=False)
+    schema: str | None = None
+
+    @classmethod
+    def of(cls, options: SyncOptions | AuditOptions | StatusOptions) -> Self:
+        return cls(os.fspath(options.destination), options.schema)
+
+    def __str__(self) -> str:
+        return without_password(self.location)
+
+    @property
+    def kind(self) -> Literal["duckdb", "postgres", "events", "dlt"]:
+        location = self.location.lower()
+        if location.startswith(("postgresql://", "postgres://")):
+            return "postgres"
+        if location.startswith("dlt:"):
+            return "dlt"
+        if "://" not in location and location.endswith(".duckdb"):
+            return "duckdb"
+        if "://" not in location and (location.endswith(".jsonl") or location == "-"):
+            return "events"
+        raise UsageError(
+            f"{str(self)!r} is not a destination. Name a .duckdb file, a postgresql:// URL, "
+            "a .jsonl file or - for change events, or dlt:NAME for a warehouse."
+        )
+
+    def check(self, *, migrates: bool = True) -> None:
+        kind = self.kind
+        if kind in _EXTRAS and not find_spec(_EXTRAS[kind]):
+            raise UsageError(f'{self} needs an extra. Install it with: pip install "crmferry[{kind}]"')
+        if self.schema is not None and (kind == "duckdb" or (kind == "events" and self.location != "-")):
+            raise UsageError(f"--schema is for Postgres and warehouses. {self} has none.")
+        if not migrates and kind in ("events", "dlt"):
+            raise UsageError("--no-migrate-schema is for DuckDB and Postgres.")
 
 
-def shown(address: str) -> str:
-    """The address as it may appear in a message."""
-    return address
+def open_destination(
+    address: Address, *, create: bool, read_only: bool = False, audit: bool = False
+) -> Destination | None:
+    """Open a destination. There may be none, if it does not exist and is not to be created."""
+    address.check()
+    schema = address.schema or DEFAULT_SCHEMA
+    match address.kind:
+        case "duckdb":
+            from crmferry.destinations.duckdb import DuckDB
 
+            path = Path(address.location).expanduser()
+            return DuckDB(path, read_only=read_only) if create or path.exists() else None
+        case "postgres":
+            from crmferry.destinations.parted import Parted
+            from crmferry.destinations.postgres import Postgres
 
-def open_destination(address: str, *, create: bool, read_only: bool = False) -> Destination | None:
-    """Open a destination. There is none if it does not exist and is not to be created."""
-    from crmferry.destinations.duckdb import DuckDB
+            return Parted(Postgres(address.location, schema, read_only=read_only))
+        case "events":
+            from crmferry.destinations.events import events_to
+            from crmferry.destinations.ledger.ledger import Ledger, folder_of
 
-    check_address(address)
-    path = Path(address).expanduser()
-    return DuckDB(path, read_only=read_only) if create or path.exists() else None
+            outlet = events_to(address.location, schema)
+            return (
+                Ledger(outlet, read_only=read_only, with_values=False)
+                if create or folder_of(outlet).exists()
+                else None
+            )
+        case "dlt":
+            from crmferry.destinations.ledger.ledger import Ledger
+            from crmferry.destinations.warehouse import DltWarehouse
+
+            return Ledger(
+                DltWarehouse(address.location.partition(":")[2], schema),
+                read_only=read_only,
+                with_values=audit,
+            )

@@ -8,6 +8,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from crmferry.catalog.schema import Column, Table
+from crmferry.destinations.limits import Limits
 
 BOOKKEEPING = "_crmferry_"
 
@@ -39,14 +40,19 @@ class Destination(Protocol):
 
     name: str
     """How to call it in a message: never with a password."""
-    longest_name: int
+    limits: Limits
 
     def columns(self) -> dict[str, list[str]]:
         """Every table that is there, ours or not, with its columns' names."""
 
     def create(self, table: Table) -> None: ...
 
+    def drop(self, table: str) -> None: ...
+
     def add_column(self, table: str, column: Column) -> None: ...
+
+    def can_retype(self, table: str, column: Column) -> bool:
+        """Whether the column can get this type without breaking something of the user's. It changes nothing."""
 
     def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
         """Make every cell null, and with `retype` give the column this type."""
@@ -63,8 +69,11 @@ class Destination(Protocol):
         """Overwrite some cells of existing rows, where that does not count as a change."""
 
     def delete(self, table: Table, keys: pa.Table) -> None:
-        """Remove the rows with these keys, which are the table's key columns."""
+        """Remove the rows with these keys, which have the table's key columns and may have more."""
 
     def transaction(self) -> AbstractContextManager[None]: ...
+
+    def finish(self) -> None:
+        """Deliver whatever has been committed and held back."""
 
     def close(self) -> None: ...

@@ -10,9 +10,9 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from crmferry.catalog.columns import ANY_LENGTH
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
 from crmferry.destinations.base import Among, Where
+from crmferry.destinations.limits import Limits
 from crmferry.errors import DestinationError
 
 LOCK_WAIT_SECONDS = 8
@@ -49,7 +49,7 @@ def _same_key(table: Table, left: str, right: str) -> str:
 
 
 class DuckDB:
-    longest_name = ANY_LENGTH
+    limits = Limits()
 
     def __init__(self, path: Path, *, read_only: bool) -> None:
         self.name = str(path)
@@ -151,6 +151,12 @@ class DuckDB:
         columns = ", ".join(f"{quote(column.name)} {_TYPES[column.type]}" for column in table.columns)
         self._alter(f"CREATE TABLE {quote(table.name)} ({columns})")
 
+    def drop(self, table: str) -> None:
+        self._alter(f"DROP TABLE {quote(table)}")
+
+    def can_retype(self, table: str, column: Column) -> bool:
+        return True
+
     def add_column(self, table: str, column: Column) -> None:
         self._alter(f"ALTER TABLE {quote(table)} ADD COLUMN {quote(column.name)} {_TYPES[column.type]}")
 
@@ -193,6 +199,9 @@ class DuckDB:
         counted = self._query(f"SELECT count(*) FROM {quote(table.name)} WHERE {condition}", **views)
         return int(counted[0][0].as_py())
 
+    def insert(self, table: Table, rows: pa.Table) -> None:
+        self._run(f"INSERT INTO {quote(table.name)} BY NAME FROM _rows", _rows=rows)
+
     def upsert(self, table: Table, rows: pa.Table) -> None:
         """Delete and insert, which on wide tables is a hundred times faster than MERGE."""
         name, keys = quote(table.name), rows.select(table.key)
@@ -206,7 +215,7 @@ class DuckDB:
             )
         self._run(f"DELETE {replaced}", _keys=keys)
         if not kept:
-            self._run(f"INSERT INTO {name} BY NAME FROM _rows", _rows=rows)
+            self.insert(table, rows)
             return
         joined = f"_kept ON {_same_key(table, '_rows', '_kept')}"
         old_cells = ", ".join(f"_kept.{column}" for column in kept)
@@ -242,6 +251,9 @@ class DuckDB:
         if self._reindexed:
             self._run("CHECKPOINT")  # DuckDB 1.4 cannot replay a new index from the log in read-only mode
         self._unused = self._reindexed = False
+
+    def finish(self) -> None:
+        """Nothing is held back."""
 
     def close(self) -> None:
         self._db.close()

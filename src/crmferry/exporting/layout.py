@@ -10,11 +10,10 @@ from crmferry.catalog import headers
 from crmferry.catalog.labels import Choices
 from crmferry.catalog.names import Objects
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column, Type
-from crmferry.catalog.values import parse
+from crmferry.catalog.values import parse, read_unparsed, spell_unparsed
 from crmferry.errors import DataError
 from crmferry.exporting.plan import Plan
 from crmferry.hubspot import records
-from crmferry.reading.batches import read_unparsed, spell_unparsed
 
 
 @dataclass(frozen=True)

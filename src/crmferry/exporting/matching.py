@@ -9,9 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from crmferry.catalog.schema import UNPARSED, Column, Type
-from crmferry.catalog.values import spell
+from crmferry.catalog.values import read_unparsed, spell
 from crmferry.exporting.conditions import Condition, Day
-from crmferry.reading.batches import read_unparsed
 
 _ORDERINGS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _WORD = re.compile(r"[^\W_]+")

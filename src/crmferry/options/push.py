@@ -1,6 +1,6 @@
 """The options of the commands that write to HubSpot."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from cyclopts import Group, Parameter
@@ -29,7 +29,9 @@ class PushOptions(ConnectionOptions):
 
     object: str
     """What to write, such as `contacts`, `notes`, `custom_cars` or `subscriptions`."""
-    source: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)]
+    source: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)] = field(
+        repr=False
+    )
     """A CSV, TSV, Excel, Parquet or JSON Lines file, `-` for standard input, or with --query a DuckDB file or a
     Postgres URL. In Python, also a data frame or an iterable of dicts."""
     _: KW_ONLY

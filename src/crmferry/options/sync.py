@@ -1,6 +1,6 @@
 """The options of the commands that keep and inspect a copy."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -25,9 +25,11 @@ DEFAULT_INTERVAL = "5m"
 class SyncOptions(ConnectionOptions):
     """Copy a HubSpot account into a database, or bring the copy up to date."""
 
-    destination: Location = DEFAULT_DESTINATION
-    """A DuckDB file."""
+    destination: Location = field(default=DEFAULT_DESTINATION, repr=False)
+    """A .duckdb file, a postgresql:// URL, a .jsonl file or `-` for change events, or dlt:NAME for a warehouse."""
     _: KW_ONLY
+    schema: str | None = None
+    """The schema in Postgres, or the dataset in a warehouse. By default, `hubspot`."""
     tables: Names | None = None
     """The tables to sync, such as `contacts,deal*`. By default, all that the key may read."""
     exclude: Names | None = None
@@ -78,9 +80,11 @@ class SyncOptions(ConnectionOptions):
 class AuditOptions(ConnectionOptions):
     """Compare a copy with HubSpot, cell by cell and link by link."""
 
-    destination: Location = DEFAULT_DESTINATION
+    destination: Location = field(default=DEFAULT_DESTINATION, repr=False)
     """The copy, as it was named to `sync`."""
     _: KW_ONLY
+    schema: str | None = None
+    """As it was given to `sync`."""
     tables: Names | None = None
     """The tables to compare. By default, all that the copy has."""
     repair: bool = False
@@ -91,8 +95,10 @@ class AuditOptions(ConnectionOptions):
 class StatusOptions(Options):
     """Show how fresh a copy is, without calling HubSpot."""
 
-    destination: Location = DEFAULT_DESTINATION
+    destination: Location = field(default=DEFAULT_DESTINATION, repr=False)
     """The copy, as it was named to `sync`."""
     _: KW_ONLY
+    schema: str | None = None
+    """As it was given to `sync`."""
     max_lag: str | None = None
     """Exit 3 if a table's last good sync is older than this, such as `1h`."""

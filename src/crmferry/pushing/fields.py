@@ -16,6 +16,8 @@ from crmferry.pushing.notation.base import Conventions, Money, Reader, Value
 from crmferry.pushing.sources.base import BadCell, Cell, Source
 from crmferry.text import unguarded
 
+_EMAIL = re.compile(r"[^@\s]{1,64}@[^@\s.]{1,63}(\.[^@\s.]{1,63})+")
+
 
 class RowError(Exception):
     """The row cannot be written, for this reason."""
@@ -109,6 +111,8 @@ class Field:
         text = wire(value)
         if len(text) > LONGEST_TEXT:
             raise self.error(f"HubSpot holds {LONGEST_TEXT:,} characters, and this has {len(text):,}.")
+        if self.name == "email" and not _EMAIL.fullmatch(text):
+            raise self.error(f"{text!r:.80} is no email address.")
         meanings = self._meanings(text, current)
         if len(meanings) > 1:
             raise self.error(f"{text!r} could be {' or '.join(meanings)}. Give the one that you mean.")

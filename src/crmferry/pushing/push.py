@@ -61,6 +61,8 @@ async def push(options: PushOptions) -> PushSummary:
         opening = open_source(options, recogniser(await kind.finder(), options), options.parameter or ())
         source = await tasks.off_loop(stack.enter_context, opening)
         summary.warnings += source.warnings
+        if not source.headers:  # JSON Lines and dicts have none without a row
+            return metered(summary, catalog.client)
         read = await kind.map(source, summary)
         conventions = Conventions(
             zone or account.zone, options.date_format, options.decimal, own_export=kind.own_export

@@ -1,7 +1,6 @@
 """A push of email subscriptions. It reads first, and never resubscribes someone who has opted out."""
 
 import math
-import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from itertools import islice
@@ -107,8 +106,6 @@ class SubscriptionPush:
                     valid = ", ".join(f"{choice.value} ({choice.label})" for choice in field.choices.all)
                     raise field.error(f"{wire(value)!r} is unknown. The valid ones are {valid}.")
                 values[field.name] = field.text(value)
-            if not re.fullmatch(r"[^@\s]{1,64}@[^@\s]{1,255}", values["email"]):
-                raise RowError(f"{values['email']!r:.80} is no email address.")
         except RowError as error:
             return Line(row.number, "rejected", None, str(error))
         return Line(

@@ -1,16 +1,15 @@
 """Records as Arrow: first as HubSpot's text, which is cheap to hold, and then typed in bulk."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
 import pyarrow as pa
 
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import Column, Type
-from crmferry.catalog.values import parse_column
+from crmferry.catalog.values import parse_column, spell_unparsed
 from crmferry.hubspot.records import MERGED_IDS, Record
 from crmferry.spans import Span
 
@@ -74,11 +73,3 @@ class Shape:
             arrays.append(parse_column(pa.array(times, pa.string()), Type.TIMESTAMP)[0])
         arrays.append(pa.array([spell_unparsed(unparsed.get(row)) for row in range(len(ids))], pa.string()))
         return pa.table(arrays, schema=object_table("", self.columns).arrow)
-
-
-def spell_unparsed(texts: Mapping[str, str] | None) -> str | None:
-    return msgspec.json.encode(texts, order="sorted").decode() if texts else None
-
-
-def read_unparsed(cell: str | None) -> dict[str, str]:
-    return msgspec.json.decode(cell, type=dict[str, str]) if cell else {}

@@ -17,12 +17,12 @@ from crmferry.hubspot.metadata import Property, stages_of
 from crmferry.hubspot.types import BY_TABLE, ObjectType
 
 _Item = Mapping[str, Any]
-ColumnNames = Callable[[ObjectType, list[Property]], Mapping[str, str]]
-"""Gives the column of each of a type's properties that has one."""
+ColumnNames = Callable[[ObjectType, list[Property]], Mapping[str, tuple[str, str]]]
+"""Gives the table and the column of each of a type's properties that has one."""
 
 
-def _usual_names(_: ObjectType, definitions: list[Property]) -> dict[str, str]:
-    return {column.property_name: column.name for column in columns_for(definitions)}
+def _usual_names(object_type: ObjectType, definitions: list[Property]) -> dict[str, tuple[str, str]]:
+    return {column.property_name: (object_type.table, column.name) for column in columns_for(definitions)}
 
 
 async def read_lookup(
@@ -78,7 +78,7 @@ def _properties(described: Mapping[ObjectType, list[Property]], column_names: Co
             yield {
                 **msgspec.to_builtins(definition),
                 "tableName": object_type.table,
-                "columnName": columns.get(definition.name),
+                **dict(zip(("columnTable", "columnName"), columns.get(definition.name, ()), strict=False)),
                 "computed": definition.computed,
                 "readOnly": definition.read_only,
             }

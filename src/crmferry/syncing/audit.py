@@ -1,6 +1,5 @@
 """`audit`: reads everything from HubSpot again, and compares it with the copy."""
 
-import os
 from collections.abc import Mapping
 
 from crmferry import tasks
@@ -8,6 +7,7 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Lookup, Objects
 from crmferry.catalog.schema import Column
 from crmferry.catalog.values import EPOCH
+from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
@@ -25,10 +25,10 @@ _WORKERS = 10
 
 
 async def audit(options: AuditOptions) -> AuditSummary:
-    address, include = os.fspath(options.destination), split_list(options.tables)
+    address, include = Address.of(options), split_list(options.tables)
     async with (
         open_client(options) as client,
-        open_writer(address, create=False, read_only=not options.repair) as writer,
+        open_writer(address, create=False, read_only=not options.repair, audit=True) as writer,
     ):
         catalog = Catalog(client, options.account)
         account = await catalog.account()
@@ -95,5 +95,5 @@ async def _source(
                 f"{object_type.table}.{held.name} is sensitive or excluded, and has yet to be purged"
             )
     stored = ((state.columns.get(each.name), each) for each in wanted.properties)
-    columns = [Column(column.name, column.type, each) for column, each in stored if column and column.filled]
+    columns = [column.column(each) for column, each in stored if column and column.filled]
     return object_type.table, columns

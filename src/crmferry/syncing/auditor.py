@@ -126,7 +126,7 @@ class Auditor:
         self, table: Records, pages: list[Page]
     ) -> tuple[dict[int, tuple[_Kind, Sequence[str]]], set[int]]:
         """What is wrong in these pages, and the held records in their spans that they lack."""
-        rows, last_sync = table.shape.typed(pages), _last_sync(table)
+        rows, last_sync = table.typed(table.shape, pages), _last_sync(table)
         fresh = dict(zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True))
         spans = [page.span for page in pages if page.span]
         held = table.dates(in_spans(spans) if spans else Among(ID, fresh))

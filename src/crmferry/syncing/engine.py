@@ -48,7 +48,7 @@ async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:
     if resync and state.loaded and not state.owed:
         state.owed = [EVERYTHING]
     # A load that reads everything in this run leaves nothing to follow or to fill.
-    loads = bool(state.owed) and (mode != "incremental" or resync)
+    loads = bool(state.owed) and (mode != "incremental" or resync or state.loaded)
     from_scratch = loads and state.owed == [EVERYTHING] and (state.watermark is None or state.loaded)
     if loads:
         await load(run, table)

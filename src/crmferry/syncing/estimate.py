@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Links, Lookup, Objects
-from crmferry.destinations import open_destination, shown
+from crmferry.destinations import Address, open_destination
 from crmferry.hubspot import records
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.associations import BATCH
@@ -53,10 +52,10 @@ class Work:
 async def estimate(
     catalog: Catalog, options: SyncOptions, account: Account, chosen: Mapping[Entry, bool]
 ) -> SyncSummary:
-    client, address = catalog.client, os.fspath(options.destination)
+    client, address = catalog.client, Address.of(options)
     state = await asyncio.to_thread(_stored_state, address)
-    check_account(state, account, shown(address))
-    summary = SyncSummary(destination=shown(address), account_id=account.id)
+    check_account(state, account, str(address))
+    summary = SyncSummary(destination=str(address), account_id=account.id)
     entries = [entry for entry in chosen if not isinstance(entry, Lookup)]
     await tasks.gather(catalog.access(entry.type) for entry in entries)
     for entry in list(entries):
@@ -101,7 +100,7 @@ async def estimate(
     return summary
 
 
-def _stored_state(address: str) -> State:
+def _stored_state(address: Address) -> State:
     destination = open_destination(address, create=False, read_only=True)
     with contextlib.closing(destination) if destination else contextlib.nullcontext():
         return State.load(destination)

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import os
 from datetime import timedelta
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry
-from crmferry.destinations import check_address
+from crmferry.destinations import Address
 from crmferry.errors import (
     CrmferryError,
     DestinationError,
+    DisconnectedError,
     IncompleteError,
     QuotaError,
+    ReaderGoneError,
     UnavailableError,
 )
 from crmferry.hubspot.account import Account
@@ -33,16 +34,17 @@ log = logging.getLogger(__name__)
 
 _METADATA_LIFE = timedelta(hours=1).total_seconds()
 _AFTER_RESET = 60.0
+_RECONNECT_WAITS = (1, 2, 4, 8, 15, 30)
 
 
 async def sync(options: SyncOptions) -> SyncSummary:
-    check_address(os.fspath(options.destination))
+    Address.of(options).check(migrates=options.migrate_schema)
     async with open_client(options) as client:
         if options.estimate:
             catalog = Catalog(client, options.account)
             return await estimate(catalog, options, *await _survey(catalog, options))
         if options.every is None:
-            return await _sync_once(Catalog(client, options.account), options)
+            return await _sync_through_outages(Catalog(client, options.account), options)
         return await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
 
 
@@ -55,11 +57,24 @@ async def _survey(catalog: Catalog, options: SyncOptions) -> tuple[Account, dict
     return account.result(), chosen
 
 
+async def _sync_through_outages(catalog: Catalog, options: SyncOptions) -> SyncSummary:
+    """The state is in the database, so after a dropped connection a run just begins again."""
+    for wait in _RECONNECT_WAITS:
+        try:
+            return await _sync_once(catalog, options)
+        except DisconnectedError as error:
+            log.warning("%s Trying again in %d s.", error, wait)
+            await asyncio.sleep(wait)
+    return await _sync_once(catalog, options)
+
+
 async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | None = None) -> SyncSummary:
     client = catalog.client
-    began, calls, rate_limited = asyncio.get_running_loop().time(), client.calls, client.rate_limited
+    began, calls, rate_limited = client.opened, 0, 0
+    if deadline is not None:  # a poll counts only its own
+        began, calls, rate_limited = asyncio.get_running_loop().time(), client.calls, client.rate_limited
     account, chosen = await _survey(catalog, options)
-    async with open_writer(os.fspath(options.destination), create=True) as writer:
+    async with open_writer(Address.of(options), create=True) as writer:
         run = preparation.begin(catalog, writer, account, options.workers)
         run.began = began
         await preparation.prepare(run, options, chosen)
@@ -89,6 +104,8 @@ async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSu
         try:
             summary = await _sync_once(catalog, options, next_poll)
             runtime.current().progress.poll_done(summary)
+        except ReaderGoneError:
+            raise
         except QuotaError as error:
             log.warning("%s Waiting until then.", error)
             await asyncio.sleep((error.resets_at - client.now()).total_seconds() + _AFTER_RESET)

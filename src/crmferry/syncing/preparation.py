@@ -115,6 +115,8 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     for name, columns in migration.missing.items():
         lacks = f"lacks {len(columns)} columns: {', '.join(columns)}" if columns else "does not exist"
         run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
+    for warning in migration.warnings:
+        run.warn(warning)
     run.writer.saving = True
     await run.writer.commit(*migration.steps)
     await attach(run, writable, filled)

@@ -10,6 +10,7 @@ from crmferry.catalog.schema import Column, Table, Type
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import BOOKKEEPING, Destination
 from crmferry.errors import UsageError
+from crmferry.hubspot.metadata import Property
 from crmferry.spans import EVERYTHING, Span
 from crmferry.summaries.sync import RunRecord
 
@@ -33,6 +34,10 @@ class StoredColumn(Struct, array_like=True):
     """False once the property is removed, excluded or out of reach."""
     purged: bool = False
     sensitive: bool = False
+    part: int = 1
+
+    def column(self, source: Property | None = None) -> Column:
+        return Column(self.name, self.type, source, self.part)
 
 
 class Checked(Struct, array_like=True):

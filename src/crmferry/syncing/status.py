@@ -1,10 +1,10 @@
 """`status`: how fresh a copy is, from what it has recorded."""
 
-import os
 from datetime import UTC, datetime
 
 from crmferry import runtime
 from crmferry.catalog.tables import DELETED_RECORDS
+from crmferry.destinations import Address
 from crmferry.options.sync import StatusOptions
 from crmferry.spelling import parse_interval
 from crmferry.summaries.sync import StatusSummary, TableStatus
@@ -16,7 +16,7 @@ from crmferry.syncing.writer import open_writer
 async def status(options: StatusOptions) -> StatusSummary:
     limit = None if options.max_lag is None else parse_interval(options.max_lag, "--max-lag").total_seconds()
     now = datetime.fromtimestamp(runtime.current().clock(), UTC)
-    async with open_writer(os.fspath(options.destination), create=False, read_only=True) as writer:
+    async with open_writer(Address.of(options), create=False, read_only=True) as writer:
         state = writer.state
         rows = await writer.ask(row_counts, Store(writer.destination, state, lambda: now))
     tables = {

@@ -5,11 +5,12 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from crmferry import tasks
-from crmferry.destinations import open_destination
+from crmferry.destinations import Address, open_destination
 from crmferry.destinations.base import Destination
 from crmferry.errors import UsageError
 from crmferry.syncing import state as states
@@ -95,13 +96,15 @@ class Writer:
 
 
 @contextlib.asynccontextmanager
-async def open_writer(address: str, *, create: bool, read_only: bool = False) -> AsyncIterator[Writer]:
+async def open_writer(
+    address: Address, *, create: bool, read_only: bool = False, audit: bool = False
+) -> AsyncIterator[Writer]:
     """Open a copy. What has been read is committed on the way out, also after an error or an interrupt."""
     loop = asyncio.get_running_loop()
     opened = contextlib.ExitStack()
 
     def open_() -> tuple[Destination, State]:
-        destination = open_destination(address, create=create, read_only=read_only)
+        destination = open_destination(address, create=create, read_only=read_only, audit=audit)
         if destination is not None:
             opened.callback(destination.close)
         state = State.load(destination)
@@ -111,7 +114,7 @@ async def open_writer(address: str, *, create: bool, read_only: bool = False) ->
 
     with ThreadPoolExecutor(1, "crmferry-writer") as thread:
         try:
-            writer = Writer(thread, *await loop.run_in_executor(thread, open_))
+            writer = Writer(thread, *await loop.run_in_executor(thread, copy_context().run, open_))
             try:
                 async with tasks.group() as group:
                     committer = group.create_task(writer._commit_regularly())
@@ -119,5 +122,7 @@ async def open_writer(address: str, *, create: bool, read_only: bool = False) ->
                     committer.cancel()
             finally:
                 await writer.commit()
+                if writer.saving:
+                    await writer.ask(writer.destination.finish)
         finally:
             await loop.run_in_executor(thread, opened.close)

@@ -40,7 +40,7 @@ def show(summary: object) -> None:
             connect.show_profiles(summary)
 
 
-def show_plan(plan: object) -> None:
-    """On standard error, with the question that follows it."""
+def show_aside(summary: object) -> None:
+    """On standard error: for a plan that a question follows, or while standard output carries data."""
     with contextlib.redirect_stdout(sys.stderr):
-        show(plan)
+        show(summary)

@@ -6,21 +6,15 @@ from typing import BinaryIO
 
 import msgspec
 
-from crmferry.catalog.schema import UNPARSED, Type
-from crmferry.catalog.values import spell
-from crmferry.exporting.formats.cells import Convert, cell_rows
+from crmferry.catalog.cells import for_json
+from crmferry.catalog.schema import UNPARSED
+from crmferry.exporting.formats.cells import cell_rows
 from crmferry.exporting.layout import Layout, Rows
-
-_CONVERTERS: dict[Type, Convert] = {
-    Type.DECIMAL: lambda number: msgspec.Raw(spell(number)),
-    Type.TIMESTAMP: spell,
-    Type.JSON: msgspec.Raw,
-}
 
 
 @contextlib.contextmanager
 def writing(stream: BinaryIO, layout: Layout) -> Iterator[Callable[[Rows], None]]:
-    converters = [_CONVERTERS.get(column.type, lambda value: value) for column in layout.columns]
+    converters = [for_json(column.type) for column in layout.columns]
     encoder = msgspec.json.Encoder()
 
     def record(cells: Sequence[object]) -> dict[str, object]:

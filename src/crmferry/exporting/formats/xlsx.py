@@ -6,10 +6,11 @@ from decimal import Decimal
 from typing import BinaryIO
 
 from crmferry import workbook
+from crmferry.catalog.cells import Convert
 from crmferry.catalog.columns import column_type
 from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import spell
-from crmferry.exporting.formats.cells import Convert, cell_rows
+from crmferry.exporting.formats.cells import cell_rows
 from crmferry.exporting.layout import Layout, Rows
 
 

@@ -69,6 +69,7 @@ async def lay_out(catalog: Catalog, object_type: ObjectType, source: Source, opt
     headers, layout = Headers(source.headers), Layout()
     updated_at, layout.unparsed = headers.position(UPDATED_AT.name), headers.position("_unparsed")
     layout.own_export = bool(source.exported_at) or (updated_at, layout.unparsed) != (None, None)
+    layout.own_export |= {ID.name, records.ID, object_type.modified}.issubset(source.headers)
     specs = split_pairs(options.link, "--link", "OBJECT.PROPERTY=COLUMN[:LABEL]")
     layout.links = await tasks.gather(_link(catalog, object_type, headers, *spec) for spec in specs)
     if options.source_key:
@@ -161,7 +162,7 @@ def _keys(
             if each.source and is_key(object_type, each.source) and not is_read_only(each)
         ]
         raise UsageError(
-            f"Nothing says which record a row is. Add a column for one of {', '.join([records.ID, *unique])} and name "
+            f"Nothing says which record a row is. Add a column for {' or '.join([records.ID, *unique])} and name "
             "it with --key, which also takes a property that is not unique, such as a company's domain. Or use "
             "--source-key COLUMN for an id of your own, or --mode insert to create every row."
         )

@@ -8,7 +8,7 @@ from crmferry.catalog.account import Catalog
 from crmferry.hubspot import associations
 from crmferry.hubspot.associations import Target
 from crmferry.hubspot.types import ObjectType
-from crmferry.pushing.fields import RowError
+from crmferry.pushing.fields import RowError, wire
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.layout import LinkColumn
@@ -56,6 +56,11 @@ def joined(links: Iterable[Link]) -> list[Link]:
     return [Link(*target, tuple(kinds)) for target, kinds in types.items()]
 
 
+def _key(column: LinkColumn, cell: Cell) -> str:
+    text = wire(column.field.value(cell))
+    return text.lower() if column.field.name == "email" else text
+
+
 class Targets:
     def __init__(
         self, catalog: Catalog, journal: Journal, columns: Sequence[LinkColumn], *, skip_missing: bool
@@ -75,9 +80,7 @@ class Targets:
             parts: list[Cell] = (
                 [part.strip() or None for part in cell.split(";")] if isinstance(cell, str) else [cell]
             )
-            found += [
-                (number, column.field.text(column.field.value(part))) for part in parts if part is not None
-            ]
+            found += [(number, _key(column, part)) for part in parts if part is not None]
         return found
 
     def named(self, wanted: Wanted) -> list[tuple[str, ...]]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.schema import ID, UNPARSED, Table
-from crmferry.reading.batches import read_unparsed
+from crmferry.catalog.values import read_unparsed
 
 
 def differing_cells(table: Table, fresh: pa.Table, held: pa.Table) -> dict[int, list[str]]:

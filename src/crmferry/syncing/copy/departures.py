@@ -12,6 +12,8 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.syncing.copy.store import Store
 
 _TABLE_NAME, _, _REASON, _MERGED_INTO, _DELETED_AT = DELETED_RECORDS.columns
+KEYS = DELETED_RECORDS.only([ID.name, _REASON.name, _MERGED_INTO.name])
+"""What a destination is told of a record that leaves."""
 _RESTORABLE = timedelta(days=90)
 
 

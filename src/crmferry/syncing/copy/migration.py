@@ -1,5 +1,6 @@
 """Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,10 +9,11 @@ import pyarrow as pa
 
 from crmferry.catalog.columns import column_type, fitting_name, object_table
 from crmferry.catalog.schema import CREATED_AT, ID, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, tuples
+from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import BOOKKEEPING
+from crmferry.destinations.limits import Limits
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
-from crmferry.reading.batches import read_unparsed, spell_unparsed
 from crmferry.syncing.copy.records import dates_table
 from crmferry.syncing.copy.store import DUE, Store
 from crmferry.syncing.state import STATE, StoredColumn, TableState
@@ -36,6 +38,7 @@ class Migration:
     steps: list[Callable[[], object]] = field(default_factory=list)
     missing: dict[str, list[str]] = field(default_factory=dict)
     """What a user's own tables lack, by table. An empty list stands for the whole table."""
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._existing = {
@@ -98,12 +101,15 @@ class Migration:
 
     def object_table(self, name: str, wanted: Wanted) -> list[Column] | None:
         """Plan an object table. Returns the property columns to fill, or None if it cannot be written."""
+        restarted = self._restart_if_needed(name, wanted)
         known = self.store.state.tables.get(name)
         planned = plan_columns(self.store, name, wanted, avoid_users=self.may_alter)
         whole = object_table(name, planned)
         state = self._claim(Table(name, (*whole.columns[:-1], SYNCED_AT, UNPARSED)))
         if state is None:
             return None
+        if restarted:
+            state.loaded, state.since, state.watermark = restarted.loaded, restarted.since, restarted.since
         fixed = [self._has_column(name, column) for column in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)]
         if not all(fixed[:2]):
             self._create_if_absent(dates_table(name))
@@ -113,26 +119,49 @@ class Migration:
         self._retire(name, state, {column.property_name for column in columns}, wanted.forbidden)
         return columns
 
+    def _restart_if_needed(self, table: str, wanted: Wanted) -> TableState | None:
+        """Where cells cannot be cleared, the table is made anew instead. Returns its old state if so."""
+        state = self.store.state.tables.get(table)
+        if state is None or self.store.destination.limits.keeps_values:
+            return None
+        types = {each.name: column_type(each, each.name in wanted.bigint) for each in wanted.properties}
+        if not any(
+            name in wanted.forbidden or (name in types and (types[name] != stored.type or not stored.filled))
+            for name, stored in state.columns.items()
+        ):
+            return None
+        self.steps.append(partial(self.store.destination.drop, table))
+        self._note(table, "reset, since a column was purged or retyped")
+        del self._existing[table]
+        return self.store.state.tables.pop(table)
+
     def _follow(self, table: str, state: TableState, column: Column, first_run: bool) -> Column | None:
         name, stored = column.property_name, state.columns.get(column.property_name)
         existed = column.name.lower() in self._existing.get(table, ())
         if not self._has_column(table, column):
             return None
         if stored and existed and stored.type != column.type:
-            if self.may_alter:
+            if self.may_alter and self.store.destination.can_retype(table, column):
                 self._clear(table, {name: column}, retype=True)
                 self._note(table, f"retyped {column.name} from {stored.type} to {column.type}")
                 stored = None
             else:
-                self.missing.setdefault(table, []).append(f"{column.name} as {column.type}")
-                column = Column(column.name, stored.type, column.source)
+                self.warnings.append(
+                    f"{table}.{column.name} stays {stored.type} although it should now be {column.type}, because of "
+                    f"{'a view or rule of yours' if self.may_alter else '--no-migrate-schema'}. "
+                    "Values that do not fit go to _unparsed."
+                )
+                column = stored.column(column.source)
         elif stored and existed and not stored.filled:
             self._clear(table, {name: column})
             self._note(table, f"refilled {column.name}")
         if not first_run and not (stored and existed and stored.filled) and name not in state.unfilled:
             state.unfilled.append(name)
         state.columns[name] = StoredColumn(
-            column.name, column.type, sensitive=bool(column.source and column.source.sensitive)
+            column.name,
+            column.type,
+            part=column.part,
+            sensitive=bool(column.source and column.source.sensitive),
         )
         return column
 
@@ -147,7 +176,7 @@ class Migration:
                 del state.columns[name]
                 continue
             if name in forbidden and not stored.purged:
-                purged[name] = Column(stored.name, stored.type)
+                purged[name] = stored.column()
                 stored.purged = True
                 self._note(table, f"purged {stored.name}")
             elif stored.filled:
@@ -179,14 +208,30 @@ def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool)
     """A property keeps the column that it has. A new one never takes over a column that the user added."""
     stored = store.state.tables[table].columns if table in store.state.tables else {}
     taken = {column.name.lower() for column in stored.values()}
-    if avoid_users:
+    if avoid_users and stored:
         taken.update(name.lower() for name in store.destination.columns().get(table, ()))
-    columns = []
+    limits, columns = store.destination.limits, []
+    placed = _place(wanted.properties, stored, limits) if avoid_users else {}
     for definition in wanted.properties:
         name = definition.name
-        column = (
-            stored[name].name if name in stored else fitting_name(name, store.destination.longest_name, taken)
-        )
+        column = stored[name].name if name in stored else fitting_name(name, limits.longest_name, taken)
         taken.add(column.lower())
-        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition))
+        part = stored[name].part if name in stored else placed.get(name, 1)
+        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition, part))
     return columns
+
+
+def _place(
+    properties: Sequence[Property], stored: Mapping[str, StoredColumn], limits: Limits
+) -> dict[str, int]:
+    """Which part of the table each new property goes in. The first part gets those that people see most."""
+    sizes = Counter(column.part for column in stored.values())
+    new = [each for each in properties if each.name not in stored]
+    in_one_piece = len(stored) + len(new) <= limits.usual_columns
+    placed, part = {}, 1
+    for definition in sorted(new, key=lambda each: (bool(each.hidden), each.name.startswith("hs_"))):
+        while not in_one_piece and sizes[part] >= limits.safe_columns:
+            part += 1
+        placed[definition.name] = part
+        sizes[part] += 1
+    return placed

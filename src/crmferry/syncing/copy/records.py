@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 from crmferry import spans
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
+from crmferry.catalog.values import read_unparsed, spell_unparsed
+from crmferry.destinations import digests
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.batches import Page, Shape, read_unparsed, spell_unparsed
+from crmferry.reading.batches import Page, Shape
 from crmferry.spans import Span
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.cells import differing_cells
@@ -58,6 +60,7 @@ class Records:
         assert table is not None
         self.table = table
         dated = {CREATED_AT, UPDATED_AT}.issubset(table.columns)
+        self._digested = not store.destination.limits.keeps_values and not name.startswith(BOOKKEEPING)
         self.index = index_table(name) if dated else dates_table(name)
 
     @property
@@ -97,11 +100,16 @@ class Records:
         self.store.destination.refresh(dates, dates.rows((id_, None) for id_ in ids))
         self.queue(ids)
 
+    def typed(self, shape: Shape, pages: Sequence[Page]) -> pa.Table:
+        return self.store.fit(object_table(self.name, shape.columns), shape.typed(pages))
+
     def differing(self, rows: pa.Table, ids: Collection[int]) -> dict[int, list[str]]:
         """Which of these held records differ from the rows, and where."""
         table = self.table.only(rows.column_names)
         if not ids or table.columns == (ID,):
             return {}
+        if self._digested:
+            return {id_: [] for id_ in digests.differing(self.store.destination, self.table, rows, ids)}
         held = self.store.destination.read(table, Among(ID, ids))
         absent = set(ids).difference(held[ID.name].to_pylist())
         return differing_cells(table, rows, held) | {id_: [ID.name] for id_ in absent}
@@ -124,7 +132,7 @@ class Records:
 
         If the pages are `complete` for their spans, held records that they lack are queued too.
         """
-        rows = shape.typed(pages)
+        rows = self.typed(shape, pages)
         fresh = dict(zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True))
         held = self.dates(_covered(pages) if complete else Among(ID, fresh))
         same = [id_ for id_, date in fresh.items() if id_ in held and held[id_] == date]
@@ -137,7 +145,7 @@ class Records:
 
     def _write(self, pages: list[Page]) -> list[int]:
         """Write the records that are new or have changed, and return their ids."""
-        rows = self.shape.typed(pages)
+        rows = self.typed(self.shape, pages)
         merged = departures.final_survivors({k: v for page in pages for k, v in page.merged.items()})
         fresh: dict[int, tuple[int, datetime | None]] = {}
         for row, (id_, date) in enumerate(
@@ -171,7 +179,7 @@ class Records:
     def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
         """A removed property keeps its values, the odd ones too."""
         retired = {name for name, column in self.state.columns.items() if not column.filled}
-        if not (retired and updated and UNPARSED in self.table.columns):
+        if self._digested or not (retired and updated and UNPARSED in self.table.columns):
             return rows
         held = self.store.destination.read(self.table.only([ID.name, UNPARSED.name]), Among(ID, updated))
         old = dict(zip(*held.to_pydict().values(), strict=True))
@@ -189,8 +197,11 @@ class Records:
         removed = self.dates(Among(ID, left)).keys()
         departures.record(self.store, self.name, left, removed)
         if removed:
+            keys = departures.KEYS.rows(
+                (id_, left[id_].reason, left[id_].merged_into) for id_ in sorted(removed)
+            )
             for table in {self.table.name: self.table, self.index.name: self.index}.values():
-                self.store.remove(table, Among(ID, removed))
+                self.store.destination.delete(table, keys)
             departures.drop_links(self.store, self.type, {id_: left[id_] for id_ in removed})
             self.store.tallies[self.name].deleted += len(removed)
 

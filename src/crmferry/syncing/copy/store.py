@@ -10,6 +10,7 @@ import pyarrow as pa
 from crmferry.catalog.schema import ID, SYNCED_AT, Column, Table, tuples
 from crmferry.catalog.tables import links_table
 from crmferry.destinations.base import BOOKKEEPING, Among, Destination, Where
+from crmferry.destinations.fitting import fit
 from crmferry.summaries.sync import TableSummary
 from crmferry.syncing.state import State
 
@@ -71,6 +72,10 @@ class Store:
         named = (links_table(name) for name in list(self.state.tables) if name.endswith("_associations"))
         return [table for each in named if (table := self.present(each))]
 
+    def fit(self, table: Table, rows: pa.Table) -> pa.Table:
+        """The rows as the destination would hold them, which is also how they are compared."""
+        return fit(table, rows, self.destination.limits)
+
     def write(self, table: Table, rows: pa.Table) -> None:
         """Write rows, in the columns that the table has, and stamp them."""
         if not rows.num_rows:
@@ -89,14 +94,14 @@ class Store:
 
     def diff(self, table: Table, fresh: pa.Table, *where: Where) -> RowDiff:
         held = self.destination.read(table, *where)
-        return RowDiff.between(table, tuples(fresh.select(table.by_name)), tuples(held))
+        return RowDiff.between(table, tuples(self.fit(table, fresh.select(table.by_name))), tuples(held))
 
     def mend(self, diffs: list[RowDiff]) -> None:
         for diff in diffs:
             table, tally = diff.table, self.tallies[diff.table.name]
             if diff.extra:
                 self.destination.delete(table, table.rows(diff.extra).select(table.key))
-            self.write(table, table.rows(diff.missing + diff.different))
+            self.write(table, self.fit(table, table.rows(diff.missing + diff.different)))
             tally.inserted += len(diff.missing)
             tally.updated += len(diff.different)
             tally.deleted += len(diff.extra)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from crmferry.catalog.schema import Table
 from crmferry.catalog.tables import LOOKUPS, PROPERTIES, PROPERTY_OPTIONS
 from crmferry.destinations.base import Among
+from crmferry.destinations.limits import part_name
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.lookups import read_lookup
@@ -20,9 +21,13 @@ _BY_NAME = {table.name: table for table in LOOKUPS}
 async def fetch(run: Run, table: Table) -> pa.Table:
     state = run.store.state
 
-    def column_names(object_type: ObjectType, _: list[Property]) -> Mapping[str, str]:
+    def column_names(object_type: ObjectType, _: list[Property]) -> Mapping[str, tuple[str, str]]:
         stored = state.tables[object_type.table].columns if object_type.table in state.tables else {}
-        return {name: column.name for name, column in stored.items() if column.filled}
+        return {
+            name: (part_name(object_type.table, column.part), column.name)
+            for name, column in stored.items()
+            if column.filled
+        }
 
     sensitive = state.copy.choices.sensitive
     return await read_lookup(

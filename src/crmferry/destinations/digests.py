@@ -1,0 +1,59 @@
+"""Digests of records, by which a ledger knows what it has delivered without keeping any value."""
+
+import hashlib
+from collections.abc import Collection, Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import CREATED_AT, ID, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
+from crmferry.destinations.base import Among, Destination
+
+WHOLE = Column("_whole_digest", Type.BIGINT)
+"""Of all the values. Null where it is not known, as in a ledger that was rebuilt."""
+COMPUTED = Column("_computed_digest", Type.BIGINT)
+"""Of the computed values alone, which is what a sweep reads."""
+COLUMNS = (ID, CREATED_AT, UPDATED_AT, WHOLE, COMPUTED)
+
+
+def computed_names(table: Table) -> list[str]:
+    return [
+        column.name
+        for column in table.columns
+        if column.source and column.source.computed and not column.ticking
+    ]
+
+
+def whole_names(table: Table) -> list[str]:
+    return [column.name for column in table.columns if not column.ticking and column != SYNCED_AT]
+
+
+def digest(rows: pa.Table, names: Iterable[str]) -> pa.Array:
+    """Nulls are left out, so a new column changes the digests of only the records that have a value in it."""
+    cells = [
+        pc.binary_join_element_wise(name, values.cast(pa.string()), "=")
+        for name in sorted(names)
+        if (values := rows[name]).null_count < len(values)
+    ]
+    joined = pc.binary_join_element_wise(
+        rows[ID.name].cast(pa.string()), *cells, "\x1f", null_handling="skip"
+    )
+    digests = (hashlib.blake2b(row, digest_size=8).digest() for row in joined.cast(pa.binary()).to_pylist())
+    return pa.array([int.from_bytes(each, signed=True) for each in digests], pa.int64())
+
+
+def differing(ledger: Destination, table: Table, rows: pa.Table, ids: Collection[int]) -> set[int]:
+    """Which of these records may differ from the rows, which have some or all of the table's columns."""
+    given = table.only(rows.schema.names)
+    if given == table:
+        column, names = WHOLE, whole_names(table)
+    elif (names := computed_names(table)) and names == computed_names(given):
+        column = COMPUTED
+    else:
+        compared = set(whole_names(given)) - {each.name for each in (*COLUMNS, UNPARSED)}
+        return set(ids) if compared else set()
+    held = dict(
+        zip(*ledger.read(Table(table.name, (ID, column)), Among(ID, ids)).to_pydict().values(), strict=True)
+    )
+    fresh = dict(zip(rows[ID.name].to_pylist(), digest(rows, names).to_pylist(), strict=True))
+    return {id_ for id_ in ids if held.get(id_) != fresh[id_]}

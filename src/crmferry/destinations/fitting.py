@@ -1,0 +1,70 @@
+"""Makes rows fit a destination's limits, so that no value costs a row or a run."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import UNPARSED, Column, Table, Type
+from crmferry.catalog.values import read_unparsed, spell, spell_unparsed
+from crmferry.destinations.limits import Limits
+
+# The most that one cell takes up in a row, with its padding. Longer values are stored elsewhere.
+_BYTES = {Type.BOOLEAN: 1, Type.DATE: 7, Type.BIGINT: 15, Type.TIMESTAMP: 15}
+_LONGEST = 27
+
+
+def fit(table: Table, rows: pa.Table, limits: Limits) -> pa.Table:
+    if not limits.holds_nul:
+        rows = _without_nul(table, rows)
+    main = [
+        column
+        for column in table.columns
+        if column.source and column.part == 1 and column.name in rows.schema.names
+    ]
+    if limits.row_bytes and len(main) > limits.safe_columns and UNPARSED.name in rows.schema.names:
+        rows = _spilled(main, rows, limits.row_bytes, limits.safe_columns)
+    return rows
+
+
+def _without_nul(table: Table, rows: pa.Table) -> pa.Table:
+    """NUL becomes the replacement character, as does its escape in JSON."""
+    arrays = []
+    for name, values in zip(rows.schema.names, rows.columns, strict=True):
+        column = table.by_name.get(name, UNPARSED)
+        if column.type == Type.JSON:
+            values = pc.replace_substring_regex(values, r"((?:^|[^\\])(?:\\\\)*)(?:\\u0000)+", "\\1\ufffd")
+        elif column.type == Type.TEXT and values.null_count < len(values):
+            values = pc.replace_substring(values, "\x00", "\ufffd")
+        arrays.append(values)
+    return pa.table(arrays, schema=rows.schema)
+
+
+def _spilled(columns: list[Column], rows: pa.Table, room: int, safe: int) -> pa.Table:
+    """Move the last values of a row that is too full into `_unparsed`, like others that do not fit their column."""
+    filled = pa.repeat(0, rows.num_rows)
+    for column in columns:
+        if (values := rows[column.name]).null_count < len(values):
+            filled = pc.add(filled, pc.is_valid(values).cast(pa.int64()))
+    crowded = pc.indices_nonzero(pc.greater(filled, safe))
+    if not len(crowded):
+        return rows
+    unparsed = rows[UNPARSED.name].to_pylist()
+    moved: dict[str, set[int]] = {}
+    # Computed values stay, since the sweep compares them in their columns.
+    ranked = sorted(columns, key=lambda column: not (column.source and column.source.computed))
+    for at, row in zip(crowded.to_pylist(), rows.take(crowded).to_pylist(), strict=True):
+        used, texts = 0, read_unparsed(unparsed[at])
+        for column in (column for column in ranked if row[column.name] is not None):
+            text = spell(row[column.name])
+            used += _BYTES.get(column.type) or min(
+                len(text.encode()) + (1 if column.type == Type.TEXT else 4), _LONGEST
+            )
+            if used > room:
+                texts[column.property_name] = text
+                moved.setdefault(column.name, set()).add(at)
+        unparsed[at] = spell_unparsed(texts)
+    arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
+    for name, emptied in moved.items():
+        arrays[name] = pc.if_else(
+            pa.array([at in emptied for at in range(rows.num_rows)]), None, arrays[name]
+        )
+    return pa.table(arrays | {UNPARSED.name: pa.array(unparsed, pa.string())}, schema=rows.schema)

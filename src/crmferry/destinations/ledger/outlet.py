@@ -1,0 +1,71 @@
+"""What a ledger needs from the place that it delivers to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from crmferry.catalog.schema import Table
+from crmferry.destinations.limits import Limits
+
+
+@dataclass(frozen=True)
+class Change:
+    """One change to one table. It waits in a file until it is delivered."""
+
+    op: Literal["reset", "schema", "upsert", "delete"]
+    """`reset` empties the table, and is followed by its `schema`, which may then have other types."""
+    table: Table
+    """With all of its columns as they were then."""
+    at: datetime
+    file: Path
+
+    def rows(self) -> pa.Table:
+        """For `upsert`, whole rows, less the columns that are no longer filled. For `delete`, the keys, and for a
+        record its `reason` and `merged_into`."""
+        with self.file.open("rb") as stream:
+            return pa.ipc.open_file(stream).read_all()
+
+
+class Outlet(Protocol):
+    name: str
+    """How to call it in a message: never with a password."""
+    identity: str
+    """The same whenever the same place is meant. It finds the ledger."""
+    limits: Limits
+    package_bytes: int
+    """Changes are held back until so many wait, or the run ends."""
+
+    def is_new(self) -> bool:
+        """Whether it is sure to have received nothing, so that any ledger of it is void."""
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        """Deliver, in order for each key. After a crash, the same changes come again."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Warehouse(Outlet, Protocol):
+    """An outlet that can be read back, at a price. It gets the sync's state too, so a lost ledger can be rebuilt.
+
+    Tables are named as a whole here. How their `parts` are stored is the warehouse's business.
+    """
+
+    def tables(self) -> dict[str, list[str]]:
+        """Every table that is there, ours or not, with its columns' names."""
+
+    def count(self, tables: Sequence[Table]) -> dict[str, int]:
+        """The rows of each of these tables, which exist. Minus one if a table's parts disagree or one is gone."""
+
+    def read(self, table: Table) -> Iterator[pa.Table]:
+        """All the rows, in batches of bounded size, with exactly `table.arrow`'s columns and types."""
+
+    def load_notes(self) -> dict[str, str]:
+        """What `save_notes` last saved, or nothing."""
+
+    def save_notes(self, notes: Mapping[str, str]) -> None:
+        """Replace the notes, all or nothing. A text may be megabytes long."""

@@ -1,0 +1,44 @@
+"""What a destination can hold, as data, and how a table is made to fit."""
+
+from dataclasses import dataclass
+
+from crmferry.catalog.columns import ANY_LENGTH
+from crmferry.catalog.schema import ID, Table
+
+_MANY = 100_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    longest_name: int = ANY_LENGTH
+    """In bytes."""
+    safe_columns: int = _MANY
+    """So many properties fit in a row, whatever their values."""
+    usual_columns: int = _MANY
+    """So many fit unless nearly all are filled. A table of no more stays in one piece."""
+    row_bytes: int | None = None
+    """The room in a row, where a long value takes up only the pointer to it."""
+    holds_nul: bool = True
+    keeps_values: bool = True
+    """Whether cells can be read back and cleared. If not, only their digests can be compared."""
+
+
+def part_name(table: str, part: int) -> str:
+    """The properties that a table has no room for are in further tables, with the same ids."""
+    return table if part == 1 else f"{table}__{part}"
+
+
+def whole_name(name: str) -> str:
+    """The table that this one is a part of, or else itself."""
+    stem, separator, part = name.rpartition("__")
+    return stem if separator and part.isdecimal() else name
+
+
+def parts(table: Table) -> list[Table]:
+    """The stored tables that hold these columns. The first is the table itself."""
+    numbers = sorted({1, *(column.part for column in table.columns)})
+    own = {number: tuple(column for column in table.columns if column.part == number) for number in numbers}
+    return [
+        Table(part_name(table.name, number), own[number] if number == 1 else (ID, *own[number]), table.key)
+        for number in numbers
+    ]
