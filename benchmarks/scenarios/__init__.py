@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, day, exactness, export, first_load, push, startup
+from . import changes, day, events, exactness, export, first_load, postgres, push, startup
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -10,11 +10,14 @@ SCENARIOS: dict[str, Scenario] = {
     "load-memory": first_load.memory,
     "load-peers": first_load.beside_peers,
     "load-peers-opaque": first_load.beside_peers_opaque,
+    "events": events.beside_duckdb,
+    "history": events.history,
     "edits": changes.edits,
     "edits-commit": changes.edits_commit,
     "erasures": changes.erasures,
     "day": day.polling,
     "exactness": exactness.ordinary_changes,
+    "postgres": postgres.beside_duckdb,
     "export": export.whole,
     "export-filtered": export.filtered,
     "push": push.beside_loop,

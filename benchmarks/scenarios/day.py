@@ -26,7 +26,7 @@ class _Editing(runtime.Progress):
 
 def polling(bench: Bench) -> Iterator[Figure]:
     """A day of 5-minute polls of all tables, about 100,000 records, with 5 edits between polls"""
-    world = World(bench.folder(), contacts=bench.scaled(55_000), latency=0.25, keep_calls=False)
+    world = World(bench.folder(), contacts=bench.scaled(88_000), latency=0.25, keep_calls=False)
     editing = _Editing(world)
     with world.active():
         world.sync()

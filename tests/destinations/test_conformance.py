@@ -142,6 +142,24 @@ def test_edits_deletes_merges_links_and_formulas(make_place):
     assert b not in place.deleted("contacts")
 
 
+def test_the_records_of_events(make_place):
+    world, place = make_place(contacts=40, others=True, tier="unlimited")
+    account = world.account
+    options = {"tables": "lists,list_memberships,form_submissions,engagements", "history": "contacts.city"}
+    world.sync(**options)
+    a, b, *_ = account.ids("contacts")
+    for city in ("One", "Two"):
+        account.update("contacts", a, {"city": city})
+    account.archive("contacts", b)
+    account.archive("notes", account.ids("notes")[0])
+    account.lists.create("New", members=[a])
+    account.lists.delete(min(account.lists.all()))
+    account.submissions.add(account.forms[0]["id"], {"email": "a@example.com", "message": 'Hi "there"'})
+    world.sync(**options)
+    place.assert_events_exact({"contacts": ["city"]})
+    assert world.audit().differences == 0
+
+
 def test_schema_changes(make_place):
     world, place = make_place()
     account = world.account

@@ -76,7 +76,7 @@ def test_an_emptied_file_goes_on_and_a_deleted_one_begins_again(place):
 
 @pytest.mark.integration
 def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
-    with served(tmp_path, contacts=5000, others=False, contact_properties=1500, keep_calls=False) as hub:
+    with served(tmp_path, contacts=12_000, others=False, contact_properties=400, keep_calls=False) as hub:
         process = hub.start("sync", "-", "--tables", "contacts", "--connections", "2")
         hub.wait_for_calls(8, process)
         calls = 0
@@ -84,7 +84,7 @@ def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
             time.sleep(1)
         process.stdout.close()
         assert ("reader of the events has gone" in process.stderr.read(), process.wait()) == (True, 1)
-        assert calls < 45
+        assert calls < 110
         code, out, _ = hub.run("sync", "-", "--tables", "contacts", "--mode", "initial")
     sent = {
         json.loads(line[: line.index(',"record"')] + "}")["key"]["id"]

@@ -61,6 +61,15 @@ class Place:
             assert len(held) == len(set(held))
             assert set(held) == truth.expected_links(self.world.account, name), name
 
+    def assert_events_exact(self, history):
+        """The records of events equal the account's. `history` is the properties that are followed, by type."""
+        for table, expected in truth.expected_events(self.world.account, history).items():
+            rows = [
+                tuple(truth.plain(row[column]) for column in truth.EVENT_COLUMNS[table])
+                for row in self.stored(table)
+            ]
+            assert sorted(rows, key=repr) == sorted(expected, key=repr), table
+
 
 class DuckDB(Place):
     def stored(self, table):

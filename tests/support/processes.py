@@ -47,7 +47,10 @@ class Served:
         return process.wait(), shown.decode()
 
     def wait_for_calls(self, count, process):
+        deadline = time.monotonic() + 60
         while self.sandbox.call_count < count:
+            if time.monotonic() > deadline:
+                process.kill()
             assert process.poll() is None, process.communicate()
             time.sleep(0.005)
 

@@ -98,3 +98,62 @@ def assert_rows_equal(held, account, type_name, names=None, **what):
         odd = {k: v for k, v in (json.loads(odd) if isinstance(odd, str) else odd).items() if k in compared}
         actual = {k: v for k, v in cells.items() if k in compared or k in ("_created_at", "_updated_at")}
         assert actual | ({"_unparsed": odd} if odd else {}) == expected[row["id"]], f"{type_name} {row['id']}"
+
+
+EVENT_COLUMNS = {
+    "property_history": ("table_name", "id", "property", "value", "changed_at"),
+    "list_memberships": ("list_id", "record_id", "added_at"),
+    "form_submissions": ("form_id", "id", "submitted_at", "page_url", "values"),
+    "engagements": ("type", "id", "occurred_at", "owner_id"),
+}
+ACTIVITIES = ("calls", "emails", "meetings", "notes", "tasks", "communications", "postal_mail")
+
+
+def plain(cell):
+    """The same from every destination."""
+    if isinstance(cell, datetime):
+        return cell.astimezone(UTC)
+    cell = json.loads(cell) if isinstance(cell, str) and cell.startswith("{") else cell
+    return sorted(cell.items()) if isinstance(cell, dict) else cell
+
+
+def expected_events(account, history):
+    def at(milliseconds):
+        return moment(str(milliseconds))
+
+    return {
+        "property_history": [
+            (name, id_, prop, value or None, at(changed))
+            for name, props in history.items()
+            for id_ in account.ids(name)
+            for prop in props
+            for value, changed in account.history(name, id_, prop)
+        ],
+        "list_memberships": [
+            (str(list_id), id_, at(joined))
+            for list_id in account.lists.all()
+            for id_, joined in account.lists.members(list_id).items()
+        ],
+        "form_submissions": [
+            (
+                form["id"],
+                each["conversionId"],
+                at(each["submittedAt"]),
+                each["pageUrl"],
+                sorted((v["name"], v["value"]) for v in each["values"]),
+            )
+            for form in account.forms
+            if form["formType"] != "blog_comment"
+            for each in account.submissions.of(form["id"])
+        ],
+        "engagements": [
+            (
+                name.removesuffix("s"),
+                id_,
+                (stamp := record.properties["hs_timestamp"]) and at(stamp),
+                record.properties["hubspot_owner_id"] or None,
+            )
+            for name in ACTIVITIES
+            for id_, record in account.records(name).items()
+        ],
+    }

@@ -18,7 +18,8 @@ from tests.support.places import KINDS, place_for
 from tests.support.world import HOUR, World
 
 QUICK = settings.get_current_profile_name() == "quick"
-TABLES = "contacts,companies,contact_associations,company_associations"
+TABLES = "contact*,compan*,list_memberships,form_submissions,engagements"
+OPTIONS = {"tables": TABLES, "history": "contacts.city"}
 TYPES = st.sampled_from(["contacts", "contacts", "companies"])
 PICK = st.integers(0, 10_000)
 LAG = st.sampled_from([0, 0, 20, 600])
@@ -45,7 +46,7 @@ class Syncing(RuleBasedStateMachine):
         self.archived = []
         self.edits = 0
 
-    @initialize(switches=SWITCHES, first_load_dies_at=st.none() | st.integers(20, 250))
+    @initialize(switches=SWITCHES, first_load_dies_at=st.none() | st.integers(20, 400))
     def start(self, switches, first_load_dies_at):
         folder = Path(tempfile.mkdtemp())
         self.stack.callback(shutil.rmtree, folder)
@@ -53,10 +54,11 @@ class Syncing(RuleBasedStateMachine):
             folder, switches, contacts=260, counts={"companies": 12}, others=False, contact_properties=41
         )
         self.world, self.account = self.stack.enter_context(world.active()), world.account
+        self.list = self.account.lists.create("Followed", members=self.account.ids("contacts")[:3])
         self.place = place_for(self.kind, world, self.request)
         world.sandbox.latency = 0.7  # so that commits fall in the middle of steps
         with world.cut_short(kill_at_step=first_load_dies_at):
-            world.sync(tables=TABLES)
+            world.sync(**OPTIONS)
 
     def teardown(self):
         self.stack.close()
@@ -89,6 +91,13 @@ class Syncing(RuleBasedStateMachine):
                 account.unlink("contacts", *links[n % len(links)])
             case "compute":
                 account.set_computed(type_name, id_, "score_formula", str(self.edits))
+            case "join" | "leave":
+                change = account.lists.add if kind == "join" else account.lists.remove
+                change(self.list, [self.pick("contacts", n % 6)])
+            case "submit":
+                account.submissions.add(account.forms[0]["id"], {"n": str(self.edits)})
+            case "note":
+                account.create("notes", {"hs_timestamp": "2026-01-01T00:00:00Z"}, lag=lag)
             case "new_property":
                 account.add_property(type_name, f"extra_{self.edits}")
                 account.update(type_name, id_, {f"extra_{self.edits}": "set"}, lag=lag)
@@ -104,6 +113,10 @@ class Syncing(RuleBasedStateMachine):
         "unlink",
         "compute",
         "new_property",
+        "join",
+        "leave",
+        "submit",
+        "note",
     )
     CHANGE = st.tuples(st.sampled_from(KINDS), TYPES, PICK, PICK, LAG)
 
@@ -115,7 +128,7 @@ class Syncing(RuleBasedStateMachine):
 
     @rule(
         sweep=SWEEP,
-        dies_at=st.none() | st.integers(20, 300),
+        dies_at=st.none() | st.integers(20, 500),
         fault=st.none() | st.sampled_from(["503", "reset", "cut_off", "429", "html_200"]),
         times=st.sampled_from([2, 30]),
         at_call=st.integers(0, 50),
@@ -127,7 +140,7 @@ class Syncing(RuleBasedStateMachine):
             world.sandbox.inject(Fault(fault, after=at_call, times=times))
         world.after_calls(at_call, lambda: self.change(*meanwhile))
         with world.cut_short(kill_at_step=dies_at), contextlib.suppress(HubSpotError, IncompleteError):
-            world.sync(tables=TABLES, sweep=sweep)
+            world.sync(**OPTIONS, sweep=sweep)
         world.sandbox.before_call = None
         world.sandbox.clear_faults()
 
@@ -135,13 +148,14 @@ class Syncing(RuleBasedStateMachine):
     def a_sync_after_the_index_has_caught_up_is_exact(self, sweep, batch):
         self.the_account_changes(batch, 0)
         if batch:
-            self.world.sync(tables=TABLES, sweep="off")
+            self.world.sync(**OPTIONS, sweep="off")
         self.world.wait(601)
-        self.world.sync(tables=TABLES, sweep=sweep)
+        self.world.sync(**OPTIONS, sweep=sweep)
         if sweep == "off":
             self.place.assert_records_exact("contacts", "companies", computed=False)
         else:
             self.place.assert_exact("contacts", "companies")
+            self.place.assert_events_exact({"contacts": ["city"]})
         for table in ("contacts", "companies"):
             assert not self.place.deleted(table).keys() & set(self.account.ids(table))
 

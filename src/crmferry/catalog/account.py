@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 from crmferry import tasks
 from crmferry.catalog import names
 from crmferry.catalog.names import Entry
-from crmferry.errors import RefusedError, ScopeError, UsageError
-from crmferry.hubspot import associations, metadata, records
+from crmferry.errors import RefusedError, ScopeError, UsageError, nearest
+from crmferry.hubspot import associations, lists, metadata, records
 from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, ObjectType
-from crmferry.spelling import is_wildcard
+from crmferry.spelling import is_wildcard, matches
 
 T = TypeVar("T")
 
@@ -89,11 +89,18 @@ class Catalog:
         assert isinstance(entry, names.Objects)
         return entry.type
 
-    async def choose(self, include: Sequence[str], exclude: Sequence[str]) -> dict[Entry, bool]:
-        """The tables to read, each with whether it was asked for by name."""
+    async def choose(
+        self, include: Sequence[str], exclude: Sequence[str], events: Container[str] = ()
+    ) -> dict[Entry, bool]:
+        """The tables to read, each with whether it was asked for by name.
+
+        Of the records of events, a wildcard chooses only those in `events`.
+        """
         chosen: dict[Entry, bool] = {}
         for pattern in include or ["*"]:
             for entry in await self.find(pattern, "--tables"):
+                if isinstance(entry, names.Events) and is_wildcard(pattern) and entry.name not in events:
+                    continue
                 chosen[entry] = chosen.get(entry, False) or not is_wildcard(pattern)
         for pattern in exclude:
             await self.types()
@@ -101,6 +108,31 @@ class Catalog:
                 for entry in await self.find(pattern, "--exclude"):
                     chosen.pop(entry, None)
         return chosen
+
+    async def check_property(
+        self,
+        pattern: str,
+        flag: str,
+        also: Mapping[str, Sequence[str]] | None = None,
+        *,
+        only_numbers: bool = False,
+    ) -> None:
+        """Refuse a `table.property` pattern that means nothing. `also` has further valid names, by table."""
+        table, dot, column = pattern.partition(".")
+        if not (table and dot and column):
+            raise UsageError(f"{flag}: name the table too, as in contacts.{pattern} or *.{pattern}.")
+        found = [entry.type for entry in await self.find(table, flag) if isinstance(entry, names.Objects)]
+        access = await tasks.gather(map(self.access, found))
+        readable = [each for each, has in zip(found, access, strict=True) if not has.refusal]
+        candidates: list[str] = []
+        for lookup in (self.properties, self.sensitive_properties):
+            for each, definitions in zip(readable, await tasks.gather(map(lookup, readable)), strict=True):
+                candidates += (one.name for one in definitions if one.type == "number" or not only_numbers)
+                candidates += (also or {}).get(each.table, ())
+            if (found and not readable) or any(matches(column, name) for name in candidates):
+                return
+        what = "number" if only_numbers else "property"
+        raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
 
     async def access(self, object_type: ObjectType) -> Access:
         """Scopes, tiers and switched-off types cannot be looked up, so one record is asked for."""
@@ -172,6 +204,9 @@ class Catalog:
 
     async def owners(self) -> list[dict[str, Any]]:
         return await self.once("owners", partial(metadata.owners, self.client))
+
+    async def lists(self) -> list[dict[str, Any]]:
+        return await self.once("lists", partial(lists.lists, self.client))
 
     async def forms(self) -> list[dict[str, Any]]:
         return await self.once("forms", partial(metadata.forms, self.client))

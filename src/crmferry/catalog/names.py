@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from crmferry.catalog.schema import Table
-from crmferry.catalog.tables import LOOKUPS, links_table
+from crmferry.catalog.tables import EVENTS, LOOKUPS, links_table
 from crmferry.errors import UsageError, nearest
 from crmferry.hubspot.types import ObjectType
 from crmferry.spelling import is_wildcard, matches
@@ -54,7 +54,19 @@ class Lookup:
         return self.table.name
 
 
-Entry = Objects | Links | Lookup
+@dataclass(frozen=True)
+class Events:
+    """A record of events. It can be large, so it is read only when named."""
+
+    table: Table
+    scopes: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+
+Entry = Objects | Links | Lookup | Events
 
 
 def entries_for(types: Sequence[ObjectType]) -> list[Entry]:
@@ -62,6 +74,7 @@ def entries_for(types: Sequence[ObjectType]) -> list[Entry]:
         *(Objects(each) for each in types),
         *(Links(each) for each in types if each.linkable),
         *(Lookup(table, scopes) for table, scopes in LOOKUPS.items()),
+        *(Events(table, scopes) for table, scopes in EVENTS.items()),
     ]
 
 
@@ -124,3 +137,10 @@ def find(pattern: str, entries: Iterable[Entry], flag: str) -> list[Entry]:
         hint = nearest(pattern, (entry.name for entry in entries))
         raise UsageError(f"{flag}: no table matches {pattern!r}. {hint}")
     return found
+
+
+def picked(patterns: Iterable[str], object_type: ObjectType, properties: Iterable[str]) -> set[str]:
+    """The properties that any of the `table.property` patterns means."""
+    split = (pattern.partition(".") for pattern in patterns)
+    own = [column for table, _, column in split if means(table, Objects(object_type))]
+    return {name for name in properties if any(matches(pattern, name) for pattern in own)}

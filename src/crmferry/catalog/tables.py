@@ -1,7 +1,7 @@
 """The tables whose columns are the same in every account."""
 
 from crmferry.catalog.schema import ID, Column, Table, Type
-from crmferry.hubspot import metadata
+from crmferry.hubspot import lists, metadata
 from crmferry.hubspot.types import BY_TABLE
 
 
@@ -75,10 +75,20 @@ PROPERTY_OPTIONS = Table(
     ("table_name", "property", "value"),
 )
 
+LISTS = Table(
+    "lists",
+    (
+        *_texts("id", "name", "table_name", "object_type_id", "processing_type"),
+        Column("size", Type.BIGINT),
+        *_TIMES,
+    ),
+)
+
 # Each look-up, with the scopes that it needs.
 LOOKUPS = {
     OWNERS: metadata.OWNERS_SCOPES,
     FORMS: metadata.FORMS_SCOPES,
+    LISTS: lists.SCOPES,
     DEAL_PIPELINES: BY_TABLE["deals"].scopes,
     DEAL_STAGES: BY_TABLE["deals"].scopes,
     TICKET_PIPELINES: BY_TABLE["tickets"].scopes,
@@ -86,6 +96,47 @@ LOOKUPS = {
     SUBSCRIPTION_TYPES: metadata.SUBSCRIPTIONS_SCOPES,
     PROPERTIES: (),
     PROPERTY_OPTIONS: (),
+}
+
+PROPERTY_HISTORY = Table(
+    "property_history",
+    (
+        Column("table_name"),
+        ID,
+        *_texts("property", "value"),
+        Column("changed_at", Type.TIMESTAMP),
+        Column("source"),
+        Column("sequence", Type.BIGINT),
+    ),
+    ("table_name", "id", "property", "changed_at", "sequence"),
+)
+ENGAGEMENTS = Table(
+    "engagements",
+    (Column("type"), ID, Column("occurred_at", Type.TIMESTAMP), *_texts("owner_id", "title", "body")),
+    ("type", "id"),
+)
+LIST_MEMBERSHIPS = Table(
+    "list_memberships",
+    (Column("list_id"), Column("record_id", Type.BIGINT), Column("added_at", Type.TIMESTAMP)),
+    ("list_id", "record_id"),
+)
+FORM_SUBMISSIONS = Table(
+    "form_submissions",
+    (
+        *_texts("form_id", "id"),
+        Column("submitted_at", Type.TIMESTAMP),
+        *_texts("page_url", "email"),
+        Column("values", Type.JSON),
+    ),
+    ("form_id", "id"),
+)
+
+# The records of events, with the scopes that they need. History needs those of its objects.
+EVENTS = {
+    PROPERTY_HISTORY: (),
+    ENGAGEMENTS: BY_TABLE["notes"].scopes,
+    LIST_MEMBERSHIPS: lists.SCOPES,
+    FORM_SUBMISSIONS: metadata.FORMS_SCOPES,
 }
 
 DELETED_RECORDS = Table(

@@ -35,6 +35,11 @@ FROM deals d
 JOIN deal_associations a ON a.from_id = d.id AND a.to_table = 'companies' AND a.label = 'Primary'
 JOIN companies c ON c.id = a.to_id
 WHERE d.dealstage = 'closedwon' GROUP BY c.id, c.name ORDER BY won DESC LIMIT 3""",
+    "How long does a deal stay in each stage?": """
+SELECT s.label AS stage, round(avg(date_diff('hour', h.changed_at, h.left_at)) / 24)::int AS days
+FROM (SELECT *, lead(changed_at) OVER (PARTITION BY id ORDER BY changed_at) AS left_at FROM property_history) h
+JOIN deal_pipeline_stages s ON s.id = h.value AND s.pipeline_id = 'default'
+WHERE h.left_at IS NOT NULL GROUP BY s.label, s.display_order ORDER BY s.display_order""",
 }
 
 
@@ -53,8 +58,8 @@ def _tour() -> Summary:
     ):
         _step(
             "Copy a pretend HubSpot account, which runs on this machine",
-            f"sync {FILE}",
-            lambda: crmferry.sync(FILE),
+            f"sync {FILE} --history deals.dealstage",
+            lambda: crmferry.sync(FILE, history="deals.dealstage"),
         )
         for question, sql in _QUESTIONS.items():
             _ask(question, sql)

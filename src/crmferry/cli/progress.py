@@ -94,7 +94,7 @@ class _Bars(_Lines):
     def advance(self, task: str, records: int) -> None:
         self._done[task] += records
         if task not in self._tasks:
-            self._tasks[task] = self.display.add_task(printable(task), total=None)
+            self._tasks[task] = self.display.add_task(printable(task.removeprefix("_crmferry_")), total=None)
             self.display.start()
         self.display.update(self._tasks[task], completed=self._done[task], total=self._totals.get(task))
 

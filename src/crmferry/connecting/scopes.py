@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Set
 
-from crmferry.catalog.names import Entry, Lookup, entries_for
+from crmferry.catalog.names import Entry, Events, Lookup, entries_for
 from crmferry.hubspot import subscriptions
 from crmferry.hubspot.types import BY_TABLE, CUSTOM_SCOPES, ObjectType
 
@@ -28,7 +28,7 @@ _ALSO_GRANTS = {
 
 def to_write(entry: Entry) -> tuple[str, ...]:
     """Beyond those to read it. Empty if crmferry never writes it."""
-    return () if isinstance(entry, Lookup) or not entry.type.writable else entry.type.write_scopes
+    return () if isinstance(entry, Lookup | Events) or not entry.type.writable else entry.type.write_scopes
 
 
 def lacking(needed: Iterable[str], granted: Set[str]) -> list[str]:

@@ -4,7 +4,7 @@ from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.columns import columns_for
 from crmferry.catalog.labels import choices_for
-from crmferry.catalog.names import Entry, Links, Objects
+from crmferry.catalog.names import Entry, Events, Links, Objects
 from crmferry.catalog.schema import ID, Column
 from crmferry.hubspot.metadata import is_key
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
@@ -34,7 +34,7 @@ async def describe(options: DescribeOptions) -> Description:
 def _kind(entry: Entry) -> str:
     if isinstance(entry, Objects):
         return "custom object" if entry.type.custom else "activity" if entry.type.activity else "object"
-    return "links" if isinstance(entry, Links) else "look-up"
+    return "links" if isinstance(entry, Links) else "events" if isinstance(entry, Events) else "look-up"
 
 
 async def describe_tables(catalog: Catalog, entries: list[Entry]) -> dict[str, TableInfo]:

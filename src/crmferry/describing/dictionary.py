@@ -10,6 +10,7 @@ from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.names import Entry, Links, Objects
+from crmferry.catalog.tables import EVENTS
 from crmferry.describing.describe import describe_columns, describe_tables
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.describing.job import job_section, job_tables
@@ -39,7 +40,9 @@ async def docs(options: DocsOptions) -> DocsSummary:
     async with open_account(options) as catalog:
         of_job = await job_tables(catalog, job) if job else {}
         chosen = (
-            of_job if job and not options.tables else await catalog.choose(split_list(options.tables), [])
+            of_job
+            if job and not options.tables
+            else await catalog.choose(split_list(options.tables), [], [table.name for table in EVENTS])
         )
         for entry in (entry for entry, named in chosen.items() if named):
             if refused := await refusal(catalog, entry):

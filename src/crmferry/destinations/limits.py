@@ -31,7 +31,7 @@ def part_name(table: str, part: int) -> str:
 def whole_name(name: str) -> str:
     """The table that this one is a part of, or else itself."""
     stem, separator, part = name.rpartition("__")
-    return stem if separator and part.isdecimal() else name
+    return stem if separator and part.isdecimal() and len(part) <= 2 else name  # not contacts__2026
 
 
 def parts(table: Table) -> list[Table]:

@@ -135,8 +135,9 @@ def _pick(
 def _since(reader: ConditionReader, text: str | None, flag: str, column: Column) -> list[Condition]:
     if text is None:
         return []
-    # The finder passes over underscores, so this also finds a look-up's `created_at`.
-    dated = reader.finder.find(column.name, flag)
+    # A record of events has only one time. The finder passes over underscores, as of `created_at`.
+    times = [each for each in reader.finder.columns if each.type == Type.TIMESTAMP]
+    dated = times[0] if len(times) == 1 else reader.finder.find(column.name, flag)
     return [Condition(dated, ">=", (parse_time(text, flag, reader.now, reader.zone),))]
 
 

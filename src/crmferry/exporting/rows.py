@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Links, Objects
+from crmferry.catalog.names import Events, Links, Objects
 from crmferry.catalog.schema import ID, Type
 from crmferry.errors import RefusedError
 from crmferry.exporting.conditions import Condition
+from crmferry.exporting.events import read_events
 from crmferry.exporting.matching import passing
 from crmferry.exporting.plan import Plan, Sort
 from crmferry.exporting.pushdown import property_of, query_for
@@ -49,7 +50,7 @@ async def read_rows(catalog: Catalog, plan: Plan, deliver: Deliver) -> None:
     if left == 0:
         return
     with contextlib.suppress(_EnoughError):
-        if plan.sort is None or plan.sort == Sort(ID, descending=False):
+        if plan.sort is None or (plan.sort == Sort(ID, descending=False) and isinstance(plan.entry, Objects)):
             await _Source(catalog, plan, plan.options.limit).read(limited)
         else:
             await _sorted(catalog, plan, plan.sort, limited)
@@ -120,6 +121,10 @@ class _Source:
                 await self._records(entry.type, filtered)
             elif isinstance(entry, Links):
                 await self._links(entry, filtered)
+            elif isinstance(entry, Events):
+                await read_events(
+                    self._catalog, plan, entry, lambda feed: self._scan(feed.type, feed.shape), filtered
+                )
             else:
                 await filtered(
                     await read_lookup(self._catalog, entry.table, sensitive=plan.options.sensitive)

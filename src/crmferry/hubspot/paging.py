@@ -39,12 +39,12 @@ def stuck(what: str) -> UnavailableError:
     )
 
 
-async def pages(client: Client, call: Call) -> AsyncIterator[list[dict[str, Any]]]:
+async def pages(client: Client, call: Call) -> AsyncIterator[Results[dict[str, Any]]]:
     """Follow a GET's cursors to the end."""
     seen: set[str] = set()
     while True:
         page = await client.send(call, Results[dict[str, Any]])
-        yield page.results
+        yield page
         if page.after is None:
             return
         if page.after in seen:
@@ -54,4 +54,4 @@ async def pages(client: Client, call: Call) -> AsyncIterator[list[dict[str, Any]
 
 
 async def everything(client: Client, call: Call) -> list[dict[str, Any]]:
-    return [item async for page in pages(client, call) for item in page]
+    return [item async for page in pages(client, call) for item in page.results]

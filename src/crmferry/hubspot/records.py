@@ -106,19 +106,26 @@ def path(object_type: ObjectType, action: str = "") -> str:
 
 
 async def list_page(
-    client: Client, object_type: ObjectType, properties: Sequence[str], after: str | None, limit: int = PAGE
+    client: Client,
+    object_type: ObjectType,
+    properties: Sequence[str],
+    after: str | None,
+    limit: int = PAGE,
+    history: Sequence[str] = (),
 ) -> RecordPage | None:
     """Records in id order from the cursor on, or None if the property names do not fit in a URL."""
     names = ",".join(properties) or ID
     query: dict[str, str | int | None] = {"limit": limit, "after": after, "properties": names}
+    query["propertiesWithHistory"] = ",".join(history) or None
+    named = bool(properties or history)
     call = Call("GET", path(object_type), query, scopes=object_type.scopes)
     length = len(client.credentials.url + call.target)
-    if properties and length > client.longest_url:
+    if named and length > client.longest_url:
         return None
     try:
         return await client.send(call, RecordPage)
     except RefusedError as error:
-        if error.status not in (413, 414, 431) or not properties:
+        if error.status not in (413, 414, 431) or not named:
             raise
         client.longest_url = min(client.longest_url, length * 3 // 4)
         return None

@@ -41,6 +41,8 @@ class ReadOptions(ConnectionOptions):
     """Records per call. By default the most that HubSpot allows: 100, or 200 for a search."""
     labels: bool = False
     """Give headers, options, stages and owners as HubSpot's screens show them."""
+    history: Names | None = None
+    """For the table property_history: the properties, such as `deals.dealstage`."""
     sensitive: bool = False
     """Include sensitive properties."""
 

@@ -54,6 +54,8 @@ class SyncOptions(ConnectionOptions):
     sweep: Sweep = "auto"
     """The recheck that finds changed links and computed values: within a twentieth of the daily quota,
     in full, or not at all."""
+    history: Names | None = None
+    """Properties whose every change to keep in property_history, such as `deals.dealstage`. Remembered."""
     migrate_schema: Annotated[bool, Parameter(negative="--no-migrate-schema")] = True
     """Create and alter tables. Without it, only the columns that exist are filled."""
     workers: int = 10

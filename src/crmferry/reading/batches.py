@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse_column, spell_unparsed
-from crmferry.hubspot.records import MERGED_IDS, Record
+from crmferry.hubspot.records import HISTORY_PAGE, MERGED_IDS, PAGE, Record, Version
 from crmferry.spans import Span
 
 
@@ -24,17 +24,26 @@ class Page:
     """For each record that was merged into one of these, its survivor."""
     span: Span | None = None
     """The ids that were looked through to find these."""
+    history: dict[int, dict[str, list[Version]]] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
-        return int(self.texts.get_total_buffer_size()) + 200 * len(self.ids)
+        return int(self.texts.get_total_buffer_size()) + 200 * (
+            len(self.ids) + sum(len(each) for one in self.history.values() for each in one.values())
+        )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """The property columns that a read asks for."""
 
     columns: Sequence[Column] = ()
+    history: Sequence[str] = ()
+    """The properties whose past values it asks for too."""
+
+    @property
+    def page_size(self) -> int:
+        return HISTORY_PAGE if self.history else PAGE
 
     @cached_property
     def names(self) -> list[str]:
@@ -53,6 +62,7 @@ class Shape:
             pa.array([record.properties for record in records], self._struct),
             {loser: record.id for record in records for loser in record.merged_ids},
             span,
+            {record.id: record.history for record in records if record.history},
         )
 
     def typed(self, pages: Sequence[Page]) -> pa.Table:

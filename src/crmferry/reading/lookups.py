@@ -13,6 +13,7 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.columns import columns_for
 from crmferry.catalog.schema import Column, Table
 from crmferry.catalog.values import parse_column
+from crmferry.hubspot import lists
 from crmferry.hubspot.metadata import Property, stages_of
 from crmferry.hubspot.types import BY_TABLE, ObjectType
 
@@ -44,6 +45,17 @@ async def lookup_items(
             )
         case tables.FORMS:
             return await catalog.forms()
+        case tables.LISTS:
+            found, names = await catalog.lists(), {each.id: each.table for each in await catalog.types()}
+            return (
+                {
+                    **each,
+                    "id": each["listId"],
+                    "size": lists.size_of(each),
+                    "tableName": names.get(each.get("objectTypeId", "")),
+                }
+                for each in found
+            )
         case tables.SUBSCRIPTION_TYPES:
             return await catalog.subscription_types()
         case tables.DEAL_PIPELINES | tables.TICKET_PIPELINES:

@@ -63,10 +63,14 @@ class _Scanner:
         self._scan = scan
         self._client = client
         self._emit = emit
-        self._names = list(dict.fromkeys([*scan.shape.names, MERGED_IDS])) if scan.shape.names else []
+        self._names = (
+            list(dict.fromkeys([*scan.shape.names, MERGED_IDS]))
+            if scan.shape.names or scan.shape.history
+            else []
+        )
         self._values = SearchValues(client, scan.shape, scan.may_lag)
         self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
-        self._list_size = min(PAGE, scan.page_size)
+        self._list_size = min(scan.shape.page_size, scan.page_size)
         self._seekable = False
         self._last_page: RecordPage | None = None
         self._delivering = 0
@@ -130,7 +134,9 @@ class _Scanner:
         gap.reading = True
         client, object_type = self._client, self._scan.type
         after = (str(gap.lo) if self._seekable else gap.cursor) if gap.lo else gap.cursor
-        page = await records.list_page(client, object_type, self._names, after, self._list_size)
+        page = await records.list_page(
+            client, object_type, self._names, after, self._list_size, self._scan.shape.history
+        )
         whole = page is not None
         page = page or await records.list_ids(client, object_type, after, self._list_size)
         self._check_order(page.results, gap.lo)
@@ -233,7 +239,13 @@ class _Scanner:
         inside = {record.id: record for record in found if span.holds(record.id)}
         found.clear()  # the decoded records are large, and must not outlive their page while emit waits
         if doubted := [id_ for id_, record in inside.items() if not keep(record)]:
-            read = partial(records.batch_read, self._client, self._scan.type, properties=self._names)
+            read = partial(
+                records.batch_read,
+                self._client,
+                self._scan.type,
+                properties=self._names,
+                history=self._scan.shape.history,
+            )
             batches = await tasks.gather(map(read, tasks.chunks(doubted, self._list_size)))
             fresh = {
                 record.id: record for batch in batches for record in batch.results if record.id in inside

@@ -21,7 +21,7 @@ class SearchValues:
         self._client = client
         self._shape = shape
         self._tries = 0
-        self.trusted: bool | None = None if allowed else False
+        self.trusted: bool | None = None if allowed and not shape.history else False
 
     @property
     def names(self) -> list[str]:

@@ -4,19 +4,24 @@ from collections.abc import Mapping
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Lookup, Objects
+from crmferry.catalog.names import Entry, Events, Links, Objects
 from crmferry.catalog.schema import Column
+from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
+from crmferry.reading.children import FAMILIES
+from crmferry.reading.feeds import Feed
 from crmferry.session import open_client
 from crmferry.spelling import split_list
 from crmferry.summaries.sync import AuditSummary
 from crmferry.syncing import choices, outcome, preparation
 from crmferry.syncing.auditor import Auditor
+from crmferry.syncing.copy.fed import Fed, index_name
 from crmferry.syncing.copy.records import ids_table
+from crmferry.syncing.feeding import wanted_feeds
 from crmferry.syncing.run import Run
 from crmferry.syncing.steps.links import reread_due_links
 from crmferry.syncing.writer import open_writer
@@ -33,23 +38,35 @@ async def audit(options: AuditOptions) -> AuditSummary:
         catalog = Catalog(client, options.account)
         account = await catalog.account()
         run = preparation.begin(catalog, writer, account, _WORKERS)
-        entries = await preparation.readable(run, _in_copy(run, await catalog.choose(include, [])))
+        entries = await preparation.readable(
+            run, _in_copy(run, await catalog.choose(include, [], writer.state.tables))
+        )
         await preparation.note_lost_customs(run, include, [])
         run.skipped = {name: why for name, why in run.skipped.items() if why.in_copy}
         summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
         summary.needs_sync = [] if include else [f"{name} was dropped" for name in writer.state.dropped]
-        types = dict.fromkeys(entry.type for entry in entries if not isinstance(entry, Lookup))
+        types = dict.fromkeys(entry.type for entry in entries if isinstance(entry, Objects | Links))
         sources = await tasks.gather(
             _source(run, each, Objects(each) in entries, summary.needs_sync) for each in types
         )
-        await preparation.attach(run, entries, dict(zip(types, sources, strict=True)))
+        await preparation.attach(
+            run, entries, dict(zip(types, sources, strict=True)), await _feeds(run, entries)
+        )
         writer.state.copy.unlinkable.clear()
         writer.saving = options.repair
 
         auditor = Auditor(run, summary.tables, repair=options.repair)
         chosen = {entry.name for entry in entries}
         await run.for_each(run.lookups, auditor.lookup)
-        await run.for_each(run.records, lambda table: auditor.records(table, audited=table.name in chosen))
+        await run.for_each(
+            run.records,
+            lambda table: (
+                auditor.fed(table)
+                if isinstance(table, Fed)
+                else auditor.records(table, audited=table.name in chosen)
+            ),
+        )
+        await run.for_each(run.children, auditor.children)
         await run.for_each(run.links, auditor.links)
         if options.repair:
             await reread_due_links(run)
@@ -67,6 +84,20 @@ def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:
                 f"The copy has no table {entry.name}. Add it with `crmferry sync --tables {entry.name}`."
             )
     return {entry: named for entry, named in chosen.items() if entry.name in held}
+
+
+async def _feeds(run: Run, entries: list[Entry]) -> dict[Feed, list[Column]]:
+    """The feeds that the last sync followed, with the columns of their indexes."""
+    state, found = run.store.state, {}
+    for entry in (each for each in entries if isinstance(each, Events) and each.table not in FAMILIES):
+        if entry.table != PROPERTY_HISTORY or state.copy.choices.history:
+            for feed in await wanted_feeds(run, entry, state.copy.choices):
+                if (index := state.tables.get(index_name(feed))) and not feed.idle:
+                    stored = (
+                        (index.columns.get(each.property_name), each.source) for each in feed.shape.columns
+                    )
+                    found[feed] = [column.column(source) for column, source in stored if column]
+    return found
 
 
 async def _source(

@@ -1,27 +1,33 @@
 """Compares one table at a time, and tells a difference from a change that the next sync will bring."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal
+
+import pyarrow as pa
 
 from crmferry import tasks
 from crmferry.catalog.schema import ID, UPDATED_AT, Table, Type
 from crmferry.catalog.values import EPOCH, parse
 from crmferry.destinations.base import Among
+from crmferry.errors import RefusedError
 from crmferry.hubspot import records
-from crmferry.hubspot.records import PAGE
+from crmferry.hubspot.records import PAGE, RecordBatch
 from crmferry.reading.batches import Page
 from crmferry.reading.links import LinkPage
 from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.spans import EVERYTHING, Span
 from crmferry.summaries.sync import Difference, TableAudit
+from crmferry.syncing.copy.children import Children
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import Records, in_spans
 from crmferry.syncing.copy.store import Row, RowDiff
 from crmferry.syncing.run import Run
+from crmferry.syncing.state import Parent
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.changes import in_scope
 from crmferry.syncing.steps.links import scan_links
@@ -82,6 +88,68 @@ class Auditor:
 
         await scan_links(run, table, [EVERYTHING], emit)
 
+    async def children(self, table: Children) -> None:
+        run, findings = self._run, self._findings.setdefault(table.name, TableAudit())
+        table.sizes, dated = await table.family.parents(run.catalog), table.family.dated
+
+        async def found(diff: RowDiff, since: datetime) -> None:
+            at = diff.table.columns.index(dated) if dated in diff.table.columns else None
+            rows: list[Any] = diff.missing + diff.different
+            self._found_rows(diff, (row for row in rows if at is not None and (row[at] or EPOCH) >= since))
+            if self._repair:
+                await run.writer.put(run.store.mend, diff)
+
+        async def read(parent: str) -> None:
+            try:
+                async for stretch in table.family.read(run.client, parent, None):
+                    findings.checked += stretch.rows.num_rows
+                    await found(
+                        await run.writer.ask(table.diff, stretch),
+                        table.state.parents.get(parent, Parent()).read,
+                    )
+            except RefusedError as error:
+                run.warn(f"{table.name}: {parent} could not be compared. {error}")
+
+        await tasks.for_each(table.sizes, read, run.client.connections)
+        await found(await run.writer.ask(table.orphans), run.started)
+
+    async def fed(self, table: Fed) -> None:
+        run, findings = self._run, self._findings.setdefault(table.fed.name, TableAudit())
+        wrong: set[int] = set()
+        unseen: set[int] = set()
+
+        def compare(page: Page) -> RowDiff:
+            assert page.span is not None
+            pending = _pending(table, table.shape.typed([page]), table.dates(Among(ID, page.ids)))
+            findings.pending += len(pending)
+            findings.checked += table.feed.rows([page]).num_rows
+            unseen.update(table.strays(in_spans([page.span])).difference(page.ids))
+            return table.diff([page], set(page.ids) - pending)
+
+        async def emit(page: Page) -> None:
+            diff = await run.writer.ask(compare, page)
+            self._found_rows(diff)
+            rows: list[Any] = diff.missing + diff.different + diff.extra
+            wrong.update(row[1] for row in rows)
+
+        await Scan(table.type, table.shape, query=None if table.state.loaded else in_scope(table)).run(
+            run.client, emit
+        )
+        for ids in tasks.chunks(sorted(unseen), PAGE):
+            for id_, at in (
+                await self._departed(table, ids, await records.batch_read(run.client, table.type, ids, ()))
+            ).items():
+                if at and at >= _last_sync(table):
+                    findings.pending += 1
+                else:
+                    self._found(
+                        table.fed.name, "extra", {table.feed.owner.name: table.feed.label, ID.name: id_}
+                    )
+                    wrong.add(id_)
+        if self._repair and wrong:
+            await run.writer.commit(partial(table.queue, wrong))
+            await reread_due(run, table)
+
     async def records(self, table: Records, *, audited: bool) -> None:
         """Compare an object table. One that is not `audited` is read only to learn which links are pending."""
         run, waiting = self._run, list[Page]()
@@ -126,26 +194,17 @@ class Auditor:
         self, table: Records, pages: list[Page]
     ) -> tuple[dict[int, tuple[_Kind, Sequence[str]]], set[int]]:
         """What is wrong in these pages, and the held records in their spans that they lack."""
-        rows, last_sync = table.typed(table.shape, pages), _last_sync(table)
-        fresh = dict(zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True))
-        spans = [page.span for page in pages if page.span]
+        rows, spans = table.typed(table.shape, pages), [page.span for page in pages if page.span]
+        fresh = set(rows[ID.name].to_pylist())
         held = table.dates(in_spans(spans) if spans else Among(ID, fresh))
-        pending = {
-            id_
-            for id_, date in fresh.items()
-            # An edit from just before the last sync may not have reached search in time for it.
-            if date
-            and (
-                date >= last_sync if id_ not in held else date > max(held[id_] or date, last_sync - INDEX_LAG)
-            )
-        }
+        pending = _pending(table, rows, held)
         self._pending[table.type.table] |= pending
         wrong: dict[int, tuple[_Kind, Sequence[str]]] = dict.fromkeys(
-            fresh.keys() - held.keys() - pending, ("missing", ())
+            fresh - held.keys() - pending, ("missing", ())
         )
-        differing = table.differing(rows, (fresh.keys() & held.keys()) - pending)
+        differing = table.differing(rows, (fresh & held.keys()) - pending)
         wrong.update({id_: ("different", columns) for id_, columns in differing.items()})
-        return wrong, held.keys() - fresh.keys()
+        return wrong, held.keys() - fresh
 
     async def _settle(self, table: Records, ids: Sequence[int]) -> dict[int, tuple[_Kind, Sequence[str]]]:
         """Ask about held records that the scan did not meet."""
@@ -153,22 +212,42 @@ class Auditor:
         batch = await records.batch_read(run.client, table.type, ids, table.shape.names)
         alive = [record for record in batch.results if record.id in ids]
         wrong, _ = await run.writer.ask(self._compare, table, [table.shape.page(alive)])
-        left: dict[int, datetime | None] = {
-            loser: parse(record.updated_at, Type.TIMESTAMP)
-            for record in batch.results
-            for loser in record.merged_ids.intersection(ids)
-        }
-        absent = set(ids).difference(left, (record.id for record in alive))
-        left |= {
-            id_: why.at
-            for id_, why in (await departures(run.client, table.type, list(absent), batch)).items()
-        }
-        for id_, at in left.items():
+        for id_, at in (await self._departed(table, ids, batch)).items():
             if at and at >= last_sync:
                 self._pending[table.type.table].add(id_)
             else:
                 wrong[id_] = ("extra", ())
         return wrong
+
+    async def _departed(
+        self, table: Records, ids: Sequence[int], batch: RecordBatch
+    ) -> dict[int, datetime | None]:
+        """The records that a batch read shows to have left, each with when, if HubSpot says."""
+        left: dict[int, datetime | None] = {
+            loser: parse(record.updated_at, Type.TIMESTAMP)
+            for record in batch.results
+            for loser in record.merged_ids.intersection(ids)
+        }
+        absent = set(ids).difference(left, (record.id for record in batch.results))
+        return left | {
+            id_: why.at
+            for id_, why in (await departures(self._run.client, table.type, list(absent), batch)).items()
+        }
+
+
+def _pending(table: Records, rows: pa.Table, held: Mapping[int, datetime | None]) -> set[int]:
+    """The records that were created or edited since the last sync."""
+    last_sync, dates = (
+        _last_sync(table),
+        zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True),
+    )
+    return {
+        id_
+        for id_, date in dates
+        # An edit from just before the last sync may not have reached search in time for it.
+        if date
+        and (date >= last_sync if id_ not in held else date > max(held[id_] or date, last_sync - INDEX_LAG))
+    }
 
 
 def _last_sync(table: Records) -> datetime:

@@ -1,17 +1,19 @@
 """Turns the flags that shape a copy, given now or remembered, into what each table should hold."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
-from crmferry.catalog import names
+from msgspec.structs import replace
+
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Objects
+from crmferry.catalog.names import Entry, picked
 from crmferry.catalog.values import EPOCH
 from crmferry.errors import UsageError, nearest
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.common import flag_of
 from crmferry.options.sync import SyncOptions
-from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
+from crmferry.spelling import is_wildcard, parse_time, split_list, split_spec
 from crmferry.syncing.copy.migration import Wanted
 from crmferry.syncing.state import Choices, State, TableState
 
@@ -21,6 +23,7 @@ def updated(stored: Choices, options: SyncOptions) -> Choices:
         _replaced(stored.exclude_columns, options.exclude_columns),
         _replaced(stored.bigint, options.bigint),
         stored.sensitive if options.sensitive is None else options.sensitive,
+        stored.history if options.history is None else split_list(options.history),
     )
 
 
@@ -33,21 +36,18 @@ def _replaced(stored: list[str], flag: str | Sequence[str] | None) -> list[str]:
     return [pattern for pattern in stored if pattern.partition(".")[0].lower() not in named] + given
 
 
-def picked(patterns: Iterable[str], object_type: ObjectType, properties: Iterable[str]) -> set[str]:
-    """The properties that any of the `table.property` patterns means."""
-    split = (pattern.partition(".") for pattern in patterns)
-    own = [column for table, _, column in split if names.means(table, Objects(object_type))]
-    return {name for name in properties if any(matches(pattern, name) for pattern in own)}
-
-
 def for_table(choices: Choices, state: TableState | None, sensitive: bool | None = None) -> Choices:
     """Whether sensitive properties are read is remembered for each table."""
     remembered = state.sensitive if state else choices.sensitive
-    return Choices(choices.exclude_columns, choices.bigint, remembered if sensitive is None else sensitive)
+    return replace(choices, sensitive=remembered if sensitive is None else sensitive)
 
 
 async def wanted_properties(
-    catalog: Catalog, object_type: ObjectType, choices: Choices, state: TableState | None
+    catalog: Catalog,
+    object_type: ObjectType,
+    choices: Choices,
+    state: TableState | None,
+    also_held: Collection[str] = (),
 ) -> tuple[Wanted, list[str]]:
     """What the table should hold, and the scopes that it lacks for its sensitive properties."""
     definitions = list(await catalog.properties(object_type))
@@ -57,44 +57,29 @@ async def wanted_properties(
     if choices.sensitive:
         readable, lacking = await catalog.readable_sensitive(object_type)
         definitions += readable
-    elif {name for name, column in stored.items() if not column.purged} - {each.name for each in definitions}:
+    elif {name for name, column in stored.items() if not column.purged}.union(also_held) - {
+        each.name for each in definitions
+    }:
         # A property that has become sensitive looks just like a removed one, until it is asked for.
         secret = {each.name for each in await catalog.sensitive_properties(object_type)}
     by_name = {each.name: each for each in definitions}
     if not choices.sensitive:
         secret |= {name for name, column in stored.items() if column.sensitive and name not in by_name}
-    excluded = picked(choices.exclude_columns, object_type, [*by_name, *stored])
+    excluded = picked(choices.exclude_columns, object_type, [*by_name, *stored, *also_held])
     kept = [each for name, each in by_name.items() if name not in excluded]
     return Wanted(kept, picked(choices.bigint, object_type, by_name), excluded | secret), lacking
 
 
 async def check_patterns(catalog: Catalog, given: Choices, state: State) -> None:
     """Refuse a mistyped column, which would otherwise be fetched although the user meant to keep it out."""
-    remembered = state.copy.choices
-    for flag, patterns, known in (
-        ("--exclude-columns", given.exclude_columns, remembered.exclude_columns),
-        ("--bigint", given.bigint, remembered.bigint),
-    ):
+    stored = {name: list(table.columns) for name, table in state.tables.items()}
+    for name in ("exclude_columns", "bigint", "history"):
         # A pattern that once matched stays valid when its property is removed.
-        for pattern in (pattern for pattern in patterns if pattern not in known):
-            table, dot, column = pattern.partition(".")
-            if not (table and dot and column):
-                raise UsageError(f"{flag}: name the table too, as in contacts.{pattern} or *.{pattern}.")
-            found = [entry.type for entry in await catalog.find(table, flag) if isinstance(entry, Objects)]
-            readable = [each for each in found if not (await catalog.access(each)).refusal]
-            if found and not readable:
-                continue
-            candidates = []
-            for each in readable:
-                definitions = await catalog.properties(each) + await catalog.sensitive_properties(each)
-                candidates += [
-                    each.name for each in definitions if flag != "--bigint" or each.type == "number"
-                ]
-                if flag != "--bigint" and each.table in state.tables:
-                    candidates += state.tables[each.table].columns
-            if not any(matches(column, name) for name in candidates):
-                what = "number" if flag == "--bigint" else "property"
-                raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
+        for pattern in (
+            each for each in getattr(given, name) if each not in getattr(state.copy.choices, name)
+        ):
+            also = stored if name == "exclude_columns" else {}
+            await catalog.check_property(pattern, flag_of(name), also, only_numbers=name == "bigint")
 
 
 async def per_table(

@@ -14,6 +14,7 @@ from crmferry.syncing.run import Run
 from crmferry.syncing.state import Checked
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.changes import follow_changes, overlap_start
+from crmferry.syncing.steps.children import follow_children
 from crmferry.syncing.steps.count import count, count_in_hubspot
 from crmferry.syncing.steps.fill import fill
 from crmferry.syncing.steps.links import load_links, reread_due_links
@@ -28,6 +29,17 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
     """`deadline` is when the sweep must yield to the next poll, on the event loop's clock."""
     await run.for_each(run.lookups, partial(lookups.refresh, run))
     await run.for_each(run.records, partial(_sync_records, run, options))
+    whole, only_new = options.mode == "resync" or options.sweep == "full", options.mode == "initial"
+    await run.for_each(
+        run.children,
+        partial(
+            follow_children,
+            run,
+            whole=whole and not only_new,
+            only_new=only_new,
+            polling=deadline is not None,
+        ),
+    )
     await run.writer.commit()
     for table in run.records:
         if await run.writer.ask(table.ids, limit=1):

@@ -3,26 +3,30 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Links, Lookup, Objects
+from crmferry.catalog.names import Events, Links, Objects
 from crmferry.destinations import Address, open_destination
 from crmferry.hubspot import records
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.associations import BATCH
 from crmferry.hubspot.limiter import Budget, Limiter
+from crmferry.hubspot.lists import MEMBERS_PAGE
 from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
+from crmferry.reading.children import FAMILIES, MEMBERS
+from crmferry.reading.feeds import feeds_of
 from crmferry.reading.links import linked_types
 from crmferry.summaries.sync import Estimate, Skipped, SyncSummary
+from crmferry.syncing import choices
+from crmferry.syncing.copy.fed import index_name
 from crmferry.syncing.copy.records import ids_table
 from crmferry.syncing.engine import SMALL_TABLE
-from crmferry.syncing.preparation import check_account
+from crmferry.syncing.preparation import check_account, choose
 from crmferry.syncing.state import State, TableState
 from crmferry.syncing.steps.sweep import full_allowance
 
@@ -49,14 +53,13 @@ class Work:
         return listed + searched + self.lists + self.searches + self.link_reads, seconds + _ROUND_TRIPS
 
 
-async def estimate(
-    catalog: Catalog, options: SyncOptions, account: Account, chosen: Mapping[Entry, bool]
-) -> SyncSummary:
+async def estimate(catalog: Catalog, options: SyncOptions, account: Account) -> SyncSummary:
     client, address = catalog.client, Address.of(options)
     state = await asyncio.to_thread(_stored_state, address)
     check_account(state, account, str(address))
     summary = SyncSummary(destination=str(address), account_id=account.id)
-    entries = [entry for entry in chosen if not isinstance(entry, Lookup)]
+    chosen = await choose(catalog, options, state)
+    entries = [entry for entry in chosen if isinstance(entry, Objects | Links)]
     await tasks.gather(catalog.access(entry.type) for entry in entries)
     for entry in list(entries):
         if refusal := (await catalog.access(entry.type)).refusal:
@@ -65,22 +68,55 @@ async def estimate(
             summary.skipped[entry.name] = Skipped(reason=str(refusal), scopes=list(entry.scopes))
             entries.remove(entry)
 
+    events = [entry for entry in chosen if isinstance(entry, Events)]
+    history = choices.updated(state.copy.choices, options).history
+    feeds = [
+        feed
+        for entry in events
+        if entry.table not in FAMILIES
+        for feed in (await feeds_of(catalog, entry.table, history, catalog.properties))[0]
+        if not feed.idle
+    ]
     types = list(dict.fromkeys(entry.type for entry in entries))
-    sizes = dict(zip(types, await tasks.gather(_size(catalog, each, summary) for each in types), strict=True))
+    counted = list(dict.fromkeys([*types, *(feed.type for feed in feeds)]))
+    sizes = dict(
+        zip(counted, await tasks.gather(_size(catalog, each, summary) for each in counted), strict=True)
+    )
     work, swept = Work(), Work()
-    for object_type, size in sizes.items():
-        name = object_type.table if Objects(object_type) in chosen else ids_table(object_type)
-        loads = _loads(state.tables.get(name), options)
-        if loads:
-            work.loaded_records += size
-        elif options.mode != "initial":
+
+    def follow(size: int) -> None:
+        if options.mode != "initial":
             work.searches += 2 * (size > SMALL_TABLE)
             (swept if size > SMALL_TABLE else work).lists += max(1, math.ceil(size / PAGE))
+
+    for object_type in types:
+        name, size = (
+            object_type.table if Objects(object_type) in chosen else ids_table(object_type),
+            sizes[object_type],
+        )
+        if loads := _loads(state.tables.get(name), options):
+            work.loaded_records += size
+        else:
+            follow(size)
         if Links(object_type) in entries and size:
-            reads = math.ceil(size / BATCH) * len(await linked_types(catalog, object_type))
-            (
-                work if loads or _loads(state.tables.get(object_type.links_table), options) else swept
-            ).link_reads += reads
+            payer = work if loads or _loads(state.tables.get(object_type.links_table), options) else swept
+            payer.link_reads += math.ceil(size / BATCH) * len(await linked_types(catalog, object_type))
+    for feed in feeds:
+        index = state.tables.get(index_name(feed))
+        if _loads(index, options) or (
+            index and set(feed.shape.history) - set(index.sources[feed.type.table])
+        ):
+            work.lists += math.ceil(sizes[feed.type] / feed.shape.page_size)
+        else:
+            follow(sizes[feed.type])
+    for family in (FAMILIES[entry.table] for entry in events if entry.table in FAMILIES):
+        parents = (await family.parents(catalog)).values()
+        payer = swept if family is MEMBERS and family.table.name in state.tables else work
+        payer.lists += sum(max(1, math.ceil((size or 0) / MEMBERS_PAGE)) for size in parents)
+        if family is not MEMBERS:
+            summary.warnings.append(
+                "HubSpot does not count submissions, so they add a call for each 50 that are new."
+            )
 
     share = 0.0 if options.sweep == "off" or options.mode == "initial" else 1.0
     if options.sweep == "auto" and (whole := swept.lists + swept.link_reads):

@@ -7,8 +7,11 @@ from functools import partial
 
 from crmferry.catalog.schema import Table
 from crmferry.catalog.tables import SYNC_STATUS
+from crmferry.catalog.values import EPOCH
 from crmferry.errors import IncompleteError
+from crmferry.spans import EVERYTHING
 from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
 
@@ -28,6 +31,10 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     store, state = run.store, run.store.state
     stopped = None if error is None else str(error) or "Interrupted."
     names = run.names
+    for name in {each.fed.name for each in run.records if isinstance(each, Fed)}:
+        indexes = [each.state for each in run.records if isinstance(each, Fed) and each.fed.name == name]
+        state.tables[name].loaded = all(index.loaded for index in indexes)
+        state.tables[name].mark_checked(EVERYTHING, min(index.oldest_check or EPOCH for index in indexes))
     for name, table in state.tables.items():
         if run.is_out(name):
             table.last_error = run.failed.get(name) or run.skipped[name].reason

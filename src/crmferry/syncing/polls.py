@@ -7,7 +7,6 @@ from datetime import timedelta
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry
 from crmferry.destinations import Address
 from crmferry.errors import (
     CrmferryError,
@@ -23,7 +22,7 @@ from crmferry.hubspot.client import Client
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.session import open_client
-from crmferry.spelling import parse_interval, split_list
+from crmferry.spelling import parse_interval
 from crmferry.summaries.sync import SyncSummary
 from crmferry.syncing import outcome, preparation
 from crmferry.syncing.engine import bring_up_to_date
@@ -42,19 +41,19 @@ async def sync(options: SyncOptions) -> SyncSummary:
     async with open_client(options) as client:
         if options.estimate:
             catalog = Catalog(client, options.account)
-            return await estimate(catalog, options, *await _survey(catalog, options))
+            return await estimate(catalog, options, await _survey(catalog, options))
         if options.every is None:
             return await _sync_through_outages(Catalog(client, options.account), options)
         return await _poll(client, options, parse_interval(options.every, "--every").total_seconds())
 
 
-async def _survey(catalog: Catalog, options: SyncOptions) -> tuple[Account, dict[Entry, bool]]:
+async def _survey(catalog: Catalog, options: SyncOptions) -> Account:
     """Ask at once all that does not depend on the copy."""
     async with tasks.group() as group:
         account = group.create_task(catalog.account())
-        chosen = await catalog.choose(split_list(options.tables), split_list(options.exclude))
+        chosen = await preparation.choose(catalog, options)
         await tasks.gather(refusal(catalog, entry) for entry in chosen)
-    return account.result(), chosen
+    return account.result()
 
 
 async def _sync_through_outages(catalog: Catalog, options: SyncOptions) -> SyncSummary:
@@ -73,11 +72,11 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
     began, calls, rate_limited = client.opened, 0, 0
     if deadline is not None:  # a poll counts only its own
         began, calls, rate_limited = asyncio.get_running_loop().time(), client.calls, client.rate_limited
-    account, chosen = await _survey(catalog, options)
+    account = await _survey(catalog, options)
     async with open_writer(Address.of(options), create=True) as writer:
         run = preparation.begin(catalog, writer, account, options.workers)
         run.began = began
-        await preparation.prepare(run, options, chosen)
+        await preparation.prepare(run, options, await preparation.choose(catalog, options, writer.state))
         log.info("Syncing HubSpot account %d into %s", account.id, writer.destination.name)
         try:
             await bring_up_to_date(run, options, deadline)

@@ -5,21 +5,26 @@ from datetime import timedelta
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Links, Lookup, Objects
+from crmferry.catalog.names import Entry, Events, Links, Lookup, Objects
 from crmferry.catalog.schema import Column
-from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
+from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
+from crmferry.reading.children import FAMILIES
+from crmferry.reading.feeds import Feed
 from crmferry.spelling import is_wildcard, matches, split_list
 from crmferry.summaries.sync import Skipped
 from crmferry.syncing import choices
+from crmferry.syncing.copy.children import Children
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.links import Links as LinksCopy
 from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import Records, ids_table
 from crmferry.syncing.copy.store import Store
+from crmferry.syncing.feeding import plan_feed, wanted_feeds
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import State
 from crmferry.syncing.writer import Writer
@@ -40,6 +45,22 @@ def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> R
     # Later than the last run even if the clock is not, so that what that run checked counts as older.
     started = max([now(), *(run.started + timedelta(milliseconds=1) for run in state.copy.runs)])
     return Run(catalog, writer, Store(writer.destination, state, now), started, workers)
+
+
+async def choose(catalog: Catalog, options: SyncOptions, state: State | None = None) -> dict[Entry, bool]:
+    """The tables of a sync. A wildcard chooses those records of events that the copy already has."""
+    followed = (
+        [
+            name
+            for name in state.tables
+            if name != PROPERTY_HISTORY.name or choices.updated(state.copy.choices, options).history
+        ]
+        if state
+        else []
+    )
+    include = split_list(options.tables) or ["*"]
+    include += [PROPERTY_HISTORY.name] * bool(split_list(options.history))
+    return await catalog.choose(include, split_list(options.exclude), followed)
 
 
 async def readable(run: Run, chosen: Mapping[Entry, bool]) -> list[Entry]:
@@ -100,26 +121,39 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     wanted = dict(zip(objects, await tasks.gather(map(want, objects)), strict=True))
     marked = await choices.per_table(catalog, options.marker, "--marker", objects)
     run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
-    sources = {Objects(entry.type) for entry in entries if not isinstance(entry, Lookup)}
+    feeds = {
+        entry: await wanted_feeds(run, entry, given, options.sensitive)
+        for entry in entries
+        if isinstance(entry, Events) and entry.table not in FAMILIES
+    }
+    entries = [entry for entry in entries if not run.is_out(entry.name)]
+    sources = {Objects(entry.type) for entry in entries if isinstance(entry, Objects | Links)}
+    sources |= {Objects(feed.type) for each in feeds.values() for feed in each}
     starts = await choices.per_table(catalog, options.start, "--start", sources)
     run.starts = {entry.name: choices.start_time(text, run.started) for entry, (text, _) in starts.items()}
 
     migration = await run.writer.ask(Migration, run.store, options.migrate_schema)
     filled, writable = await run.writer.ask(_plan, run, migration, entries, wanted)
+    fed = {
+        feed: columns
+        for entry in feeds.keys() & writable
+        for feed, forbidden in feeds[entry].items()
+        if (columns := await run.writer.ask(plan_feed, migration, feed, forbidden)) is not None
+    }
     if not writable and not run.failed:
         raise UsageError(_nothing_to_sync(run, bool(entries)))
     state.copy.choices = given
     for entry in objects:
         if entry in writable:
             state.tables[entry.name].sensitive = table_choices[entry].sensitive
-    for name, columns in migration.missing.items():
-        lacks = f"lacks {len(columns)} columns: {', '.join(columns)}" if columns else "does not exist"
+    for name, absent in migration.missing.items():
+        lacks = f"lacks {len(absent)} columns: {', '.join(absent)}" if absent else "does not exist"
         run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
     for warning in migration.warnings:
         run.warn(warning)
     run.writer.saving = True
     await run.writer.commit(*migration.steps)
-    await attach(run, writable, filled)
+    await attach(run, writable, filled, fed)
 
 
 def _plan(
@@ -155,7 +189,10 @@ def _nothing_to_sync(run: Run, some_readable: bool) -> str:
 
 
 async def attach(
-    run: Run, entries: list[Entry], filled: Mapping[ObjectType, tuple[str, list[Column]]]
+    run: Run,
+    entries: list[Entry],
+    filled: Mapping[ObjectType, tuple[str, list[Column]]],
+    fed: Mapping[Feed, list[Column]],
 ) -> None:
     """Give the run its tables, which all exist by now."""
     linked = [entry.type for entry in entries if isinstance(entry, Links)]
@@ -163,7 +200,9 @@ async def attach(
 
     def attach_all() -> None:
         by_type = {each: Records(run.store, each, *table) for each, table in filled.items()}
-        run.records = list(by_type.values())
+        run.records = [*by_type.values(), *(Fed(run.store, feed, columns) for feed, columns in fed.items())]
+        events = (entry.table for entry in entries if isinstance(entry, Events))
+        run.children = [Children(run.store, FAMILIES[table]) for table in events if table in FAMILIES]
         run.links = [LinksCopy(run.store, by_type[each], types) for each in linked]
         tables = (run.store.present(entry.table) for entry in entries if isinstance(entry, Lookup))
         run.lookups = [table for table in tables if table]

@@ -15,6 +15,8 @@ from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client
 from crmferry.runtime import Progress
 from crmferry.summaries.sync import Skipped
+from crmferry.syncing.copy.children import Children
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.links import Links
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.copy.store import Store
@@ -42,6 +44,7 @@ class Run:
     """The tables that were asked for by name, which fail the run if they cannot be read."""
     records: list[Records] = field(default_factory=list)
     links: list[Links] = field(default_factory=list)
+    children: list[Children] = field(default_factory=list)
     lookups: list[Table] = field(default_factory=list)
     markers: dict[str, str] = field(default_factory=dict)
     starts: dict[str, datetime] = field(default_factory=dict)
@@ -57,8 +60,10 @@ class Run:
 
     @property
     def names(self) -> set[str]:
-        tables: list[Named] = [*self.records, *self.links, *self.lookups]
-        return {table.name for table in tables}
+        tables: list[Named] = [*self.records, *self.links, *self.children, *self.lookups]
+        return {table.name for table in tables} | {
+            each.fed.name for each in self.records if isinstance(each, Fed)
+        }
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -96,6 +101,8 @@ class Run:
             finally:
                 self.progress.finish(table.name)
             if isinstance(table, Records) and self.is_out(table.name):
+                if isinstance(table, Fed):
+                    self._follow_out(table.fed.name, table.name)
                 for links in self.links:
                     if links.source is table:
                         self._follow_out(links.name, table.name)

@@ -25,6 +25,7 @@ class Choices(Struct):
     exclude_columns: list[str] = []
     bigint: list[str] = []
     sensitive: bool = False
+    history: list[str] = []
 
 
 class StoredColumn(Struct, array_like=True):
@@ -45,6 +46,17 @@ class Checked(Struct, array_like=True):
     at: datetime
 
 
+class Parent(Struct, array_like=True):
+    """A list or a form."""
+
+    read: datetime = EPOCH
+    """When it was last read to the end, or as far back as was needed."""
+    size: int | None = None
+    busy: datetime = EPOCH
+    """The time of its newest row."""
+    bookmark: tuple[str, int] | None = None
+
+
 class TableState(Struct):
     ours: bool = True
     """Whether crmferry created the table, and so may alter it."""
@@ -60,6 +72,9 @@ class TableState(Struct):
     """Until it is loaded, the table answers only for the records modified since this."""
     watermark: datetime | None = None
     checked: list[Checked] = field(default_factory=lambda: [Checked(EVERYTHING, EPOCH)])
+    sources: dict[str, list[str]] = {}
+    """For a table that is worked out from records, the properties of each type that it comes from."""
+    parents: dict[str, Parent] = {}
     last_success: datetime | None = None
     last_error: str | None = None
 

@@ -25,7 +25,9 @@ def _converter(column: Column) -> Convert:
     is_id = column.type == Type.BIGINT and (
         column.source is None or column_type(column.source) == Type.BIGINT
     )
-    return str if is_id else _Plain if column.type == Type.DECIMAL else lambda value: value
+    if is_id or column.type == Type.DECIMAL:
+        return str if is_id else _Plain
+    return lambda value: value
 
 
 @contextlib.contextmanager

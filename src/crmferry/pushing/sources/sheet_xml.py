@@ -6,7 +6,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 from xml.parsers import expat
 
 from crmferry.pushing.sources.number_formats import Show, shown_as
@@ -145,7 +145,4 @@ def _local(name: str) -> str:
 def _index(letters: str) -> int:
     if not re.fullmatch("[A-Za-z]{1,3}", letters):
         raise ValueError(f"{letters[:20]!r} is not a column")
-    return (
-        sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(letters.upper()[::-1]))
-        - 1
-    )
+    return reduce(lambda number, letter: number * 26 + ord(letter) - ord("A") + 1, letters.upper(), 0) - 1

@@ -96,7 +96,7 @@ def check_batch_size(size: int, most: int) -> None:
 def _find(
     portal: Portal, table: Table, rows: dict[int, Row], key: str, id_property: str | None
 ) -> Row | None:
-    if id_property in (None, "", "hs_object_id"):
+    if not id_property or id_property == "hs_object_id":
         record_id = whole_number(key)
     elif table.is_key(id_property):
         record_id = table.holder(id_property, key, portal.switches.unique_values_case_sensitive)

@@ -55,6 +55,7 @@ class Records:
         self.store = store
         self.type = object_type
         self.name = name
+        self.columns = columns
         self.shape = Shape(columns)
         table = store.present(object_table(name, columns))
         assert table is not None
@@ -91,6 +92,10 @@ class Records:
         ids = self.store.destination.read(self.table.only([ID.name]), *where)[ID.name].to_pylist()
         return {id_: dates.get(id_) for id_ in ids} | dict.fromkeys(dates.keys() - set(ids))
 
+    def holding(self, ids: Collection[int]) -> Collection[int]:
+        """Those of these records that the copy has anything of."""
+        return self.dates(Among(ID, ids)).keys()
+
     def queue(self, ids: Iterable[int]) -> None:
         self.store.queue(self.name, ids)
 
@@ -123,7 +128,7 @@ class Records:
     def reread(self, answers: list[Reread]) -> None:
         """Take whole records from batch reads, and the news of those that have left."""
         changed = self._write([answer.page for answer in answers])
-        self.store.queue(self.type.links_table, changed)
+        self._changed(changed)
         self._retire({id_: why for answer in answers for id_, why in answer.departures.items()})
         self.store.unqueue(self.name, [(id_, "") for answer in answers for id_ in answer.asked])
 
@@ -161,6 +166,14 @@ class Records:
         new = [id_ for id_ in fresh if id_ not in held]
         updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_][1], date)]
         updated += self.differing(rows, [id_ for id_, date in held.items() if date == fresh[id_][1]])
+        self._took(
+            pages,
+            [
+                id_
+                for id_, (_, date) in fresh.items()
+                if not _is_newer(held.get(id_, date), date) or not held[id_]
+            ],
+        )
         if len(new) + len(updated) < rows.num_rows:
             rows = _only(rows, new + updated)
 
@@ -175,6 +188,12 @@ class Records:
             self.store.write(self.index, rows)
         departures.forget(self.store, self.name, new)
         return new + updated
+
+    def _changed(self, ids: Iterable[int]) -> None:
+        self.store.queue(self.type.links_table, ids)
+
+    def _took(self, pages: Sequence[Page], current: Collection[int]) -> None:
+        """Hears of the records in these pages that are no older than the copy's."""
 
     def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
         """A removed property keeps its values, the odd ones too."""
@@ -194,7 +213,7 @@ class Records:
     def _retire(self, left: Mapping[int, Departure]) -> None:
         if not left:
             return
-        removed = self.dates(Among(ID, left)).keys()
+        removed = self.holding(left)
         departures.record(self.store, self.name, left, removed)
         if removed:
             keys = departures.KEYS.rows(

@@ -36,6 +36,16 @@ class RowDiff:
         return 500 * (len(self.missing) + len(self.different) + len(self.extra))
 
     @classmethod
+    def joined(cls, table: Table, diffs: Iterable["RowDiff"]) -> list["RowDiff"]:
+        """Diffs of distinct rows as one, which is written in fewer statements."""
+        whole = cls(table, [], [], [])
+        for diff in diffs:
+            whole.missing += diff.missing
+            whole.different += diff.different
+            whole.extra += diff.extra
+        return [whole]
+
+    @classmethod
     def between(cls, table: Table, fresh: Iterable[Row], held: Iterable[Row]) -> "RowDiff":
         positions = [list(table.by_name).index(name) for name in table.key]
         old: defaultdict[Row, list[Row]] = defaultdict(list)

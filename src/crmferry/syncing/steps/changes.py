@@ -37,9 +37,7 @@ def in_scope(table: Records) -> Query:
 async def follow_changes(run: Run, table: Records) -> None:
     began, start = run.client.now(), overlap_start(table)
     groups = [(modified_since(table, start),)]
-    markers = [
-        column for column in table.shape.columns if column.property_name == run.markers.get(table.name)
-    ]
+    markers = [column for column in table.columns if column.property_name == run.markers.get(table.name)]
     for marker in markers:
         earliest = datetime.combine(start, time(), start.tzinfo) if marker.type == Type.DATE else start
         groups.append((Filter(marker.property_name, "GTE", to_milliseconds(earliest)),))

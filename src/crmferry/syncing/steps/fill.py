@@ -22,7 +22,7 @@ _QUEUED_AT_ONCE = 200_000
 
 async def fill(run: Run, table: Records) -> None:
     """Reread the records that have a value in a new column: those that search finds, or else all."""
-    new = [column.source for column in table.shape.columns if column.property_name in table.state.unfilled]
+    new = [column.source for column in table.columns if column.property_name in table.state.unfilled]
 
     def queue_held(*where: Where) -> None:
         for ids in tasks.chunks(table.ids(*where), _QUEUED_AT_ONCE):

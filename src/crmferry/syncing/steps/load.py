@@ -3,6 +3,7 @@
 from crmferry.reading.batches import Page
 from crmferry.reading.scan import Scan
 from crmferry.spans import EVERYTHING
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
 from crmferry.syncing.steps.reread import reread_due
@@ -18,7 +19,11 @@ async def load(run: Run, table: Records) -> None:
         if state.watermark is None:
             state.watermark = state.since = run.started
         state.mark_read(page.span, run.started)
-        if not state.owed and (links := run.store.state.tables.get(table.type.links_table)):
+        if (
+            not state.owed
+            and not isinstance(table, Fed)
+            and (links := run.store.state.tables.get(table.type.links_table))
+        ):
             links.owed = [EVERYTHING]
         run.progress.advance(table.name, len(page.ids))
 
@@ -27,7 +32,7 @@ async def load(run: Run, table: Records) -> None:
         table.shape,
         list(state.owed),
         # What search has yet to show of a first load, the next run's overlap and count pick up.
-        may_lag=first_load,
+        may_lag=first_load and not table.shape.history,
         on_total=lambda total: run.progress.expect(table.name, total),
     ).run(run.client, emit)
     await reread_due(run, table)

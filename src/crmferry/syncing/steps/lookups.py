@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
+from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Table
 from crmferry.catalog.tables import LOOKUPS, PROPERTIES, PROPERTY_OPTIONS
 from crmferry.destinations.base import Among
@@ -19,12 +20,12 @@ _BY_NAME = {table.name: table for table in LOOKUPS}
 
 
 async def fetch(run: Run, table: Table) -> pa.Table:
-    state = run.store.state
+    state, longest = run.store.state, run.store.destination.limits.longest_name
 
     def column_names(object_type: ObjectType, _: list[Property]) -> Mapping[str, tuple[str, str]]:
         stored = state.tables[object_type.table].columns if object_type.table in state.tables else {}
         return {
-            name: (part_name(object_type.table, column.part), column.name)
+            name: (fitting_name(part_name(object_type.table, column.part), longest), column.name)
             for name, column in stored.items()
             if column.filled
         }

@@ -6,9 +6,8 @@ from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from crmferry import tasks
-from crmferry.catalog.schema import ID, Type
+from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse
-from crmferry.destinations.base import Among
 from crmferry.errors import RefusedError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
@@ -24,11 +23,13 @@ _ROUND = 200 * PAGE
 
 async def reread_due(run: Run, table: Records) -> None:
     async def reread(ids: Sequence[int]) -> None:
-        batch = await records.batch_read(run.client, table.type, ids, table.shape.names)
+        batch = await records.batch_read(
+            run.client, table.type, ids, table.shape.names, history=table.shape.history
+        )
         page = table.shape.page(batch.results)
         absent = set(ids).difference(page.ids, page.merged)
         batch.results.clear()
-        held = list(await run.writer.ask(table.dates, Among(ID, absent))) if absent else []
+        held = list(await run.writer.ask(table.holding, absent)) if absent else []
         left = await departures(run.client, table.type, held, batch)
         await run.writer.put(table.reread, Reread(ids, page, left))
         run.progress.advance(table.name, len(page.ids))
@@ -38,7 +39,7 @@ async def reread_due(run: Run, table: Records) -> None:
         due = [id_ for id_, _ in await run.writer.ask(run.store.due, table.name, _ROUND)]
         if not due:
             return
-        await tasks.for_each(tasks.chunks(due, PAGE), reread, run.client.connections)
+        await tasks.for_each(tasks.chunks(due, table.shape.page_size), reread, run.client.connections)
 
 
 async def rereading(run: Run, table: Records, finder: Coroutine[Any, Any, None]) -> None:

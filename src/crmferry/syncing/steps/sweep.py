@@ -14,11 +14,13 @@ from crmferry.reading.batches import Page, Shape
 from crmferry.reading.links import LinkPage
 from crmferry.reading.scan import Scan
 from crmferry.spans import Span
+from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import Records, in_spans
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Allowance, Checked
 from crmferry.syncing.steps.changes import in_scope
+from crmferry.syncing.steps.children import read_parents, stale_lists
 from crmferry.syncing.steps.links import reread_due_links, scan_links, targets
 from crmferry.syncing.steps.reread import rereading
 
@@ -48,43 +50,43 @@ def sweep_early(run: Run, records: int) -> bool:
     return True
 
 
+Swept = Records | Links | Children
+
+
 async def sweep(run: Run, *, full: bool) -> None:
-    plan = await _plan(run, math.inf if full else _allowance_left(run))
+    ranges, lists = await _plan(run, math.inf if full else _allowance_left(run))
     counted = run.client.calls
 
-    def charge() -> None:
+    async def sweep_table(table: Swept) -> None:
         nonlocal counted
-        if not full:
-            run.store.state.copy.allowance.spent += run.client.calls - counted
-        counted = run.client.calls
-
-    async def sweep_table(table: Records | Links) -> None:
-        parts = plan[table]
         try:
-            await (
-                sweep_records(run, table, parts)
-                if isinstance(table, Records)
-                else _sweep_links(run, table, parts)
-            )
+            if isinstance(table, Children):
+                await read_parents(run, table, lists[table])
+            elif isinstance(table, Records):
+                await sweep_records(run, table, ranges[table])
+            else:
+                await _sweep_links(run, table, ranges[table])
         finally:
-            charge()
+            run.store.state.copy.allowance.spent += 0 if full else run.client.calls - counted
+            counted = run.client.calls
 
-    await run.for_each(plan, sweep_table)
+    tables: list[Swept] = [*lists, *ranges]
+    await run.for_each(tables, sweep_table)
     await reread_due_links(run)
 
 
-async def _plan(run: Run, calls: float) -> dict[Records | Links, list[Checked]]:
-    """The stalest ranges of all tables that these calls can pay for."""
-    tables: list[Records | Links] = [*run.records, *run.links]
-    stale = [
-        (part, table)
-        for table in tables
-        if not run.is_out(table.name)
-        for part in table.state.checked
-        if part.at < run.started
-    ]
-    parts: defaultdict[Records | Links, list[Checked]] = defaultdict(list)
-    for part, table in sorted(stale, key=lambda each: each[0].at):
+async def _plan(
+    run: Run, calls: float
+) -> tuple[dict[Records | Links, list[Checked]], dict[Children, dict[str, float]]]:
+    """The stalest id ranges and lists of all tables that these calls can pay for. Each list comes with its calls."""
+    ranges: defaultdict[Records | Links, list[Checked]] = defaultdict(list)
+    lists: defaultdict[Children, dict[str, float]] = defaultdict(dict)
+
+    async def take_list(table: Children, id_: str, needed: int) -> float:
+        lists[table][id_] = calls
+        return needed
+
+    async def take_range(table: Records | Links, part: Checked) -> float:
         source = table if isinstance(table, Records) else table.source
         held = await run.writer.ask(source.count, in_spans([part.span]))
         size, cost = (
@@ -93,22 +95,35 @@ async def _plan(run: Run, calls: float) -> dict[Records | Links, list[Checked]]:
             else (BATCH, len(await targets(run, table)) if held else 0)
         )
         needed = max(1, math.ceil(held / size)) * cost
-        if needed > calls:
-            if affordable := int(max(calls, 0) // max(cost, 1)) * size:
-                ids = await run.writer.ask(source.ids, in_spans([part.span]), limit=affordable)
-                parts[table].append(Checked(Span(part.span.lo, ids[-1] + 1), part.at))
+        if needed <= calls:
+            ranges[table].append(part)
+        elif affordable := int(calls // cost) * size:
+            ids = await run.writer.ask(source.ids, in_spans([part.span]), limit=affordable)
+            ranges[table].append(Checked(Span(part.span.lo, ids[-1] + 1), part.at))
+        return needed
+
+    tables: list[Records | Links] = [*run.records, *run.links]
+    stale = [
+        (part.at, partial(take_range, table, part))
+        for table in tables
+        for part in table.state.checked
+        if part.at < run.started and not run.is_out(table.name)
+    ]
+    for parent in (table for table in run.children if not run.is_out(table.name)):
+        stale += (
+            (at, partial(take_list, parent, id_, needed)) for at, id_, needed in stale_lists(run, parent)
+        )
+    for _, take in sorted(stale, key=lambda each: each[0]):
+        if calls < 1:
             break
-        parts[table].append(part)
-        calls -= needed
-    return parts
+        calls -= await take()
+    return ranges, lists
 
 
 async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> None:
     """List the ranges with their dates and computed values. A difference queues the whole record."""
     state, marker = table.state, run.markers.get(table.name)
-    shape = Shape(
-        [c for c in table.shape.columns if (c.source and c.source.computed) or c.property_name == marker]
-    )
+    shape = Shape([c for c in table.columns if (c.source and c.source.computed) or c.property_name == marker])
     # Values that tick with the clock are brought up to date once a day.
     tick = any(part.at.date() < run.started.date() for part in parts)
     compare = partial(table.compare, shape, complete=True, tick=tick)

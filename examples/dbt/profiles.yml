@@ -1,0 +1,7 @@
+hubspot_marts:
+  target: local
+  outputs:
+    local:
+      type: duckdb
+      path: hubspot.duckdb
+      schema: marts

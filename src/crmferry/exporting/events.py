@@ -1,0 +1,90 @@
+"""The records of events, for an export."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+import pyarrow as pa
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Events
+from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.tables import PROPERTY_HISTORY
+from crmferry.errors import RefusedError, UsageError
+from crmferry.exporting.plan import Plan
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import ObjectType
+from crmferry.reading.batches import Page
+from crmferry.reading.children import FAMILIES, SUBMISSIONS, Family
+from crmferry.reading.feeds import Feed, feeds_of
+from crmferry.reading.ordered import read_in_order
+from crmferry.reading.scan import Scan
+from crmferry.spelling import split_list
+
+Deliver = Callable[[pa.Table], Awaitable[None]]
+
+
+def _may_pass(plan: Plan, column: Column, value: str) -> bool:
+    """Whether rows with this value are worth reading."""
+    equal = (each.values for each in plan.conditions if (each.column, each.operator) == (column, "="))
+    return all(value.lower() in map(str.lower, values) for values in equal)
+
+
+async def read_events(
+    catalog: Catalog, plan: Plan, entry: Events, template: Callable[[Feed], Scan], deliver: Deliver
+) -> None:
+    if family := FAMILIES.get(entry.table):
+        await _children(catalog, plan, family, deliver)
+        return
+    for feed in await _feeds(catalog, plan, entry.table):
+
+        async def consume(pages: list[Page], feed: Feed = feed) -> None:
+            await deliver(await asyncio.to_thread(feed.rows, pages))
+
+        if not feed.idle and _may_pass(plan, feed.owner, feed.label):
+            await read_in_order(template(feed), catalog.client, consume)
+
+
+async def _feeds(catalog: Catalog, plan: Plan, table: Table) -> list[Feed]:
+    history = split_list(plan.options.history)
+    if table == PROPERTY_HISTORY and not history:
+        raise UsageError("property_history needs --history, such as --history deals.dealstage.")
+    for pattern in history:
+        await catalog.check_property(pattern, "--history")
+
+    async def allowed(object_type: ObjectType) -> Sequence[Property]:
+        sensitive = (await catalog.readable_sensitive(object_type))[0] if plan.options.sensitive else []
+        return await catalog.properties(object_type) + sensitive
+
+    feeds, unreadable = await feeds_of(catalog, table, history, allowed)
+    if unreadable and not feeds and (refused := (await catalog.access(unreadable[0])).refusal):
+        raise refused
+    for each in unreadable:
+        plan.warn(f"{each.table} is left out, since it needs {' and '.join(each.scopes)}.")
+    return feeds
+
+
+async def _children(catalog: Catalog, plan: Plan, family: Family, deliver: Deliver) -> None:
+    """Parents are read side by side, so their rows come interleaved."""
+    column, turn = family.table.columns[0], asyncio.Lock()
+    since = [
+        each.values[0]
+        for each in plan.conditions
+        if each.column == family.order and each.operator in (">", ">=")
+    ]
+    earliest = max(since) if since and family is SUBMISSIONS else None
+
+    async def read(parent: str) -> None:
+        try:
+            async with contextlib.aclosing(family.read(catalog.client, parent, None)) as stretches:
+                async for stretch in stretches:
+                    async with turn:
+                        await deliver(stretch.rows)
+                    if earliest and stretch.lo and stretch.lo <= earliest:
+                        return
+        except RefusedError as error:
+            plan.warn(f"The rows of {column.name} {parent} are left out. {error}")
+
+    parents = [each for each in await family.parents(catalog) if _may_pass(plan, column, each)]
+    await tasks.for_each(parents, read, 1 if plan.options.limit else catalog.client.connections)

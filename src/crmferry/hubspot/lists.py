@@ -1,0 +1,75 @@
+"""Lists and their members, and forms' submissions."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from crmferry.hubspot import VERSION
+from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.metadata import FORMS_SCOPES
+from crmferry.hubspot.paging import Results, pages, stuck
+
+SCOPES = ("crm.lists.read",)
+MEMBERS_PAGE = 250
+SUBMISSIONS_PAGE = 50
+_LISTS_PAGE = 500
+_WITHOUT_SUBMISSIONS = ("blog_comment",)
+
+Pages = AsyncIterator[Results[dict[str, Any]]]
+
+
+class _Lists(msgspec.Struct, rename="camel"):
+    lists: list[dict[str, Any]]
+    has_more: bool = False
+    offset: int = 0
+
+
+async def lists(client: Client) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    offset = 0
+    while True:
+        # HubSpot's own client requires the two empty filters, although its guide does not.
+        body = {
+            "count": _LISTS_PAGE,
+            "offset": offset,
+            "listIds": [],
+            "processingTypes": [],
+            "additionalProperties": ["hs_list_size"],
+        }
+        page = await client.send(
+            Call("POST", f"/crm/lists/{VERSION}/search", body=body, scopes=SCOPES), _Lists
+        )
+        found += page.lists
+        if not page.has_more:
+            return found
+        if page.offset <= offset:
+            raise stuck("lists")
+        offset = page.offset
+
+
+def size_of(found: dict[str, Any]) -> str | None:
+    size = (found.get("additionalProperties") or {}).get("hs_list_size", found.get("size"))
+    return None if size is None else str(size)
+
+
+def members(client: Client, list_id: str, after: str | None) -> Pages:
+    """In the order of their record ids."""
+    path = f"/crm/lists/{VERSION}/{quote(list_id, safe='')}/memberships"
+    return pages(client, Call("GET", path, {"limit": MEMBERS_PAGE, "after": after}, scopes=SCOPES))
+
+
+def has_submissions(form: dict[str, Any]) -> bool:
+    return str(form.get("formType")).lower() not in _WITHOUT_SUBMISSIONS
+
+
+def is_without_submissions(refusal: object) -> bool:
+    """Whether a refusal's body only says that this type of form has none to give."""
+    return "FORM_TYPE_NOT_ALLOWED" in str(refusal)
+
+
+def submissions(client: Client, form_id: str) -> Pages:
+    """Newest first. They have no dated path."""
+    path = f"/form-integrations/v1/submissions/forms/{quote(form_id, safe='')}"
+    return pages(client, Call("GET", path, {"limit": SUBMISSIONS_PAGE}, scopes=FORMS_SCOPES))

@@ -1,0 +1,133 @@
+"""Tables whose rows are worked out from records: `property_history` and `engagements`."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
+from crmferry.catalog.names import Objects, means, picked
+from crmferry.catalog.schema import ID, Column, Table, Type
+from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
+from crmferry.catalog.values import parse_column
+from crmferry.hubspot.metadata import Property
+from crmferry.hubspot.types import ObjectType
+from crmferry.reading.batches import Page, Shape
+
+Allowed = Callable[[ObjectType], Awaitable[Sequence[Property]]]
+"""Gives the properties of a type that may be fetched."""
+
+# The title and the body of each activity. Where there are two, the first that has a value is taken.
+_WORDS = {
+    "calls": ("hs_call_title", "hs_call_body"),
+    "emails": ("hs_email_subject", "hs_email_text hs_email_html"),
+    "meetings": ("hs_meeting_title", "hs_meeting_body"),
+    "notes": ("", "hs_note_body"),
+    "tasks": ("hs_task_subject", "hs_task_body"),
+    "communications": ("", "hs_communication_body"),
+    "postal_mail": ("", "hs_postal_mail"),
+}
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The part of a table that comes from the records of one type. The table's first column says which."""
+
+    table: Table
+    type: ObjectType
+    shape: Shape
+    rows: Callable[[Sequence[Page]], pa.Table]
+
+    @property
+    def owner(self) -> Column:
+        return self.table.columns[0]
+
+    @property
+    def label(self) -> str:
+        """What its rows have in the `owner` column."""
+        return self.type.table if self.table == PROPERTY_HISTORY else self.type.singular
+
+    @property
+    def idle(self) -> bool:
+        return self.only_grows and not self.shape.history
+
+    @property
+    def only_grows(self) -> bool:
+        """HubSpot trims old history, which the copy keeps."""
+        return self.table == PROPERTY_HISTORY
+
+
+async def feeds_of(
+    catalog: Catalog, table: Table, history: Sequence[str], allowed: Allowed
+) -> tuple[list[Feed], list[ObjectType]]:
+    """The table's feeds, and the types that would have one if the key could read them."""
+    if table == ENGAGEMENTS:
+        types = [each for each in await catalog.types() if each.activity]
+    else:
+        named = [pattern.partition(".")[0] for pattern in history]
+        types = [each for each in await catalog.types() if any(means(name, Objects(each)) for name in named)]
+    access = await tasks.gather(map(catalog.access, types))
+    readable = [each for each, found in zip(types, access, strict=True) if not found.refusal]
+
+    async def feed(object_type: ObjectType) -> Feed:
+        definitions = await allowed(object_type)
+        return (
+            _engagements(object_type, definitions)
+            if table == ENGAGEMENTS
+            else _history(object_type, definitions, history)
+        )
+
+    return await tasks.gather(map(feed, readable)), [each for each in types if each not in readable]
+
+
+def _history(object_type: ObjectType, definitions: Sequence[Property], patterns: Sequence[str]) -> Feed:
+    names = picked(patterns, object_type, [each.name for each in definitions if not each.ticking])
+    # Computed values are read too, since only they show that such a property has changed.
+    computed = columns_for(each for each in definitions if each.name in names and each.computed)
+    shape = Shape(computed, sorted(names))
+    return Feed(PROPERTY_HISTORY, object_type, shape, partial(_history_rows, object_type.table))
+
+
+def _history_rows(table_name: str, pages: Sequence[Page]) -> pa.Table:
+    latest = {id_: history for page in pages for id_, history in page.history.items()}
+    versions = [
+        (id_, name, each)
+        for id_, history in latest.items()
+        for name, changes in history.items()
+        for each in reversed(changes)
+    ]
+    times = parse_column(pa.array([each.timestamp for _, _, each in versions], pa.string()), Type.TIMESTAMP)[
+        0
+    ].to_pylist()
+    earlier: Counter[tuple[object, ...]] = Counter()
+    rows = []
+    for (id_, name, each), at in zip(versions, times, strict=True):
+        if at is not None:
+            earlier[id_, name, at] += 1
+            rows.append(
+                (table_name, id_, name, each.value or None, at, each.source_type, earlier[id_, name, at])
+            )
+    return PROPERTY_HISTORY.rows(rows)
+
+
+def _engagements(object_type: ObjectType, definitions: Sequence[Property]) -> Feed:
+    sources = [names.split() for names in ("hs_timestamp", "hubspot_owner_id", *_WORDS[object_type.table])]
+    wanted = {name for names in sources for name in names}
+    shape = Shape(columns_for(each for each in definitions if each.name in wanted))
+
+    def rows(pages: Sequence[Page]) -> pa.Table:
+        typed = shape.typed(pages)
+        arrays = [pa.repeat(object_type.singular, typed.num_rows), typed[ID.name]]
+        for names, column in zip(sources, ENGAGEMENTS.columns[2:], strict=True):
+            present = [
+                typed[name] for name in names if name in shape.names and typed[name].type == column.type.arrow
+            ]
+            arrays.append(pc.coalesce(*present, pa.nulls(typed.num_rows, column.type.arrow)))
+        return pa.table(arrays, schema=ENGAGEMENTS.arrow)
+
+    return Feed(ENGAGEMENTS, object_type, shape, rows)

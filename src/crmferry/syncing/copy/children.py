@@ -1,0 +1,45 @@
+"""A table of the copy that is read one parent at a time."""
+
+from collections.abc import Collection
+
+from crmferry.destinations.base import Among, Within
+from crmferry.reading.children import Family, Stretch
+from crmferry.syncing.copy.store import RowDiff, Store
+from crmferry.syncing.state import TableState
+
+
+class Children:
+    def __init__(self, store: Store, family: Family) -> None:
+        self.store = store
+        self.family = family
+        self.name = family.table.name
+        self.sizes: dict[str, int | None] = {}
+        """The parents that HubSpot has now, once this run has asked."""
+        table = store.present(family.table)
+        assert table is not None
+        self.table = table
+
+    @property
+    def state(self) -> TableState:
+        return self.store.state.tables[self.name]
+
+    def diff(self, stretch: Stretch) -> RowDiff:
+        order = self.family.order
+        if order not in self.table.columns:  # a user's own table, where only keys can tell the rows apart
+            key = self.table.by_name[self.table.key[-1]]
+            within = Among(key, stretch.rows[key.name].to_pylist())
+            return self.store.diff(self.table, stretch.rows, self._of([stretch.parent]), within)
+        return self.store.diff(
+            self.table, stretch.rows, self._of([stretch.parent]), Within(order, [(stretch.lo, stretch.hi)])
+        )
+
+    def apply(self, stretches: list[Stretch]) -> None:
+        self.store.mend(RowDiff.joined(self.table, map(self.diff, stretches)))
+
+    def orphans(self) -> RowDiff:
+        """The rows whose parent HubSpot no longer has."""
+        gone = self.state.parents.keys() - self.sizes.keys()
+        return self.store.diff(self.table, self.table.rows(()), self._of(gone))
+
+    def _of(self, parents: Collection[str]) -> Among:
+        return Among(self.family.table.columns[0], parents)

@@ -1,0 +1,52 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import copy, manual
+
+
+@pytest.fixture
+def world(make_world):
+    world = make_world(contacts=120, tier="unlimited")
+    world.account.add_property("contacts", "engagement_score", "number")
+    world.destination = "hubspot.duckdb"
+    shutil.copytree(manual.ROOT / "examples", "examples")
+    return world
+
+
+def test_the_queries_and_the_score(world, cli):
+    for arguments in manual.commands("examples/README.md"):
+        code, out, err = cli(*arguments)
+        assert code == 0, (arguments, out, err)
+    answers = {file.stem: copy.dicts(world, file.read_text()) for file in Path("examples/sql").iterdir()}
+    assert all(answers.values())
+    account = world.account
+    stays = sum(len(account.history("deals", id_, "dealstage")) for id_ in account.ids("deals"))
+    assert sum(row["deals"] for row in answers["stage_conversion"]) == stays
+    assert sum(row["stays"] for row in answers["time_in_stage"]) == stays - len(account.ids("deals"))
+    assert sum(row["contacts"] for row in answers["contacts_by_company"]) == len(
+        {link[:3] for link in account.links("companies") if link[1] == "contacts"}
+    )
+    scores = world.values("contacts", "engagement_score")
+    assert (all(scores), len(set(scores)) > 2) == (True, True)
+
+
+@pytest.mark.integration
+def test_the_dbt_project_follows_edits_and_deletes(world):
+    [command] = manual.blocks("examples/README.md", "sh")
+    for _ in range(2):
+        world.sync(tables="deals,deal_pipeline_stages")
+        dbt = [Path(sys.executable).with_name("dbt"), *command.split()[1:]]
+        done = subprocess.run(dbt, capture_output=True, text=True, env=os.environ | {"DO_NOT_TRACK": "1"})
+        assert done.returncode == 0, done.stdout
+        assert copy.sql(world, "SELECT deal_id, amount FROM marts.deal_facts ORDER BY 1") == copy.sql(
+            world, "SELECT id, amount FROM deals ORDER BY 1"
+        )
+        archived, edited = world.account.ids("deals")[:2]
+        world.account.archive("deals", archived)
+        world.account.update("deals", edited, {"amount": "1"})
+    assert copy.sql(world, "SELECT sum(deals) > 0 FROM marts.won_by_month") == [(True,)]
