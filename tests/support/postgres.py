@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 
-def _binaries() -> Path | None:
+def find_binaries() -> Path | None:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     found = debian[-1] if debian else shutil.which("initdb")
     return Path(found).parent if found else None
@@ -89,7 +89,7 @@ class PostgresServer:
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    binaries = _binaries()
+    binaries = find_binaries()
     if binaries is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Postgres is not installed.")
     # Not under pytest's own folder, which another user cannot enter.

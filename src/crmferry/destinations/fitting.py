@@ -31,11 +31,18 @@ def _without_nul(table: Table, rows: pa.Table) -> pa.Table:
     for name, values in zip(rows.schema.names, rows.columns, strict=True):
         column = table.by_name.get(name, UNPARSED)
         if column.type == Type.JSON:
-            values = pc.replace_substring_regex(values, r"((?:^|[^\\])(?:\\\\)*)(?:\\u0000)+", "\\1\ufffd")
-        elif column.type == Type.TEXT and values.null_count < len(values):
+            # Escaped backslashes step aside as raw NULs, which JSON never has, so that none is misread.
+            for old, new in ((r"\\", "\x00"), (r"\u0000", "\ufffd"), ("\x00", r"\\")):
+                values = pc.replace_substring(values, old, new)
+        elif column.type == Type.TEXT and _may_hold_nul(values):
             values = pc.replace_substring(values, "\x00", "\ufffd")
         arrays.append(values)
     return pa.table(arrays, schema=rows.schema)
+
+
+def _may_hold_nul(texts: pa.ChunkedArray) -> bool:
+    """A look at the raw bytes, which is far cheaper than going through the values."""
+    return any(b"\x00" in bytes(chunk.buffers()[2] or b"") for chunk in texts.chunks)
 
 
 def _spilled(columns: list[Column], rows: pa.Table, room: int, safe: int) -> pa.Table:

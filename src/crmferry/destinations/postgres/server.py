@@ -1,0 +1,147 @@
+"""The connection to the server: its settings, its lock, and what its errors mean to the user."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+
+from crmferry.errors import DestinationError, DisconnectedError, UsageError
+from crmferry.postgres import cause, connect
+from crmferry.text import without_password
+
+LOCK_WAIT_SECONDS = 3.0
+_SETTINGS = {
+    "DateStyle": "ISO",
+    "TimeZone": "UTC",
+    "extra_float_digits": "1",
+    "standard_conforming_strings": "on",
+    "default_transaction_isolation": "read committed",
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_session_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    # While a schema change waits for a table, so do all who would read it.
+    "lock_timeout": "60s",
+    # So that the server soon frees the lock of a sync whose machine has vanished.
+    "tcp_keepalives_idle": "60",
+    "tcp_keepalives_interval": "10",
+    "jit": "off",
+}
+# Built-in names come first. The rest of the path stays, for the user's triggers.
+_SEARCH_PATH = (
+    "SELECT pg_catalog.set_config('search_path', "
+    "pg_catalog.rtrim(pg_catalog.concat('pg_catalog,', pg_catalog.current_setting('search_path')), ','), false)"
+)
+_ADVICE: dict[type[psycopg.Error], str] = {
+    errors.InsufficientPrivilege: (
+        "A sync needs USAGE and CREATE on its schema (or CREATE on the database, to make the schema), TEMPORARY "
+        "on the database, and to own its tables. Reading needs USAGE and SELECT. Grant what is missing"
+    ),
+    errors.ReadOnlySqlTransaction: "Name the primary server, and a user that may write,",
+    errors.DiskFull: "Free some disk space",
+    errors.LockNotAvailable: "End the long transaction that holds the table",
+    errors.ProgramLimitExceeded: "Drop the columns of removed properties, or move your own to another table,",
+    psycopg.IntegrityError: "Drop that constraint of yours, unless it is on `id`,",
+    psycopg.DataError: "Give that column of yours a type that holds HubSpot's values",
+}
+
+_reached: set[str] = set()
+"""The servers that have answered this process. Any other that is silent is more likely mistyped than down."""
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self.name = without_password(url)
+        try:
+            self._connection = connect(url)
+        except DisconnectedError as error:
+            if self.name in _reached:
+                raise
+            raise DestinationError(str(error)) from None
+        _reached.add(self.name)
+        self._connection.autocommit = True
+        self._connection.prepare_threshold = None
+
+    def configure(self, *, read_only: bool) -> None:
+        encoding = self._connection.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise UsageError(
+                f"{self.name} has the encoding {encoding}, which cannot hold every text. "
+                "Name a database that was created with ENCODING 'UTF8'."
+            )
+        settings = _SETTINGS | ({"default_transaction_read_only": "on"} if read_only else {})
+        self.run(_SEARCH_PATH)
+        self.query(
+            "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value) "
+            "WHERE current_setting(name, true) IS NOT NULL",  # older servers lack some
+            list(settings),
+            list(settings.values()),
+        )
+
+    def lock(self, schema: str) -> None:
+        """Keep other syncs out of the schema for as long as the connection lasts."""
+        key = int.from_bytes(hashlib.sha256(f"crmferry {schema}".encode()).digest()[:7])
+        with self.transaction():
+            self.run(f"SET LOCAL lock_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
+            try:
+                self._connection.execute("SELECT pg_advisory_lock(%s)", [key])
+            except errors.LockNotAvailable:
+                raise DestinationError(
+                    f"Another sync is writing to schema {schema} of {self.name}. "
+                    "Wait for it to end or stop it, and run this again."
+                ) from None
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            if self._connection.closed or isinstance(error, errors.AdminShutdown | errors.DeadlockDetected):
+                raise DisconnectedError(f"The work on {self.name} was cut off: {cause(error)}") from None
+            advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "Mend that")
+            raise DestinationError(
+                f"Cannot use {self.name}: {cause(error)} {advice} and run it again; what was committed is kept."
+            ) from None
+
+    def run(self, *statements: str) -> None:
+        with self._explained():
+            self._connection.execute(";\n".join(statements).encode())
+
+    def query(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
+        with self._explained():
+            return self._connection.execute(statement.encode(), parameters or None).fetchall()
+
+    def copy_in(self, target: str, chunks: Iterable[memoryview]) -> None:
+        statement = f"COPY {target} FROM STDIN (FORMAT csv)"
+        with self._explained(), self._connection.cursor() as cursor, cursor.copy(statement.encode()) as copy:
+            for chunk in chunks:
+                copy.write(chunk)
+
+    @contextlib.contextmanager
+    def copy_out(self, query: str) -> Iterator[Iterable[bytes | bytearray | memoryview]]:
+        """Gives the rows as CSV, one at a time."""
+        statement = f"COPY ({query}) TO STDOUT (FORMAT csv)"
+        with self._explained(), self._connection.cursor() as cursor, cursor.copy(statement.encode()) as copy:
+            yield copy
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Begins one, or else joins the one that is open."""
+        if self._connection.info.transaction_status == TransactionStatus.INTRANS:
+            yield
+            return
+        with self._explained(), self._connection.transaction():
+            yield
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Whatever is done in the block is undone."""
+        with self._explained(), self._connection.transaction(force_rollback=True):
+            yield
+
+    def close(self) -> None:
+        self._connection.close()
