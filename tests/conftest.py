@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.world import World  # noqa: E402
 
-pytest_plugins = ["tests.support.postgres"]
+pytest_plugins = ["tests.support.postgres", "tests.support.mariadb"]
 
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", derandomize=True, max_examples=60, **_COMMON)
@@ -25,6 +25,7 @@ def _isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("HUBSPOT_API_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("CRMFERRY_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+    monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
     monkeypatch.chdir(tmp_path)
 
 

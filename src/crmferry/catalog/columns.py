@@ -22,7 +22,7 @@ def column_type(definition: Property, bigint: bool = False) -> Type:
     return _TYPES.get(definition.type, Type.TEXT)
 
 
-def fitting_name(name: str, longest: int, taken: Container[str] = ()) -> str:
+def fitting_name(name: str, longest: int, taken: Container[str] = (), *, plain: bool = False) -> str:
     """The name itself where it can serve, or else a substitute that is the same on every run.
 
     `taken` holds names in lower case, since some databases cannot tell cases apart.
@@ -30,6 +30,7 @@ def fitting_name(name: str, longest: int, taken: Container[str] = ()) -> str:
     candidate, seed = name, name
     while (
         not (candidate and candidate.isprintable())
+        or (plain and not re.fullmatch("[a-z0-9][a-z0-9_]*", candidate))
         or len(candidate.encode()) > longest
         or candidate.lower() in taken
         or candidate.lower() in _FIXED_NAMES
@@ -37,6 +38,8 @@ def fitting_name(name: str, longest: int, taken: Container[str] = ()) -> str:
         seed = hashlib.sha256(seed.encode()).hexdigest()
         stem = re.sub("[^a-z0-9_]", "_", name.lower())[: longest - _DIGEST - 1]
         candidate = f"{stem}_{seed[:_DIGEST]}"
+        if plain:
+            candidate = candidate.lstrip("_")
     return candidate
 
 

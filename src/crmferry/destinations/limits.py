@@ -12,6 +12,8 @@ _MANY = 100_000
 class Limits:
     longest_name: int = ANY_LENGTH
     """In bytes."""
+    plain_names: bool = False
+    """Whether a column's name must be lower-case letters, digits and underscores, and begin with no underscore."""
     safe_columns: int = _MANY
     """So many properties fit in a row, whatever their values."""
     usual_columns: int = _MANY

@@ -1,17 +1,16 @@
 """Changes that are committed in the ledger and not yet delivered. This is the only place where values rest."""
 
 import os
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from crmferry.catalog.schema import Column, Table, Type
-from crmferry.destinations.ledger.outlet import Change
-
-Op = Literal["reset", "schema", "upsert", "delete"]
+from crmferry.destinations.ledger.outlet import Change, Op
 
 
 class Definition(msgspec.Struct):
@@ -37,6 +36,7 @@ class _Label(msgspec.Struct):
     op: Op
     table: Definition
     at: datetime
+    size: int = 0
 
 
 class Outbox:
@@ -49,7 +49,8 @@ class Outbox:
 
     def put(self, number: int, op: Op, table: Definition, at: datetime, rows: pa.Table | None) -> None:
         rows = pa.table({}) if rows is None else rows
-        schema = rows.schema.with_metadata({"change": msgspec.json.encode(_Label(op, table, at))})
+        label = _Label(op, table, at, rows.num_rows)
+        schema = rows.schema.with_metadata({"change": msgspec.json.encode(label)})
         options: Any = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with (self._folder / f"{number:016}.arrow").open("wb") as stream:
             with pa.ipc.new_file(stream, schema, options=options) as writer:
@@ -71,5 +72,11 @@ class Outbox:
         for file in self._files():
             with file.open("rb") as stream:
                 label = msgspec.json.decode(pa.ipc.open_file(stream).schema.metadata[b"change"], type=_Label)
-            found.append(Change(label.op, label.table.table(), label.at, file))
+            found.append(Change(label.op, label.table.table(), label.at, label.size, file))
         return found
+
+    def empty_into(self, deliver: Callable[[Sequence[Change]], None]) -> None:
+        if changes := self.changes():
+            deliver(changes)
+            for change in changes:
+                change.file.unlink()

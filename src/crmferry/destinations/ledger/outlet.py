@@ -1,6 +1,6 @@
 """What a ledger needs from the place that it delivers to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,16 +11,20 @@ import pyarrow as pa
 from crmferry.catalog.schema import Table
 from crmferry.destinations.limits import Limits
 
+Op = Literal["reset", "schema", "upsert", "delete"]
+
 
 @dataclass(frozen=True)
 class Change:
     """One change to one table. It waits in a file until it is delivered."""
 
-    op: Literal["reset", "schema", "upsert", "delete"]
+    op: Op
     """`reset` empties the table, and is followed by its `schema`, which may then have other types."""
     table: Table
     """With all of its columns as they were then."""
     at: datetime
+    size: int
+    """The number of its rows."""
     file: Path
 
     def rows(self) -> pa.Table:
@@ -52,14 +56,17 @@ class Outlet(Protocol):
 class Warehouse(Outlet, Protocol):
     """An outlet that can be read back, at a price. It gets the sync's state too, so a lost ledger can be rebuilt.
 
-    Tables are named as a whole here. How their `parts` are stored is the warehouse's business.
+    It stores a `Table` in its `parts`, and `tables` and `drop` go by the names of those. Only the ledger knows
+    which tables are crmferry's, so it drops those of a `reset` itself before it delivers.
     """
 
     def tables(self) -> dict[str, list[str]]:
         """Every table that is there, ours or not, with its columns' names."""
 
+    def drop(self, names: Collection[str]) -> None: ...
+
     def count(self, tables: Sequence[Table]) -> dict[str, int]:
-        """The rows of each of these tables, which exist. Minus one if a table's parts disagree or one is gone."""
+        """The rows of each of these tables, which exist. Minus one if a table's parts disagree."""
 
     def read(self, table: Table) -> Iterator[pa.Table]:
         """All the rows, in batches of bounded size, with exactly `table.arrow`'s columns and types."""

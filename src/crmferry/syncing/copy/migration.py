@@ -214,7 +214,11 @@ def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool)
     placed = _place(wanted.properties, stored, limits) if avoid_users else {}
     for definition in wanted.properties:
         name = definition.name
-        column = stored[name].name if name in stored else fitting_name(name, limits.longest_name, taken)
+        column = (
+            stored[name].name
+            if name in stored
+            else fitting_name(name, limits.longest_name, taken, plain=limits.plain_names)
+        )
         taken.add(column.lower())
         part = stored[name].part if name in stored else placed.get(name, 1)
         columns.append(Column(column, column_type(definition, name in wanted.bigint), definition, part))

@@ -1,0 +1,114 @@
+"""What a ledger keeps on disk: its tables, its outbox, and the book that says what both amount to."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from crmferry import runtime
+from crmferry.catalog.schema import UNPARSED, Column, Table
+from crmferry.destinations import digests
+from crmferry.destinations.base import BOOKKEEPING
+from crmferry.destinations.duckdb import DuckDB
+from crmferry.destinations.ledger.outbox import Definition, Outbox
+from crmferry.destinations.ledger.outlet import Op
+from crmferry.errors import DestinationError, UsageError
+
+FORMAT = 1
+_OWN = Table(f"{BOOKKEEPING}ledger", (Column("key"), Column("value")), ("key",))
+
+
+class Book(msgspec.Struct):
+    format: int = FORMAT
+    tables: dict[str, Definition] = {}
+    last_change: int = 0
+    shipped: str = ""
+    """The mark on the notes that the warehouse was last given."""
+    claimed: set[str] = set()
+    """The warehouse's stored tables that crmferry has made, or was about to."""
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def decode(cls, text: str | None, whose: str) -> "Book":
+        if text is None:
+            return cls()
+        if (found := msgspec.json.decode(text)["format"]) > FORMAT:
+            raise UsageError(
+                f"The ledger of {whose} has format {found}, and this crmferry reads {FORMAT}. Upgrade crmferry."
+            )
+        return msgspec.json.decode(text, type=cls)
+
+
+def is_local(name: str) -> bool:
+    """Whether the table is the sync's own bookkeeping, whose changes are not delivered."""
+    return name.startswith(BOOKKEEPING)
+
+
+class Folder:
+    def __init__(self, path: Path, whose: str, *, with_values: bool) -> None:
+        self._whose = whose
+        self._with_values = with_values
+        self._clock = runtime.current().clock
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.outbox = Outbox(path / "outbox")
+        self.db = DuckDB(path / "ledger.duckdb", read_only=False)
+        self.db.name = f"The ledger of {whose}"
+        try:
+            self._return_to_last_commit()
+        except BaseException:
+            self.close()
+            raise
+
+    def _return_to_last_commit(self) -> None:
+        texts = self.db.read(_OWN)["value"].to_pylist() if _OWN.name in self.db.columns() else []
+        self.book = Book.decode(texts[0] if texts else None, self._whose)
+        self.outbox.discard_after(self.book.last_change)
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """A transaction over the tables, the outbox and the book."""
+        try:
+            with self.db.transaction():
+                yield
+                if _OWN.name not in self.db.columns():
+                    self.db.create(_OWN)
+                self.db.upsert(_OWN, _OWN.rows([("book", self.book.encode())]))
+        except BaseException:
+            with contextlib.suppress(DestinationError):
+                self._return_to_last_commit()
+            raise
+
+    def held(self, table: Table) -> Table:
+        """The table as the ledger keeps it."""
+        digested = UNPARSED.name in table.by_name and not self._with_values and not is_local(table.name)
+        return Table(table.name, digests.COLUMNS) if digested else table
+
+    def send(self, op: Op, name: str, rows: pa.Table | None = None) -> None:
+        if not is_local(name):
+            self.book.last_change += 1
+            at = datetime.fromtimestamp(self._clock(), UTC)
+            self.outbox.put(self.book.last_change, op, self.book.tables[name], at, rows)
+
+    def forget(self, name: str) -> None:
+        del self.book.tables[name]
+        self.db.drop(name)
+
+    def start_over(self, book: Book, rows: Mapping[str, pa.Table]) -> None:
+        """Become a ledger of this book, with only these rows in its tables and nothing to deliver."""
+        with self.saving():
+            for name in list(self.db.columns()):
+                self.db.drop(name)
+            self.book = msgspec.structs.replace(book, last_change=0)
+            for name, definition in book.tables.items():
+                self.db.create(held := self.held(definition.table()))
+                if name in rows:
+                    self.db.insert(held, rows[name])
+        self.outbox.discard_after(0)
+
+    def close(self) -> None:
+        self.db.close()

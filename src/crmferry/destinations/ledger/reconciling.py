@@ -1,0 +1,113 @@
+"""Brings a ledger into step with its warehouse, after either has lost something."""
+
+from crmferry.catalog.schema import SYNCED_AT, Table
+from crmferry.destinations import digests
+from crmferry.destinations.base import Among
+from crmferry.destinations.ledger.book import Folder, is_local
+from crmferry.destinations.ledger.outlet import Warehouse
+from crmferry.destinations.ledger.shipping import Shipper
+from crmferry.destinations.limits import parts
+
+_KEYS_AT_ONCE = 100_000
+
+
+class Reconciler:
+    """A table that cannot be mended is forgotten. The sync takes it as dropped, and loads it again."""
+
+    def __init__(self, folder: Folder, warehouse: Warehouse, shipper: Shipper) -> None:
+        self._folder = folder
+        self._warehouse = warehouse
+        self._shipper = shipper
+        self._there = warehouse.tables()
+
+    def foreign(self) -> list[str]:
+        """The tables that crmferry did not make."""
+        return [name for name in self._there.keys() - self._shipper.ours(self._there) if not is_local(name)]
+
+    def glance(self) -> dict[str, int]:
+        """Take the state from the warehouse, and count the rows without reading them."""
+        self._restore()
+        return self._count()
+
+    def reconcile(self) -> None:
+        if self._is_in_step():
+            self._deliver_leftovers()
+        else:
+            self._restore()
+        for name, count in self._count().items():
+            table = self._folder.book.tables[name].table()
+            expected = self._folder.db.count(table)
+            if count < expected and self._folder.held(table) == table:
+                self._resend(table)
+                count = self._warehouse.count([table])[name]
+            if count != expected:
+                self._read_back(table)
+
+    def _is_in_step(self) -> bool:
+        """Whether the warehouse was last written from this ledger."""
+        ours, theirs = self._folder.book.shipped, self._shipper.shipped_book().shipped
+        only_notes_lost = not theirs and bool(self._shipper.ours(self._there))
+        return ours == theirs or only_notes_lost
+
+    def _restore(self) -> None:
+        self._folder.start_over(self._shipper.shipped_book(), self._shipper.shipped_rows())
+
+    def _is_whole(self, table: Table) -> bool:
+        return all(part.by_name.keys() <= set(self._there.get(part.name, ())) for part in parts(table))
+
+    def _deliver_leftovers(self) -> None:
+        """Deliver what a crashed run left, but not to a damaged table, since that would hide the damage."""
+        changes = self._folder.outbox.changes()
+        if not changes:
+            return
+        shipped = self._shipper.shipped_book().tables
+        anew = {change.table.name for change in changes if change.op == "reset"}
+        damaged = {
+            name
+            for name, table in {change.table.name: change.table for change in changes}.items()
+            if name not in anew
+            and not self._is_whole(shipped[name].table() if name in shipped else table.only([SYNCED_AT.name]))
+        }
+        self._forget(damaged | anew.intersection(self.foreign()))
+        for change in changes:
+            if change.table.name not in self._folder.book.tables:
+                change.file.unlink()
+        self._folder.outbox.empty_into(self._shipper.deliver)
+        self._there = self._warehouse.tables()
+
+    def _count(self) -> dict[str, int]:
+        """The rows of the tables that are sound. The others are forgotten."""
+        tables = [each.table() for name, each in self._folder.book.tables.items() if not is_local(name)]
+        counts = self._warehouse.count([table for table in tables if self._is_whole(table)])
+        sound = {name: count for name, count in counts.items() if count >= 0}
+        self._forget({table.name for table in tables} - sound.keys())
+        return sound
+
+    def _forget(self, names: set[str]) -> None:
+        if known := names & self._folder.book.tables.keys():
+            with self._folder.saving():
+                for name in known:
+                    self._folder.forget(name)
+
+    def _resend(self, table: Table) -> None:
+        """Links and look-ups are in the ledger whole, so HubSpot need not be asked for those that went missing."""
+        db, first = self._folder.db, table.by_name[table.key[0]]
+        values = db.read(table.only([first.name]))[first.name].unique()
+        with self._folder.saving():
+            for start in range(0, len(values), _KEYS_AT_ONCE):
+                some = Among(first, values.slice(start, _KEYS_AT_ONCE).to_pylist())
+                self._folder.send("upsert", table.name, db.read(table, some))
+        self._folder.outbox.empty_into(self._shipper.deliver)
+
+    def _read_back(self, table: Table) -> None:
+        """Of a record, that takes only the dates and the computed values, which are what a sync compares."""
+        db, held = self._folder.db, self._folder.held(table)
+        computed = self._folder.book.tables[table.name].computed
+        with self._folder.saving():
+            db.drop(table.name)
+            db.create(held)
+            for rows in self._warehouse.read(table.only([*held.by_name, *computed])):
+                if held != table:
+                    digest = digests.digest(rows, computed)
+                    rows = rows.drop_columns(computed).append_column(digests.COMPUTED.name, digest)
+                db.insert(held, rows)

@@ -1,0 +1,157 @@
+"""One adapter for every warehouse."""
+
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import ID, UNPARSED, Table, Type
+from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.limits import parts
+from crmferry.destinations.warehouse import notes as paged
+from crmferry.destinations.warehouse.failures import Explainer, settings_of
+from crmferry.destinations.warehouse.kinds import kind_of
+from crmferry.destinations.warehouse.lake import Delta, Iceberg
+from crmferry.destinations.warehouse.loading import Load, Loader
+from crmferry.destinations.warehouse.notes import NOTES
+from crmferry.destinations.warehouse.packages import Net, packages, padded
+from crmferry.destinations.warehouse.sql import SqlStore
+from crmferry.destinations.warehouse.store import Between, Store
+from crmferry.errors import UsageError
+
+_CELLS_AT_ONCE = 2_000_000
+
+
+class DltWarehouse:
+    package_bytes = 128 * 2**20
+
+    def __init__(self, name: str, dataset: str) -> None:
+        name = name.lower()
+        kind = kind_of(name)
+        if not re.fullmatch("[A-Za-z0-9_]{1,40}", dataset):
+            raise UsageError(
+                "Give --schema at most 40 letters, digits and underscores, which all warehouses take."
+            )
+        self.name = f"dlt:{name}"
+        self._explained = Explainer(self.name, kind)
+        with self._explained():
+            loader = Loader(kind, dataset.lower())
+            client = loader.client()
+            self._explained.learn_secrets(client.config)
+            # Without the secrets, so that a new password does not cost the ledger.
+            who = sorted(
+                (key, value) for key, value, secret in settings_of(client.config.credentials) if not secret
+            )
+            self.identity = repr((self.name, dataset.lower(), client.config.data_location(), who))
+        self._store: Store = (
+            {"delta": Delta, "iceberg": Iceberg}[kind.table_format](loader, client)
+            if kind.table_format
+            else SqlStore(kind, loader, client)
+        )
+        # dlt shortens every name to the lesser of the two.
+        longest = min(
+            client.capabilities.max_identifier_length, client.capabilities.max_column_identifier_length
+        )
+        self.limits = replace(
+            kind.limits, longest_name=min(longest, kind.limits.longest_name), plain_names=True
+        )
+        self._edition = 0
+
+    def is_new(self) -> bool:
+        return False
+
+    def tables(self) -> dict[str, list[str]]:
+        with self._explained():
+            return self._store.tables()
+
+    def drop(self, names: Collection[str]) -> None:
+        with self._explained():
+            self._store.drop(names)
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        with self._explained():
+            for package in packages(changes):
+                self._write(package)
+
+    def _write(self, package: Sequence[Net]) -> None:
+        there = self._store.tables()
+        first, further, deletes = list[Load](), list[Load](), list[tuple[Table, pa.Table]]()
+        for net in package:
+            for part in parts(net.table):
+                if len(part.name) > self.limits.longest_name:
+                    raise UsageError(
+                        f"{part.name} is too long a name for {self.name}. Leave it out with --exclude {part.name}."
+                    )
+                if net.has_rows or part.by_name.keys() - set(there.get(part.name, ())):
+                    (first if part.name == net.table.name else further).append(self._load(net, part, there))
+                if net.deleted.num_rows and net.table.name in there:
+                    deletes.append((part, net.deleted))
+        # The dates are in the first part, and a rebuilt ledger takes them to vouch for the others.
+        if further:
+            self._store.write(further)
+        if first or deletes:
+            self._store.write(first, deletes)
+
+    def _load(self, net: Net, part: Table, there: Collection[str]) -> Load:
+        rows = net.rows(part)
+        if part.name not in there and net.table.name in there:  # a new part gets a row for each record
+            ids = net.untouched(self._store.select(net.table.only([ID.name])))
+            step = _CELLS_AT_ONCE // len(part.columns)
+            rows = chain(rows, (padded(part, ids.slice(at, step)) for at in range(0, ids.num_rows, step)))
+        return Load(
+            part, rows, merge=part.name in there and net.has_rows, records=UNPARSED.name in net.table.by_name
+        )
+
+    def count(self, tables: Sequence[Table]) -> dict[str, int]:
+        names = {table.name: [part.name for part in parts(table)] for table in tables}
+        with self._explained():
+            counts = self._store.count([*chain(*names.values())]) if names else {}
+        return {
+            name: counts[name] if all(counts[part] == counts[name] for part in stored) else -1
+            for name, stored in names.items()
+        }
+
+    def read(self, table: Table) -> Iterator[pa.Table]:
+        for between in self._ranges(table):
+            with self._explained():
+                rows, *further = (self._store.select(part, between) for part in parts(table))
+            columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+            for more in further:
+                aligned = more.take(pc.index_in(rows[ID.name], more[ID.name].combine_chunks()))
+                columns = dict(zip(aligned.schema.names, aligned.columns, strict=True)) | columns
+            yield pa.table([columns[name] for name in table.by_name], schema=table.arrow)
+
+    def _ranges(self, table: Table) -> Sequence[Between | None]:
+        """Drivers fetch a whole result into memory, so a large table is asked for in ranges of ids."""
+        first = table.by_name[table.key[0]]
+        if first.type != Type.BIGINT:
+            return [None]
+        with self._explained():
+            ids = self._store.select(table.only([first.name]))[first.name].drop_null().sort()
+        if not len(ids):
+            return []
+        step = _CELLS_AT_ONCE // len(table.columns)
+        starts = sorted({ids[at].as_py() for at in range(0, len(ids), step)})
+        return list(zip(starts, [*(start - 1 for start in starts[1:]), ids[-1].as_py()], strict=True))
+
+    def load_notes(self) -> dict[str, str]:
+        if not self.tables().get(NOTES.name):
+            return {}
+        with self._explained():
+            rows = self._store.select(NOTES)
+        self._edition = pc.max(rows["edition"]).as_py() or 0
+        return paged.from_rows(rows)
+
+    def save_notes(self, notes: Mapping[str, str]) -> None:
+        # By the clock, so that two writers cannot mix their pages.
+        self._edition = max(self._edition + 1, time.time_ns())
+        with self._explained():
+            self._store.write([Load(NOTES, [paged.to_rows(notes, self._edition)])])
+            self._store.prune(NOTES, self._edition)
+
+    def close(self) -> None:
+        """No connection or file is kept between calls."""

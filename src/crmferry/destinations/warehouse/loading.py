@@ -1,0 +1,117 @@
+"""Runs dlt's pipeline. Each load begins from nothing, so dlt remembers nothing that could go stale."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dlt
+import pyarrow as pa
+from dlt.common.data_types import TDataType
+from dlt.common.destination import Destination
+from dlt.common.runtime.anon_tracker import disable_anon_tracker
+from dlt.common.schema.typing import TColumnSchema
+from dlt.extract import DltResource
+
+from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
+from crmferry.destinations.warehouse import settings
+from crmferry.destinations.warehouse.kinds import Kind
+
+_TYPES: dict[Type, TDataType] = {
+    Type.TEXT: "text",
+    Type.DECIMAL: "decimal",
+    Type.BIGINT: "bigint",
+    Type.BOOLEAN: "bool",
+    Type.DATE: "date",
+    Type.TIMESTAMP: "timestamp",
+    Type.JSON: "json",
+}
+# dlt empties the tables there, and its usual name is one that people give to schemas of their own.
+_STAGING = "%s_crmferry_staging"
+
+
+@dataclass(frozen=True)
+class Load:
+    """Rows with distinct keys for one stored table, which is made, or given the columns that it lacks."""
+
+    table: Table
+    rows: Iterable[pa.Table]
+    merge: bool = False
+    records: bool = False
+
+
+class Loader:
+    def __init__(self, kind: Kind, dataset: str) -> None:
+        settings.impose()
+        disable_anon_tracker()  # the program that calls crmferry may have used dlt already
+        self._kind = kind
+        self._dataset = dataset
+
+    def _destination(self) -> Any:
+        options: dict[str, Any] = {"staging_dataset_name_layout": _STAGING}
+        match self._kind.destination:
+            case "sqlalchemy":
+                from crmferry.destinations.warehouse.mysql import sqlalchemy
+
+                return sqlalchemy(create_primary_keys=True, **options)
+            case "postgres":
+                from crmferry.destinations.warehouse.postgres import TypeMapper
+
+                options["type_mapper"] = TypeMapper
+            case "filesystem":
+                options["layout"] = "{table_name}/{load_id}.{file_id}.{ext}"
+        return Destination.from_reference(self._kind.destination, **options)
+
+    @contextlib.contextmanager
+    def _pipeline(self) -> Iterator[dlt.Pipeline]:
+        with tempfile.TemporaryDirectory(prefix="crmferry-dlt-") as folder:
+            pipeline = dlt.pipeline(
+                settings.PIPELINE,
+                pipelines_dir=folder,
+                destination=self._destination(),
+                dataset_name=self._dataset,
+            )
+            try:
+                yield pipeline
+            finally:
+                pipeline.deactivate()
+
+    def client(self) -> Any:
+        """dlt's own client for the destination, configured and not yet connected."""
+        with self._pipeline() as pipeline:
+            return pipeline.destination_client()
+
+    def load(self, loads: Sequence[Load]) -> None:
+        with self._pipeline() as pipeline:
+            pipeline.extract([self._resource(load) for load in loads])
+            pipeline.normalize()
+            pipeline.load()
+
+    def _resource(self, load: Load) -> DltResource:
+        table, kind = load.table, self._kind
+
+        def batches() -> Iterator[pa.Table]:
+            rows = (batch for batch in load.rows if batch.num_rows)
+            yield next(rows, table.arrow.empty_table())
+            yield from rows
+
+        # A look-up's key may be too long for an index, and its table is too small to need one.
+        unindexed = kind.indexed and all(table.by_name[name].type == Type.TEXT for name in table.key)
+        merge = {"disposition": "merge", "strategy": "upsert" if kind.table_format else "delete-insert"}
+        hints: dict[str, Any] = {
+            "merge_key" if unindexed else "primary_key": table.key,
+            "write_disposition": {**merge, "deduplicated": True} if load.merge else "append",
+            "columns": [self._column(column) for column in table.columns],
+            "file_format": (load.records and kind.bulk_format) or kind.file_format,
+            "table_format": kind.table_format,
+        }
+        resource: DltResource = dlt.resource(batches(), name=table.name, **hints)
+        return resource
+
+    def _column(self, column: Column) -> TColumnSchema:
+        type_ = Type.TEXT if column.type == Type.JSON and not self._kind.has_json else column.type
+        schema: TColumnSchema = {"name": column.name, "data_type": _TYPES[type_]}
+        if type_ == Type.DECIMAL:
+            schema.update({"precision": PRECISION, "scale": SCALE})
+        return schema

@@ -1,0 +1,75 @@
+"""Reduces changes to the last for each key, with only the keys and one change's rows in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crmferry.catalog.schema import Table
+from crmferry.destinations.ledger.outlet import Change
+
+_MOST_KEYS = 1_000_000
+
+
+class Net:
+    """What some changes to one table amount to."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self.table = changes[-1].table
+        key = list(self.table.key)
+        changes = [change for change in changes if change.size]
+        keys = pa.concat_tables(
+            [self.table.arrow.empty_table().select(key), *(change.rows().select(key) for change in changes)]
+        )
+        places = pa.arange(0, keys.num_rows)
+        last = keys.append_column("_at", places).group_by(key).aggregate([("_at", "max")])["_at_max"]
+        stands = pc.is_in(places, last.combine_chunks())
+        self._upserts: list[tuple[Change, pa.Array]] = []
+        deleted, start = [keys.slice(0, 0)], 0
+        for change in changes:
+            mask = stands.slice(start, change.size)
+            if change.op == "delete":
+                deleted.append(keys.slice(start, change.size).filter(mask))
+            elif mask.true_count:
+                self._upserts.append((change, mask))
+            start += change.size
+        self.deleted = pa.concat_tables(deleted)
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._upserts)
+
+    def rows(self, part: Table) -> Iterator[pa.Table]:
+        for change, mask in self._upserts:
+            yield padded(part, change.rows()).filter(mask)
+
+    def untouched(self, keys: pa.Table) -> pa.Table:
+        """Those of these keys that no row is written for."""
+        for written in self.rows(self.table.only(self.table.key)):
+            keys = keys.join(written, list(self.table.key), join_type="left anti")
+        return keys
+
+
+def padded(table: Table, rows: pa.Table) -> pa.Table:
+    """The rows in the table's columns, with nulls in those that they lack."""
+    given = set(rows.schema.names)
+    columns = [
+        rows[field.name] if field.name in given else pa.nulls(rows.num_rows, field.type)
+        for field in table.arrow
+    ]
+    return pa.table(columns, schema=table.arrow)
+
+
+def packages(changes: Sequence[Change]) -> Iterator[list[Net]]:
+    """As few as memory allows. What a later reset undoes is left out."""
+    resets = {change.table.name: at for at, change in enumerate(changes) if change.op == "reset"}
+    by_table: defaultdict[str, list[Change]] = defaultdict(list)
+    size = 0
+    for at, change in enumerate(changes):
+        if at >= resets.get(change.table.name, 0):
+            by_table[change.table.name].append(change)
+            size += change.size
+        if by_table and (size >= _MOST_KEYS or at == len(changes) - 1):
+            yield [Net(each) for each in by_table.values()]
+            by_table, size = defaultdict(list), 0

@@ -1,0 +1,30 @@
+"""What dlt's pipeline cannot do to a stored table: look into it, and take rows out."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+import pyarrow as pa
+
+from crmferry.catalog.schema import Table
+from crmferry.destinations.warehouse.loading import Load
+
+Between = tuple[int, int]
+"""The least and the greatest value of a table's first key column."""
+
+
+class Store(Protocol):
+    def tables(self) -> dict[str, list[str]]:
+        """In lower case."""
+
+    def count(self, names: Sequence[str]) -> dict[str, int]: ...
+
+    def select(self, table: Table, between: Between | None = None) -> pa.Table: ...
+
+    def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
+        """Load rows as one package, and then remove those with these keys."""
+
+    def prune(self, table: Table, below: int) -> None:
+        """Remove the rows whose first key column is less than this."""
+
+    def drop(self, names: Collection[str]) -> None:
+        """They need not exist."""

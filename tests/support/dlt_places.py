@@ -1,0 +1,128 @@
+"""dlt's destinations that run on this machine, looked into with their own drivers and not through dlt."""
+
+import secrets
+import shutil
+from datetime import UTC, datetime
+
+import duckdb
+
+from tests.support.places import Place
+
+
+class _Warehouse(Place):
+    keeps_removed_values = False
+    slow = True
+
+    def __init__(self, world, request, name, variable, value):
+        super().__init__(world, request)
+        self.dataset = f"hubspot_{secrets.token_hex(4)}"
+        world.destination, world.schema = f"dlt:{name}", self.dataset
+        request.getfixturevalue("monkeypatch").setenv(f"DESTINATION__{variable}", str(value))
+
+
+class _Sql(_Warehouse):
+    def execute(self, statement):
+        """Gives the rows of a query, as dicts."""
+        raise NotImplementedError
+
+    def stored(self, table):
+        return self.execute(f"SELECT * FROM {self.dataset}.{table}")
+
+    def tables(self):
+        query = (
+            f"SELECT table_name AS name FROM information_schema.tables WHERE table_schema = '{self.dataset}'"
+        )
+        return {row["name"] for row in self.execute(query)}
+
+    def delete(self, table, condition):
+        self.execute(f"DELETE FROM {self.dataset}.{table} WHERE {condition}")
+
+    def drop(self, table):
+        self.execute(f"DROP TABLE {self.dataset}.{table}")
+
+    def drop_dataset(self):
+        self.execute(f"DROP SCHEMA {self.dataset} CASCADE")
+
+    def make_own(self, table):
+        """One row, in a table that has the key and the stamp of crmferry's."""
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dataset}")
+        self.execute(f"CREATE TABLE {self.dataset}.{table} AS SELECT 1 AS id, 2 AS _synced_at")
+
+
+class DuckDB(_Sql):
+    def __init__(self, world, request):
+        self.file = world.folder / "warehouse.duckdb"
+        super().__init__(world, request, "duckdb", "DUCKDB__CREDENTIALS", self.file)
+
+    def execute(self, statement):
+        with duckdb.connect(self.file) as connection:
+            rows = connection.sql(statement)
+            return [] if rows is None else rows.to_arrow_table().to_pylist()
+
+
+class Postgres(_Sql):
+    holds_nul = False
+
+    def __init__(self, world, request):
+        self.url = request.getfixturevalue("postgres_url")
+        super().__init__(world, request, "postgres", "POSTGRES__CREDENTIALS", self.url)
+
+    def execute(self, statement):
+        import psycopg
+
+        with psycopg.connect(self.url, row_factory=psycopg.rows.dict_row) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+
+class MariaDB(_Sql):
+    def __init__(self, world, request):
+        self.url = request.getfixturevalue("mariadb_url")
+        super().__init__(world, request, "mysql", "SQLALCHEMY__CREDENTIALS", self.url)
+
+    def execute(self, statement):
+        import sqlalchemy
+
+        with sqlalchemy.create_engine(self.url, poolclass=sqlalchemy.NullPool).begin() as connection:
+            result = connection.exec_driver_sql(statement)
+            rows = result.mappings().all() if result.returns_rows else []
+        # Its times have no zone, and are in UTC.
+        return [
+            {k: v.replace(tzinfo=UTC) if isinstance(v, datetime) else v for k, v in row.items()}
+            for row in rows
+        ]
+
+    def drop_dataset(self):
+        self.execute(f"DROP SCHEMA {self.dataset}")
+
+
+class Delta(_Warehouse):
+    def __init__(self, world, request):
+        super().__init__(world, request, "delta", "FILESYSTEM__BUCKET_URL", world.folder / "lake")
+        self.folder = world.folder / "lake" / self.dataset
+
+    def _table(self, name):
+        from deltalake import DeltaTable
+
+        return DeltaTable(self.folder / name)
+
+    def stored(self, table):
+        return self._table(table).to_pyarrow_dataset().to_table().to_pylist()
+
+    def tables(self):
+        return {log.parent.name for log in self.folder.glob("*/_delta_log/") if any(log.iterdir())}
+
+    def delete(self, table, condition):
+        self._table(table).delete(condition)
+
+    def drop(self, table):
+        shutil.rmtree(self.folder / table)
+
+    def drop_dataset(self):
+        shutil.rmtree(self.folder)
+
+    def make_own(self, table):
+        import pyarrow as pa
+        from deltalake import write_deltalake
+
+        write_deltalake(self.folder / table, pa.table({"id": [1], "_synced_at": [2]}))
