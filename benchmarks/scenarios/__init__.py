@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, day, events, exactness, export, first_load, postgres, push, startup
+from . import changes, day, events, exactness, export, first_load, matrix, postgres, push, startup, warehouse
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -18,8 +18,11 @@ SCENARIOS: dict[str, Scenario] = {
     "day": day.polling,
     "exactness": exactness.ordinary_changes,
     "postgres": postgres.beside_duckdb,
+    "warehouse": warehouse.first_load,
     "export": export.whole,
     "export-filtered": export.filtered,
     "push": push.beside_loop,
     "push-million": push.million,
+    "small": matrix.small,
+    **{f"shape-{name}": matrix.scenario(name) for name in matrix.SHAPES},
 }

@@ -29,7 +29,7 @@ def beside_duckdb(bench: Bench) -> Iterator[Figure]:
         expect_copy(hubspot, file)
         _edit(hubspot)
         same_changes = sync(hubspot, file, "--sweep", "off")
-    with _database() as url, serve(contacts) as hubspot:
+    with database() as url, serve(contacts) as hubspot:
         load = _sync(bench, hubspot, url)
         edited = _edit(hubspot)
         changes = _sync(bench, hubspot, url, "--sweep", "off")
@@ -46,7 +46,7 @@ def beside_duckdb(bench: Bench) -> Iterator[Figure]:
 
 
 @contextmanager
-def _database() -> Iterator[str]:
+def database() -> Iterator[str]:
     binaries = find_binaries()
     if binaries is None:
         raise BenchmarkError("Postgres is not installed.")

@@ -1,6 +1,20 @@
 """Move data out of and into HubSpot: an exact copy, filtered exports and safe writes."""
 
-from crmferry.api import audit, check, describe, docs, export, push, read, run, runs, status, sync, undo
+from crmferry.api import (
+    audit,
+    check,
+    describe,
+    docs,
+    export,
+    probe,
+    push,
+    read,
+    run,
+    runs,
+    status,
+    sync,
+    undo,
+)
 from crmferry.errors import (
     AuthenticationError,
     CrmferryError,
@@ -14,7 +28,7 @@ from crmferry.errors import (
     UnavailableError,
     UsageError,
 )
-from crmferry.summaries.connect import CheckSummary
+from crmferry.summaries.connect import CheckSummary, ProbeSummary
 from crmferry.summaries.export import Description, DocsSummary, ExportSummary
 from crmferry.summaries.push import PushSummary, RunsSummary, UndoSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
@@ -31,6 +45,7 @@ __all__ = [
     "ExportSummary",
     "HubSpotError",
     "IncompleteError",
+    "ProbeSummary",
     "PushSummary",
     "QuotaError",
     "RefusedError",
@@ -46,6 +61,7 @@ __all__ = [
     "describe",
     "docs",
     "export",
+    "probe",
     "push",
     "read",
     "run",

@@ -11,7 +11,7 @@ from crmferry.options.jobs import RunOptions
 from crmferry.options.push import PushOptions, RunsOptions, UndoOptions
 from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
 from crmferry.summaries.common import Summary
-from crmferry.summaries.connect import CheckSummary, LogoutSummary, ProfilesSummary
+from crmferry.summaries.connect import CheckSummary, LogoutSummary, ProbeSummary, ProfilesSummary
 from crmferry.summaries.export import Description, DocsSummary, ExportSummary
 from crmferry.summaries.push import PushSummary, RunsSummary, UndoSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
@@ -53,6 +53,7 @@ push = Verb(PushOptions, PushSummary, "crmferry.pushing.push.push")
 runs = Verb(RunsOptions, RunsSummary, "crmferry.pushing.runs.runs")
 undo = Verb(UndoOptions, UndoSummary, "crmferry.pushing.undo.undo")
 run = Verb(RunOptions, Summary, "crmferry.running.run")
+probe = Verb(CheckOptions, ProbeSummary, "crmferry.connecting.probe.probe")
 sync = Verb(SyncOptions, SyncSummary, "crmferry.syncing.polls.sync")
 audit = Verb(AuditOptions, AuditSummary, "crmferry.syncing.audit.audit")
 status = Verb(StatusOptions, StatusSummary, "crmferry.syncing.status.status")

@@ -74,6 +74,8 @@ async def run(options: RunOptions) -> Summary:
         "last_success": _last_success(record),
     } | values
 
+    if options.yes and job.command == "push":
+        overrides["yes"] = True
     if options.dry_run:
         if job.command not in ("push", "sync"):
             raise UsageError(f"--dry-run is for jobs that push or sync, and {job.name} is an {job.command}.")

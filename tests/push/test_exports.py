@@ -98,3 +98,15 @@ def test_json_lines_with_no_odd_value_is_known_as_an_export_and_an_empty_one_is_
         crmferry.export(name, "out.jsonl")
         assert counts(world.push(name, "out.jsonl")) == rows
     assert counts(world.push("notes", [], link="contacts.email=who")) == {}
+
+
+def test_one_export_can_be_edited_and_pushed_again_and_again(world):
+    id_ = world.account.create("contacts", {"email": "a@example.com", "city": "Oslo"})
+    crmferry.export("contacts", "out.csv", columns="id,city")
+    [row] = read_csv("out.csv")
+    write_csv("untouched.csv", [row])
+    for city in ("Pariss", "Paris", "Oslo", "Rome"):
+        assert counts(world.push("contacts", write_csv("out.csv", [row | {"city": city}]))) == {"updated": 1}
+    assert counts(world.push("contacts", "untouched.csv")) == {"unchanged": 1}
+    world.account.update("contacts", id_, {"city": "Oslo"})
+    assert counts(world.push("contacts", "out.csv")) == {"unchanged": 1}

@@ -209,9 +209,7 @@ def test_the_examples_in_the_manual_run(make_world, cli):
     world.account.create("companies", {"domain": "acme.example"})
     for block in manual.blocks("docs/push.md", "text"):
         name, _, content = block.partition("\n")
-        Path(name.strip("# ")).write_text(
-            content.replace("Newsletter", world.account.subscription_types[0]["name"])
-        )
+        Path(name.strip("# ")).write_text(content)
     commands = manual.commands("docs/push.md")
     assert len(commands) > 8
     for arguments in commands:
@@ -219,3 +217,42 @@ def test_the_examples_in_the_manual_run(make_world, cli):
         assert code == 0, (arguments, out, err)
     for example in manual.blocks("docs/push.md", "python"):
         exec(example, {})
+
+
+def test_undo_spares_a_record_that_someone_else_made_or_has_worked_on(world):
+    world.sandbox.inject(Fault("hang", path="/batch/create"))
+    world.after_calls(0, world.kill, path="/batch/create")
+    with world.cut_short():
+        world.push("contacts", people(1))
+    world.sandbox.clear_faults()
+    world.wait(7)
+    theirs = world.account.create("contacts", people(1, phone="1")[0])
+    assert (world.undo().archived, world.account.ids("contacts")) == (0, [theirs])
+
+    _, edited, linked, idle = (each.id for each in world.push("contacts", people(4, jobtitle="New")).examples)
+    world.account.update("contacts", edited, {"phone": "2"})
+    world.account.link("contacts", linked, "deals", world.account.create("deals", {}))
+    assert {each.id for each in world.undo().left_alone} == {edited, linked}
+    assert idle not in world.account.ids("contacts")
+
+
+def test_an_undo_that_dies_between_clearing_and_setting_a_stage_can_be_finished(world):
+    id_ = world.account.create("contacts", people(1, lifecyclestage="lead")[0])
+    world.push("contacts", people(1, lifecyclestage="customer"))
+    world.sandbox.inject(Fault("hang", path="/batch/update", after=2))
+    world.after_calls(2, world.kill, path="/batch/update")
+    with world.cut_short():
+        world.undo()
+    assert world.value("contacts", id_, "lifecyclestage") is None
+    world.sandbox.clear_faults()
+    assert (world.undo().needs_attention, world.value("contacts", id_, "lifecyclestage")) == (False, "lead")
+
+
+def test_a_resumed_push_does_not_write_a_finished_row_again(world):
+    world.after_calls(1, world.kill, path="/batch/create")
+    with world.cut_short():
+        world.push("contacts", people(200), connections=1)
+    first = world.account.ids("contacts")[0]
+    world.account.update("contacts", first, {"city": "A colleague's"})
+    assert counts(world.push("contacts", people(200))) == {"created": 200}
+    assert world.value("contacts", first, "city") == "A colleague's"

@@ -77,3 +77,12 @@ def test_an_opt_out_while_the_plan_waits_for_approval_is_respected(world):
             value={"subscription_id": world.kind["id"], "is_subscribed": True},
         )
     assert (counts(summary), world.status("a@example.com")) == ({"rejected": 1}, "UNSUBSCRIBED")
+
+
+def test_an_opt_out_is_not_overruled_by_a_later_row(world):
+    rows = [
+        {"email": "a@example.com", "subscription_id": world.kind["id"], "is_subscribed": wish}
+        for wish in ("no", "yes")
+    ]
+    assert counts(world.push("subscriptions", rows, yes=True)) == {"updated": 1, "rejected": 1}
+    assert world.status("a@example.com") == "UNSUBSCRIBED"

@@ -363,6 +363,7 @@ def test_a_guard_or_a_mistake_stops_it_before_the_first_write(world, options, me
 
 def test_a_missing_write_scope_is_named(world):
     world.sandbox.scopes.discard("crm.objects.contacts.write")
+    assert "crm.objects.contacts.write" in world.push("contacts", people(1), dry_run=True).warnings[0]
     with pytest.raises(crmferry.ScopeError, match=r"crm\.objects\.contacts\.write"):
         world.push("contacts", people(1))
 
@@ -398,3 +399,11 @@ def test_rejections_are_printed_kept_and_shown_on_a_page(world, cli):
     assert cli("runs", "last")[1].count("is not one of its options") == 14
     if os.name == "posix":
         assert {path.stat().st_mode & 0o077 for path in (world.folder / "home/journals").glob("*")} == {0}
+
+
+def test_a_domain_is_found_however_it_is_spelled(world):
+    for domain in ("a.example", "www.b.example"):
+        world.account.create("companies", {"domain": domain})
+    rows = [{"domain": "https://www.A.example/", "city": "Oslo"}, {"domain": "b.example", "city": "Oslo"}]
+    assert counts(world.push("companies", rows, key="domain")) == {"updated": 2}
+    assert world.values("companies", "domain") == ["a.example", "www.b.example"]

@@ -78,7 +78,7 @@ class Catalog:
 
     async def one(self, name: str) -> Entry:
         """The one table that a name means."""
-        found = await self.find(name, "TABLE")
+        found = await self.find(name, "")
         if len(found) != 1:
             some = ", ".join(entry.name for entry in found) or "no table"
             raise UsageError(f"{name!r} means {some}. Name exactly one table.")
@@ -164,6 +164,11 @@ class Catalog:
                 return []  # only Enterprise accounts have any
 
         return await self.once(("properties", object_type.id, sensitivity), fetch)
+
+    async def created_property(self, object_type: ObjectType) -> str:
+        """Some types are documented with one name for it, and seen with the other."""
+        defined = {each.name for each in await self.properties(object_type)}
+        return object_type.created if object_type.created in defined else "createdate"
 
     async def sensitive_properties(self, object_type: ObjectType) -> list[Property]:
         levels = await tasks.gather(self.properties(object_type, level) for level in metadata.SENSITIVITIES)

@@ -135,7 +135,11 @@ def find(pattern: str, entries: Iterable[Entry], flag: str) -> list[Entry]:
     )
     if not found and not every_custom:
         hint = nearest(pattern, (entry.name for entry in entries))
-        raise UsageError(f"{flag}: no table matches {pattern!r}. {hint}")
+        raise UsageError(
+            f"{flag}: no table matches {pattern!r}. {hint}"
+            if flag
+            else f"No table matches {pattern!r}. {hint}"
+        )
     return found
 
 

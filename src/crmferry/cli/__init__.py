@@ -87,6 +87,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Where pandas is installed, Arrow imports it just to see that a list is no Series, which takes 0.4 s.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(

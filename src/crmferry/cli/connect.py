@@ -6,13 +6,15 @@ import os
 import sys
 import threading
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from functools import partial
 
 from crmferry import api
 from crmferry.cli.jobs import command, job
 from crmferry.cli.output import Output, perform
 from crmferry.cli.show import show
 from crmferry.errors import UsageError
-from crmferry.options.connect import LoginOptions
+from crmferry.options.connect import CheckOptions, LoginOptions
 from crmferry.text import printable
 
 
@@ -73,4 +75,19 @@ def _login(options: LoginOptions, output: Output) -> int:
 login = command(LoginOptions, _login)
 logout = job(api.logout)
 profiles = job(api.profiles)
-check = job(api.check)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CheckFlags(CheckOptions):
+    __doc__ = CheckOptions.__doc__
+
+    probe: bool = False
+    """Instead, try each undocumented behaviour that crmferry relies on, for a bug report."""
+
+
+check = command(
+    _CheckFlags,
+    lambda given, output: perform(
+        partial((api.probe if given.probe else api.check).run, given), show, output
+    ),
+)

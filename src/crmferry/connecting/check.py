@@ -6,7 +6,7 @@ from crmferry import tasks
 from crmferry.catalog.names import Entry, Objects
 from crmferry.connecting import scopes
 from crmferry.errors import RefusedError, ScopeError
-from crmferry.hubspot.account import granted_scopes, learn_quota
+from crmferry.hubspot.account import granted_scopes, lacking_scopes, learn_quota
 from crmferry.options.connect import CheckOptions
 from crmferry.reading.access import refusal
 from crmferry.session import metered, open_account
@@ -49,7 +49,7 @@ def _writing(needed: Sequence[str], granted: Set[str] | None) -> tuple[Verdict, 
         return "never", []
     if granted is None:
         return "unknown", list(needed)
-    missing = scopes.lacking(needed, granted)
+    missing = lacking_scopes(needed, granted)
     return "no" if missing else "yes", missing
 
 
@@ -62,7 +62,7 @@ def _access(entry: Entry, refused: RefusedError | None, granted: Set[str] | None
     if isinstance(refused, ScopeError):
         # A 403 names only the first of the scopes that are lacking. If that is a surprise, HubSpot knows best.
         expected = set(refused.scopes) & set(entry.scopes)
-        access.add_to_read = scopes.lacking(
+        access.add_to_read = lacking_scopes(
             entry.scopes if expected else refused.scopes[:1], granted or set()
         )
     if not access.add_to_read:

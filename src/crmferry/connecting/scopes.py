@@ -1,7 +1,5 @@
 """The scopes that each table needs."""
 
-from collections.abc import Iterable, Set
-
 from crmferry.catalog.names import Entry, Events, Lookup, entries_for
 from crmferry.hubspot import subscriptions
 from crmferry.hubspot.types import BY_TABLE, CUSTOM_SCOPES, ObjectType
@@ -16,26 +14,11 @@ _USUAL = [
     *(BY_TABLE[name] for name in ("feedback_submissions", "goals")),
     CUSTOM_OBJECTS,
 ]
-# Older or wider scopes that HubSpot takes in place of the ones that crmferry names.
-_ALSO_GRANTS = {
-    "tickets": ("crm.objects.tickets.read", "crm.objects.tickets.write"),
-    "e-commerce": tuple(
-        f"crm.objects.{name}.{use}" for name in ("products", "line_items") for use in ("read", "write")
-    ),
-    "communication_preferences.read_write": ("communication_preferences.read",),
-}
 
 
 def to_write(entry: Entry) -> tuple[str, ...]:
     """Beyond those to read it. Empty if crmferry never writes it."""
     return () if isinstance(entry, Lookup | Events) or not entry.type.writable else entry.type.write_scopes
-
-
-def lacking(needed: Iterable[str], granted: Set[str]) -> list[str]:
-    held = {*granted, *(scope for wider in granted for scope in _ALSO_GRANTS.get(wider, ()))}
-    if {"communication_preferences.read", "communication_preferences.write"} <= held:
-        held.add("communication_preferences.read_write")
-    return [scope for scope in needed if scope not in held]
 
 
 def to_start_with() -> list[str]:

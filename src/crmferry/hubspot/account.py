@@ -1,6 +1,7 @@
 """Which account a credential belongs to, and what it is allowed there."""
 
 import contextlib
+from collections.abc import Iterable, Set
 from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -84,3 +85,20 @@ async def learn_quota(client: Client) -> None:
                         usage.usage_limit,
                         max(0, usage.usage_limit - usage.current_usage),
                     )
+
+
+# Older or wider scopes that HubSpot takes in place of the ones that crmferry names.
+_ALSO_GRANTS = {
+    "tickets": ("crm.objects.tickets.read", "crm.objects.tickets.write"),
+    "e-commerce": tuple(
+        f"crm.objects.{name}.{use}" for name in ("products", "line_items") for use in ("read", "write")
+    ),
+    "communication_preferences.read_write": ("communication_preferences.read",),
+}
+
+
+def lacking_scopes(needed: Iterable[str], granted: Set[str]) -> list[str]:
+    held = {*granted, *(scope for wider in granted for scope in _ALSO_GRANTS.get(wider, ()))}
+    if {"communication_preferences.read", "communication_preferences.write"} <= held:
+        held.add("communication_preferences.read_write")
+    return [scope for scope in needed if scope not in held]

@@ -24,6 +24,18 @@ MOST_FILTERS, MOST_FILTERS_A_GROUP, MOST_IN_VALUES = 18, 6, 100
 ID = "hs_object_id"
 MERGED_IDS = "hs_merged_object_ids"
 _SURELY_FEW_NAMES = 50
+_AUTOMATIC = frozenset(
+    (
+        "ANALYTICS",
+        "AUTOMATION_PLATFORM",
+        "CALCULATED",
+        "COMPANY_INSIGHTS",
+        "DATA_ENRICHMENT",
+        "DEFAULT",
+        "INTERNAL_PROCESSING",
+        "PORTAL_OBJECT_SYNC",
+    )
+)
 
 
 class Version(msgspec.Struct, rename="camel", gc=False):
@@ -32,6 +44,15 @@ class Version(msgspec.Struct, rename="camel", gc=False):
     timestamp: str
     value: str | None = None
     source_type: str | None = None
+
+    @property
+    def automatic(self) -> bool:
+        """Whether HubSpot wrote it by itself, with no person or integration behind it."""
+        return self.source_type in _AUTOMATIC
+
+    @property
+    def by_api(self) -> bool:
+        return self.source_type in ("API", "INTEGRATION")
 
 
 class Record(msgspec.Struct, rename="camel", gc=False):
@@ -120,7 +141,8 @@ async def list_page(
     named = bool(properties or history)
     call = Call("GET", path(object_type), query, scopes=object_type.scopes)
     length = len(client.credentials.url + call.target)
-    if named and length > client.longest_url:
+    # A comma in a name would be taken for the end of it.
+    if named and (length > client.longest_url or any("," in name for name in (*properties, *history))):
         return None
     try:
         return await client.send(call, RecordPage)

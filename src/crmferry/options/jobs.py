@@ -20,3 +20,5 @@ class RunOptions(Options):
     """A saved connection to use instead of the job's own."""
     dry_run: bool = False
     """Preview a push, or estimate a sync."""
+    yes: bool = False
+    """Let a push go ahead without asking."""

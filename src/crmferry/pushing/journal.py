@@ -258,6 +258,21 @@ class Journal:
         sql = "SELECT record_id FROM writes JOIN runs USING (run) WHERE object = ? AND action = 'create' AND done"
         return {id_ for (id_,) in self._db.execute(sql, (table,))}
 
+    def confirmed(self, run: str) -> set[int]:
+        return {
+            id_ for (id_,) in self._db.execute("SELECT record_id FROM writes WHERE run = ? AND done", (run,))
+        }
+
+    def pushed_from(self, table: str, source: str) -> dict[tuple[int, datetime], dict[str, str]]:
+        """The values that pushes of an export have written and that are not undone, the latest for each cell."""
+        sql = "SELECT run FROM runs WHERE object = ? AND source = ? AND NOT undone ORDER BY rowid"
+        pushed: dict[tuple[int, datetime], dict[str, str]] = {}
+        for (run,) in self._db.execute(sql, (table, source)).fetchall():
+            for write in (entry.write for entry in self.entries(run, "update") if entry.done):
+                if write.id and write.exported:
+                    pushed.setdefault((write.id, write.exported), {}).update(write.values)
+        return pushed
+
     def actions(self, run: str) -> dict[int, Action]:
         """What the run has done, or may have done, to each record."""
         linked = self._db.execute("SELECT record_id, 'update' FROM links WHERE run = ?", (run,))

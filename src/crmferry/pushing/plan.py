@@ -1,5 +1,6 @@
 """What a push intends for one record. The journal stores these, so a change here is a change of its format."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -29,4 +30,6 @@ class Write(Struct, omit_defaults=True):
     """A unique property and its value, by which the record can be found without waiting for search."""
     identities: list[str] = []
     """By which later runs will know that this one created the record."""
+    exported: datetime | None = None
+    """The date that the row had in the export that it came from."""
     rows: list[int] = []

@@ -129,9 +129,15 @@ class SubscriptionPush:
         for rows in tasks.batched(source.rows(), BATCH):
             sheet.add([self._line(row) for row in rows])
 
-        def last_of(drafts: list[tuple[int, Write]]) -> Write:
-            row, write = drafts[-1]
-            sheet.amend((earlier for earlier, _ in drafts[:-1]), note=f"Row {row} overrules it.")
+        def one_of(drafts: list[tuple[int, Write]]) -> Write:
+            # Consent is not a matter of which row comes last.
+            row, write = next(
+                (each for each in reversed(drafts) if not _change(each[1]).subscribed), drafts[-1]
+            )
+            for other, wish in (each for each in drafts if each[0] != row):
+                conflicts = _change(wish).subscribed != _change(write).subscribed
+                note = f"Row {row} opts this person out." if conflicts else f"Same as row {row}."
+                sheet.amend([other], status="rejected" if conflicts else None, note=note)
             write.rows = [row]
             return write
 
@@ -142,7 +148,7 @@ class SubscriptionPush:
                     self.needs_consent = "unsubscribe people, which cannot be reversed"
             runtime.current().progress.advance(PLANNING, len(writes))
 
-        await self._in_batches(map(last_of, sheet.drafts()), plan_batch)
+        await self._in_batches(map(one_of, sheet.drafts()), plan_batch)
         due = sheet.planned().get("subscription", 0)
         summary.write_calls = math.ceil(due / BATCH) if self._api.reads_in_batches else due
 

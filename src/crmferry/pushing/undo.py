@@ -24,7 +24,7 @@ async def undo(options: UndoOptions) -> UndoSummary:
         if run.object == subscriptions.NAME:
             changes = sum(1 for _ in journal.entries(run.run, "subscription"))
             summary.irreversible.append(
-                f"{changes:,} subscription changes cannot be undone, since each is a person's own choice."
+                f"Subscription changes ({changes:,}) cannot be undone, since each is a person's own choice."
             )
         else:
             if not options.dry_run:

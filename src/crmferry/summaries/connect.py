@@ -69,3 +69,17 @@ class CheckSummary(Summary, Connection):
     def needs_attention(self) -> bool:
         readable = {name for name, table in self.tables.items() if table.read == "yes"}
         return readable <= {"properties", "property_options"}  # these only describe the others
+
+
+@dataclass(kw_only=True)
+class Finding:
+    behaviour: str
+    holds: bool | None
+    """None if this account cannot show it."""
+    note: str
+    """What follows if it does not hold."""
+
+
+@dataclass(kw_only=True)
+class ProbeSummary(Summary):
+    findings: list[Finding]

@@ -4,7 +4,13 @@ import contextlib
 import sys
 
 from crmferry.cli.show import connect, export, push, sync
-from crmferry.summaries.connect import CheckSummary, LoginSummary, LogoutSummary, ProfilesSummary
+from crmferry.summaries.connect import (
+    CheckSummary,
+    LoginSummary,
+    LogoutSummary,
+    ProbeSummary,
+    ProfilesSummary,
+)
 from crmferry.summaries.export import Description, DocsSummary, ExportSummary
 from crmferry.summaries.push import PushSummary, RunsSummary, UndoSummary
 from crmferry.summaries.sync import AuditSummary, StatusSummary, SyncSummary
@@ -30,6 +36,8 @@ def show(summary: object) -> None:
             push.show_undo(summary)
         case RunsSummary():
             push.show_runs(summary)
+        case ProbeSummary():
+            connect.show_probe(summary)
         case CheckSummary():
             connect.show_check(summary)
         case LoginSummary():

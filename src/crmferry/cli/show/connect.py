@@ -1,10 +1,14 @@
 """The summaries of `login`, `logout`, `profiles` and `check`."""
 
+import platform
+from importlib.metadata import version
+
 from crmferry.cli.show.common import print_table, say
 from crmferry.summaries.connect import (
     CheckSummary,
     LoginSummary,
     LogoutSummary,
+    ProbeSummary,
     ProfilesSummary,
     TableAccess,
 )
@@ -89,3 +93,15 @@ def _limits(summary: CheckSummary) -> str:
 
 def _to_add(table: TableAccess) -> str:
     return "\n".join([*table.add_to_read, *table.add_to_write])
+
+
+def show_probe(summary: ProbeSummary) -> None:
+    say(f"crmferry {version('crmferry')}, Python {platform.python_version()}, {platform.system()}", "bold")
+    answers = {True: "yes", False: "NO", None: "cannot tell"}
+    print_table(
+        ["behaviour", "holds", "note"],
+        ([each.behaviour, answers[each.holds], each.note] for each in summary.findings),
+    )
+    say(
+        f"{summary.api_calls} read-only calls. This report has no data of yours, so it can go into a bug report."
+    )

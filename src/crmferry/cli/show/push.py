@@ -40,7 +40,7 @@ def show_push(summary: PushSummary) -> None:
     if summary.skipped_columns:
         say(f"Read-only, and so skipped: {_some(summary.skipped_columns)}", "dim")
     _verdicts([*summary.examples, *summary.problems] if summary.dry_run else summary.problems)
-    if summary.changes:
+    if summary.changes and (summary.dry_run or not summary.rejected):
         say(f"Changes: {_some([f'{name} in {count:,}' for name, count in summary.changes.items()])}")
     for warning in summary.warnings:
         say(warning, "yellow")

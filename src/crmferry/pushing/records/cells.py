@@ -55,20 +55,25 @@ class CellRules:
         ]
 
     def edited(
-        self, cells: Cells, current: Current, history: Mapping[str, Sequence[Version]], exported: datetime
+        self,
+        cells: Cells,
+        current: Current,
+        history: Mapping[str, Sequence[Version]],
+        exported: datetime,
+        pushed: Current,
     ) -> Cells:
-        """Of the cells that differ from HubSpot, those that the user has changed since the export."""
+        """Of the cells that differ from HubSpot, those that the user has changed since the export.
+
+        `pushed` is what earlier pushes of this same row wrote, which the user's edits then start from.
+        """
         edited = []
         for field, cell in cells:
             versions = [
                 (parse(each.timestamp, Type.TIMESTAMP), each.value) for each in history.get(field.name, ())
             ]
             if any(at > exported for at, _ in versions):
-                _, then = max(
-                    (each for each in versions if each[0] <= exported),
-                    key=lambda each: each[0],
-                    default=(None, None),
-                )
+                earlier = (each for each in versions if each[0] <= exported)
+                then = pushed.get(field.name, max(earlier, key=lambda each: each[0], default=(None, None))[1])
                 if field.holds(cell, then):
                     continue
                 if not self._options.overwrite and not same(then, current.get(field.name), field.column):

@@ -11,6 +11,8 @@ from crmferry.pushing.records.targets import joined
 from crmferry.pushing.worksheet import Worksheet
 from crmferry.summaries.push import Status
 
+_DESCRIBED = 1000  # the rows whose new values a terminal might show
+
 
 def combine(context: Context, sheet: Worksheet, fields: Mapping[str, Field]) -> tuple[Counter[str], int]:
     """Fill the worksheet's writes. Returns how many records each property changes in, and how many gain links."""
@@ -27,7 +29,7 @@ def combine(context: Context, sheet: Worksheet, fields: Mapping[str, Field]) -> 
                 status = STATUS_OF[write.action]
             if row == first and earlier and (status == "unchanged" or earlier == "create"):
                 status = STATUS_OF[earlier]
-            described = write.action == "update" or context.options.dry_run
+            described = write.action == "update" or context.options.dry_run or row <= _DESCRIBED
             note = _description(write, own, draft, fields) if described else ""
             sheet.amend(
                 [row], status=status, note=f"{note} Same record as row {first}." if row != first else note
@@ -59,7 +61,9 @@ def _combined(drafts: list[tuple[int, Write]]) -> tuple[Write, dict[str, int]]:
     first = drafts[0][1]
     links = joined(link for _, draft in drafts for link in draft.links)
     kept = None if first.old is None else {name: old[name] for name in values}
-    return Write(first.unit, first.action, first.id, values, kept, links, first.key, first.identities), author
+    return Write(
+        first.unit, first.action, first.id, values, kept, links, first.key, first.identities, first.exported
+    ), author
 
 
 def _description(write: Write, values: Mapping[str, str], draft: Write, fields: Mapping[str, Field]) -> str:

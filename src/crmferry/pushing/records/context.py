@@ -1,7 +1,8 @@
 """What the parts of a push to an object table share."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from crmferry.catalog.account import Catalog
 from crmferry.options.push import PushOptions
@@ -28,6 +29,10 @@ class Context:
     run: str
     done: Mapping[int, Action] = field(default_factory=dict)
     """What this run did to each record before it was cut short."""
+    confirmed: Container[int] = ()
+    """The records among those that are known to have got their values. An edit since then is someone else's."""
+    pushed: Mapping[tuple[int, datetime], Mapping[str, str]] = field(default_factory=dict)
+    """What earlier pushes of the same export wrote, by record and by its date in the export."""
 
     def already(self, row: int, id_: int, message: str) -> Line:
         """The verdict on a row that is done with. A resumed push is the same run, and takes the credit."""

@@ -8,6 +8,7 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.headers import Finder
 from crmferry.catalog.schema import Column
 from crmferry.errors import UsageError
+from crmferry.hubspot.account import granted_scopes, lacking_scopes
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import BATCH
 from crmferry.options.push import PushOptions
@@ -77,7 +78,10 @@ class Records:
         context, layout, progress = self._context, self._layout, runtime.current().progress
         catalog, options = context.catalog, context.options
         fates = await settle_earlier(catalog, context.lookup, self._columns, dry_run=options.dry_run)
-        context.run, context.done = run, context.journal.actions(run)
+        journal = context.journal
+        context.run, context.done, context.confirmed = run, journal.actions(run), journal.confirmed(run)
+        if layout.exported or source.exported_at:
+            context.pushed = journal.pushed_from(self._type.table, source.name)
         rules = CellRules(layout, options, (await catalog.account()).company_currency, list(self._columns))
         planner = Planner(context, layout, rules, fates, source.exported_at)
 
@@ -94,6 +98,11 @@ class Records:
         # Archives are read back, and links are read before they are written.
         batches = [*planned.values(), planned.get("archive", 0), linked, linked]
         summary.write_calls = sum(math.ceil(count / BATCH) for count in batches)
+        if options.dry_run and planned and (granted := await granted_scopes(catalog.client)) is not None:
+            summary.warnings += (
+                f"The key lacks {scope}, so the real push would fail."
+                for scope in lacking_scopes(self._type.write_scopes, granted)
+            )
         if unlinked := planner.targets.unlinked_rows:
             summary.warnings.append(
                 f"{unlinked:,} rows go without a link whose target is missing or ambiguous."

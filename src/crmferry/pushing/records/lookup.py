@@ -1,5 +1,6 @@
 """Finds records by id, by a unique property, or by one that is not unique."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -20,12 +21,14 @@ from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
 
+_DOMAIN = "domain"
 _LARGEST_ID = 2**63
 
 
 def key_form(text: str | None, column: Column) -> str:
     """The same for two spellings of one key."""
-    return spell(comparable(text, column)).lower()
+    form = spell(comparable(text, column)).lower()
+    return re.sub(r"^(https?://)?(www\.)?|/$", "", form) if column.name == _DOMAIN else form
 
 
 async def search_ids(catalog: Catalog, object_type: ObjectType, query: Query) -> list[int]:
@@ -122,7 +125,13 @@ class Lookup:
     ) -> dict[str, list[Record]]:
         name, forms = column.property_name, {key: key_form(key, column) for key in keys}
         options = column.source is not None and column.source.type == "enumeration"
-        query = Query().where(Filter(name, "IN", list(keys if options else set(forms.values()))))
+        groups = [list(keys if options else set(forms.values()))]
+        if name == _DOMAIN:
+            groups += [
+                [f"www.{form}" for form in groups[0]],
+                [key.lower() for key in keys if key.lower() != forms[key]],
+            ]
+        query = Query(tuple((Filter(name, "IN", values),) for values in groups if values))
         ids = await search_ids(self._catalog, self.type, query)
         written = await self._catalog.once(
             ("written", self.type.id, name), partial(self._lately_written, column)

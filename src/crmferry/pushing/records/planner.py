@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from crmferry import tasks
 from crmferry.catalog.schema import ID, Column, Type
@@ -37,7 +37,8 @@ class Draft:
     given: Cells = field(default_factory=list)
     differing: Cells = field(default_factory=list)
     exported: datetime | None = None
-    """When the row was exported, if the record has changed since."""
+    stale: bool = False
+    """Whether the record has changed since the row was exported."""
 
 
 def _each(drafts: Sequence[Draft], step: Callable[[Draft], None]) -> None:
@@ -136,7 +137,7 @@ class Planner:
         ]
         async with tasks.group() as group:
             existing = group.create_task(read_existing(self._context.catalog, self._lookup.type, linking))
-            await self._drop_untouched([draft for draft in open_ if draft.exported])
+            await self._drop_untouched([draft for draft in open_ if draft.stale])
         _each(drafts, lambda draft: self._conclude(draft, targets.result(), existing.result()))
         return [draft.line for draft in drafts if draft.line]
 
@@ -218,6 +219,8 @@ class Planner:
             for each in self._rules.given(cells, exists=exists)
             if not exists or each[0] is not draft.key_field
         ]
+        if record and record.id in self._context.confirmed:
+            draft.given = []
         draft.differing = draft.given
         if record is None or not self._options.compare:
             return
@@ -230,8 +233,9 @@ class Planner:
         if draft.differing and dated and (cell := dated.cell(cells)) is not None:
             value = dated.value(cell)
             exported = value if isinstance(value, datetime) else None
+        draft.exported = exported and exported.astimezone(UTC)
         if draft.differing and exported and parse(record.updated_at, Type.TIMESTAMP) > exported:
-            draft.exported = exported
+            draft.stale = True
             by_id = draft.key_field is not None and draft.key_field.column == ID
             if by_id and str(record.id) != draft.key and not self._options.overwrite:
                 raise RowError(
@@ -254,7 +258,11 @@ class Planner:
                 if draft.record.id not in histories:
                     raise RowError("The record was deleted or merged just now.")
                 edited = self._rules.edited(
-                    draft.differing, draft.record.properties, histories[draft.record.id], draft.exported
+                    draft.differing,
+                    draft.record.properties,
+                    histories[draft.record.id],
+                    draft.exported,
+                    self._context.pushed.get((draft.record.id, draft.exported), {}),
                 )
                 draft.given = [each for each in draft.given if each in edited or each not in draft.differing]
                 draft.differing = edited
@@ -277,7 +285,14 @@ class Planner:
         values = draft.values if draft.values is not None else self._rules.texts(draft.differing, current)
         if record or (blind and key and key.column == ID):
             id_ = record.id if record else int(draft.key)
-            write = Write(f"id {id_}", "update", id_, values, links=still_needed(id_, links, existing))
+            write = Write(
+                f"id {id_}",
+                "update",
+                id_,
+                values,
+                links=still_needed(id_, links, existing),
+                exported=draft.exported,
+            )
             if current is not None:
                 # Cells that agree with HubSpot are listed too, since they overrule an earlier row's.
                 write.old = {

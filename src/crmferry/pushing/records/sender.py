@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import cast
 
 from msgspec.structs import replace
@@ -20,13 +20,14 @@ from crmferry.pushing.fields import alike, same
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.lookup import Lookup, key_form
 from crmferry.pushing.records.matching import pair_up
-from crmferry.pushing.records.settling import as_stored, created_after
+from crmferry.pushing.records.settling import as_stored, created_at
 from crmferry.pushing.records.targets import read_existing
 from crmferry.summaries.push import Status
 
 _TRIES = 3
 _LOST_IN_A_ROW = 40
 _PATIENCE = 10.0
+_ROUNDING = timedelta(milliseconds=1)
 
 
 @dataclass
@@ -223,7 +224,7 @@ class Sender:
             ]
             new = write.action == "upsert" and (
                 getattr(answered[write.unit], "new", False)
-                or bool(first_sent and created_after(record, first_sent))
+                or bool(first_sent and created_at(record) >= first_sent - _ROUNDING)
             )
             stored = replace(as_stored(write, record), action="create" if new else "update")
             if ignored:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Column, Type
-from crmferry.catalog.values import parse, to_milliseconds
+from crmferry.catalog.values import EPOCH, parse, to_milliseconds
 from crmferry.hubspot.records import Filter, Query, Record
 from crmferry.pushing.journal import Entry, Journal
 from crmferry.pushing.plan import Write
@@ -49,9 +49,9 @@ def as_stored(write: Write, record: Record) -> Write:
     return replace(write, id=record.id, values=values)
 
 
-def created_after(record: Record, intent: datetime) -> bool:
-    created = parse(record.created_at, Type.TIMESTAMP)
-    return created is not None and created >= intent - CLOCK_ERROR
+def created_at(record: Record) -> datetime:
+    created: datetime = parse(record.created_at, Type.TIMESTAMP) or EPOCH
+    return created
 
 
 async def settle(
@@ -100,7 +100,10 @@ async def settle_earlier(
 
 
 def _could_have_made(entry: Entry, record: Record, created: str) -> bool:
-    return created in entry.write.values or created_after(record, entry.at)
+    return (
+        created in entry.write.values
+        or entry.at - CLOCK_ERROR <= created_at(record) <= entry.at + _SEARCH_HAS_CAUGHT_UP
+    )
 
 
 async def _by_key(

@@ -12,11 +12,12 @@ from crmferry.hubspot import associations
 from crmferry.hubspot.associations import WRITE_BATCH, LinkType, Pair
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.types import ObjectType
-from crmferry.hubspot.writes import BATCH
+from crmferry.hubspot.writes import BATCH, LIFECYCLE
 from crmferry.pushing.fields import alike, same
 from crmferry.pushing.journal import Entry, Journal
 from crmferry.pushing.plan import Action, Write
 from crmferry.pushing.records.cells import quoted
+from crmferry.pushing.records.later_work import later_work
 from crmferry.pushing.records.layout import finder_for
 from crmferry.pushing.records.lookup import Lookup
 from crmferry.pushing.records.sender import Sender
@@ -36,6 +37,9 @@ class Undoing:
         self._columns: dict[str, Column] = {}
         self._restores: list[Write] = []
         self._archives: list[Write] = []
+        self._created: dict[int, Write] = {}
+        self._writable: list[str] = []
+        self._with_more: dict[int, list[str]] = {}
         self._unlinks: defaultdict[str, list[Pair]] = defaultdict(list)
         self._unlabels: defaultdict[str, dict[Pair, Sequence[LinkType]]] = defaultdict(dict)
         self.in_doubt = 0
@@ -50,6 +54,8 @@ class Undoing:
         journal, run, summary = self._journal, self._summary.run, self._summary
         finder = await finder_for(self._catalog, self._lookup.type, sensitive=True)
         self._columns = {column.property_name: column for column in finder.columns if column.source}
+        ordinary = await self._catalog.properties(self._lookup.type)
+        self._writable = [each.name for each in ordinary if not (each.read_only or each.hidden)]
         fates = await settle_earlier(self._catalog, self._lookup, self._columns, dry_run=dry_run)
         doubtful = [entry for entry in journal.doubtful_creates(self._lookup.type.table) if entry.run == run]
         self.in_doubt = sum(entry.write.unit in fates.unknown for entry in doubtful)
@@ -63,6 +69,7 @@ class Undoing:
         await self._read(journal.entries(run, "create"), self._plan_archive)
         if dry_run:
             await self._read((entry for entry in fates.made if entry.run == run), self._plan_archive)
+        await self._spare_those_in_use()
         await self._plan_unlinks()
         summary.restored, summary.archived = len(self._restores), len(self._archives)
         summary.unlinked = sum(map(len, [*self._unlinks.values(), *self._unlabels.values()]))
@@ -72,16 +79,20 @@ class Undoing:
 
         if archives := count("archive"):
             summary.irreversible.append(
-                f"{archives:,} archived records can be restored only in HubSpot, from its recycle bin, within 90 days."
+                f"What it archived ({archives:,}) can be restored only from HubSpot's recycle bin, within 90 days."
             )
         if blind := count("update") + count("upsert"):
             summary.irreversible.append(
-                f"{blind:,} updates were made with --no-compare, so their old values are unknown."
+                f"Updates made with --no-compare cannot be undone, and there were {blind:,}."
             )
 
     async def _read(self, entries: Iterable[Entry], plan: Callable[[Write, Record], None]) -> None:
         async def read(writes: list[Write]) -> None:
-            names = sorted({name for write in writes for name in write.values})
+            names = sorted(
+                {name for write in writes for name in write.values}.union(
+                    self._writable * (writes[0].action == "create")
+                )
+            )
             records = await self._lookup.by_id((write.id for write in writes if write.id), names)
             for write in (write for write in writes if write.id in records):
                 record = records[write.id or 0]
@@ -103,7 +114,8 @@ class Undoing:
             now, column = record.properties.get(name), self._column(name)
             if name not in self._columns or same(now, old, column):
                 continue
-            if same(now, write.values[name], column):
+            # A lifecycle stage is blank for a moment on its way back, and a crash can leave it so.
+            if same(now, write.values[name], column) or (name == LIFECYCLE and not now):
                 values[name] = old
             else:
                 edited.add(name)
@@ -132,6 +144,20 @@ class Undoing:
             self._leave(record.id, f"The push created it, but {' and '.join(edited)} has been edited since.")
         else:
             self._archives.append(Write(write.unit, "archive", record.id))
+            self._created[record.id] = write
+            if more := [
+                name for name in self._writable if record.properties.get(name) and name not in write.values
+            ]:
+                self._with_more[record.id] = more
+
+    async def _spare_those_in_use(self) -> None:
+        for id_, link in self._journal.links(self._summary.run):
+            if id_ in self._created:
+                self._created[id_].links.append(link)
+        in_use = await later_work(self._catalog, self._lookup.type, self._created, self._with_more)
+        for id_, work in in_use.items():
+            self._leave(id_, f"The push created it, but it has since been given {work}.")
+        self._archives = [write for write in self._archives if write.id not in in_use]
 
     async def _plan_unlinks(self) -> None:
         leaving = {write.id for write in self._archives}

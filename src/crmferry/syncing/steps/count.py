@@ -23,8 +23,7 @@ from crmferry.syncing.steps.reread import reread_due, rereading
 
 async def _counted(run: Run, table: Records, horizon: datetime) -> Query:
     """The records created before the horizon, by when search has surely indexed them."""
-    defined = {each.name for each in await run.catalog.properties(table.type)}
-    created = table.type.created if table.type.created in defined else "createdate"
+    created = await run.catalog.created_property(table.type)
     return in_scope(table).where(Filter(created, "LT", to_milliseconds(horizon)))
 
 
