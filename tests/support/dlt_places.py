@@ -100,6 +100,10 @@ class Delta(_Warehouse):
     def __init__(self, world, request):
         super().__init__(world, request, "delta", "FILESYSTEM__BUCKET_URL", world.folder / "lake")
         self.folder = world.folder / "lake" / self.dataset
+        # dlt's loader idles for a second in each load to a folder, which would be most of the tests' time.
+        brief = property(lambda _: 0.02, lambda *_: None)
+        patch = request.getfixturevalue("monkeypatch").setattr
+        patch("dlt.load.load.Load._run_loop_sleep_duration", brief, raising=False)
 
     def _table(self, name):
         from deltalake import DeltaTable

@@ -25,6 +25,10 @@ class Limits:
     """Whether cells can be read back and cleared. If not, only their digests can be compared."""
 
 
+# A row has 8,160 bytes. Its header and our own columns take under 200, and a property at most 27.
+POSTGRES = Limits(longest_name=63, safe_columns=290, usual_columns=500, row_bytes=7900, holds_nul=False)
+
+
 def part_name(table: str, part: int) -> str:
     """The properties that a table has no room for are in further tables, with the same ids."""
     return table if part == 1 else f"{table}__{part}"

@@ -16,12 +16,13 @@ from crmferry import home
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations import digests
 from crmferry.destinations.base import Where
-from crmferry.destinations.ledger.book import Book, Folder
+from crmferry.destinations.ledger.book import Book, Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Outlet, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
-from crmferry.errors import DestinationError
+from crmferry.destinations.limits import parts
+from crmferry.errors import DestinationError, UsageError
 
 
 def folder_of(outlet: Outlet) -> Path:
@@ -96,6 +97,10 @@ class Ledger:
         }
 
     def create(self, table: Table) -> None:
+        if not is_local(table.name) and len(parts(table)[-1].name) > self.limits.longest_name:
+            raise UsageError(
+                f"{table.name} is too long a name for {self.name}. Leave it out with --exclude {table.name}."
+            )
         self._folder.book.tables[table.name] = Definition.of(table)
         self._db.create(self._folder.held(table))
         self._folder.send("reset", table.name)

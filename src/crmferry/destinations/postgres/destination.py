@@ -8,7 +8,7 @@ import pyarrow as pa
 from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.base import BOOKKEEPING, Among, Where
-from crmferry.destinations.limits import Limits
+from crmferry.destinations.limits import POSTGRES
 from crmferry.destinations.postgres import views, wire
 from crmferry.destinations.postgres.relations import Relation, declared, definitions, quote, relations_in
 from crmferry.destinations.postgres.server import Server
@@ -21,8 +21,7 @@ _LONG_NAMES = Table(f"{BOOKKEEPING}long_names", (Column("stored"), Column("name"
 
 
 class Postgres:
-    # A row has 8,160 bytes. Its header and our own columns take under 200, and a property at most 27.
-    limits = Limits(longest_name=63, safe_columns=290, usual_columns=500, row_bytes=7900, holds_nul=False)
+    limits = POSTGRES
 
     def __init__(self, url: str, schema: str, *, read_only: bool) -> None:
         if len(schema.encode()) > self.limits.longest_name or not schema.isprintable():

@@ -82,10 +82,6 @@ class DltWarehouse:
         first, further, deletes = list[Load](), list[Load](), list[tuple[Table, pa.Table]]()
         for net in package:
             for part in parts(net.table):
-                if len(part.name) > self.limits.longest_name:
-                    raise UsageError(
-                        f"{part.name} is too long a name for {self.name}. Leave it out with --exclude {part.name}."
-                    )
                 if net.has_rows or part.by_name.keys() - set(there.get(part.name, ())):
                     (first if part.name == net.table.name else further).append(self._load(net, part, there))
                 if net.deleted.num_rows and net.table.name in there:

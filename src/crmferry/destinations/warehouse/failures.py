@@ -64,6 +64,8 @@ class Explainer:
             if isinstance(cause, MissingDependencyException | ImportError):
                 module = next((each.name for each in causes if isinstance(each, ImportError)), None)
                 packages = self._kind.install or f'"dlt[{self._kind.destination}]"'
+                if self._kind.destination == "sqlalchemy":
+                    packages += "\nName the driver in the URL too, as in mysql+pymysql://"
                 return UsageError(
                     f"{self._name} needs {module or 'a driver'}, which is missing. "
                     f"Install it with: pip install {packages}"

@@ -1,9 +1,9 @@
 """The warehouses that crmferry knows, and how they differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from crmferry.destinations.limits import Limits
+from crmferry.destinations.limits import POSTGRES, Limits
 from crmferry.errors import UsageError, nearest
 from crmferry.text import without_password
 
@@ -13,7 +13,7 @@ class Kind:
     destination: str
     """What dlt calls it."""
     limits: Limits
-    """But for those of names, which dlt knows."""
+    """The length of names is further cut to what dlt says."""
     install: str = ""
     """What to install, if that is not dlt's extra of the same name."""
     table_format: Literal["delta", "iceberg"] | None = None
@@ -33,7 +33,8 @@ def _columns(most: int, *, holds_nul: bool = False) -> Limits:
     return Limits(safe_columns=most, usual_columns=most, holds_nul=holds_nul)
 
 
-# A row has 8,126 bytes in InnoDB, of which a text may take 41, and 8,060 in SQL Server, where it may take 26.
+# A row has 8,126 bytes, of which a text may take 41. dlt allows names of 64, and then shortens them to 63.
+_INNODB = replace(_columns(180), longest_name=63)
 KINDS = {
     "bigquery": Kind("bigquery", _columns(9000)),
     "clickhouse": Kind("clickhouse", _columns(1000), correlates=False),
@@ -41,18 +42,18 @@ KINDS = {
     "delta": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[deltalake]"', "delta"),
     "duckdb": Kind("duckdb", Limits(), has_json=True),
     "iceberg": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[pyiceberg]"', "iceberg"),
-    "mssql": Kind("mssql", _columns(280), file_format=None),
-    "mysql": Kind("sqlalchemy", _columns(180, holds_nul=True), '"dlt[sqlalchemy]" pymysql', indexed=True),
+    "mssql": Kind("mssql", _columns(280), file_format=None),  # 8,060 bytes, and 26 for a text
+    "mysql": Kind("sqlalchemy", replace(_INNODB, holds_nul=True), '"dlt[sqlalchemy]" pymysql', indexed=True),
     "postgres": Kind(
         "postgres",
-        Limits(safe_columns=290, usual_columns=500, row_bytes=7900, holds_nul=False),
+        POSTGRES,
         file_format="insert_values",
         bulk_format="csv",
         has_json=True,
     ),
     "redshift": Kind("redshift", _columns(1500), file_format="insert_values"),
     "snowflake": Kind("snowflake", _columns(1900)),
-    "sqlalchemy": Kind("sqlalchemy", _columns(180), '"dlt[sqlalchemy]" YOUR_DRIVER', indexed=True),
+    "sqlalchemy": Kind("sqlalchemy", _INNODB, '"dlt[sqlalchemy]" YOUR_DRIVER', indexed=True),
 }
 
 
