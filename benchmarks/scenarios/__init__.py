@@ -9,7 +9,6 @@ SCENARIOS: dict[str, Scenario] = {
     "load": first_load.throughput,
     "load-memory": first_load.memory,
     "load-peers": first_load.beside_peers,
-    "load-peers-opaque": first_load.beside_peers_opaque,
     "events": events.beside_duckdb,
     "history": events.history,
     "edits": changes.edits,

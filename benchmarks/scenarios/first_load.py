@@ -1,13 +1,14 @@
 """The first load of an account's contacts into DuckDB."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.hubspot import HubSpot, Run, least_seconds, serve
 from benchmarks.harness.peers import PEERS
 from benchmarks.harness.product import expect_copy, sync
 from benchmarks.harness.report import Figure, Target
-from crmferry.sandbox import Switches
+from benchmarks.scenarios import warehouse
 
 
 def throughput(bench: Bench) -> Iterator[Figure]:
@@ -32,23 +33,24 @@ def memory(bench: Bench) -> Iterator[Figure]:
 
 def beside_peers(bench: Bench) -> Iterator[Figure]:
     """First load of 50,000 contacts, beside the peers"""
-    return _race(bench, Switches(), Target("at least", 6))
-
-
-def beside_peers_opaque(bench: Bench) -> Iterator[Figure]:
-    """First load of 50,000 contacts with opaque cursors, beside the peers"""
-    return _race(bench, Switches(opaque_cursors=True), Target("at least", 2.5))
-
-
-def _race(bench: Bench, switches: Switches, target: Target) -> Iterator[Figure]:
     contacts = bench.scaled(50_000)
-    with serve(contacts, switches=switches) as hubspot:
-        ours = _load(bench, hubspot)
+    with serve(contacts) as hubspot:
+        ours = {"crmferry": (_load(bench, hubspot), 6.0)}
+        if find_spec("dlt"):
+            ours["crmferry through dlt"] = warehouse.load(bench, hubspot), 3.0
+        # The peers only pass cursors back, so these cost them nothing.
+        hubspot.sandbox.switches.opaque_cursors = True
+        ours["crmferry with opaque cursors"] = _load(bench, hubspot), 2.5
         theirs = {str(peer): peer.load_contacts(hubspot, bench.folder()) for peer in PEERS}
     fastest = min(run.usage.seconds for run in theirs.values())
-    yield Figure("Speed beside the fastest peer", fastest / ours.usage.seconds, "times", target)
-    yield Figure("Least time that the limits allow", least_seconds(contacts), "s")
-    for who, run in {"crmferry": ours, **theirs}.items():
+    for who, (run, target) in ours.items():
+        yield Figure(
+            f"{who}, beside the fastest peer",
+            fastest / run.usage.seconds,
+            "times",
+            Target("at least", target),
+        )
+    for who, run in ({who: run for who, (run, _) in ours.items()} | theirs).items():
         yield Figure(f"{who}: records a second", contacts / run.usage.seconds)
         yield from run.figures(who)
         yield Figure(f"{who}: calls refused with 429", run.refusals)

@@ -30,6 +30,8 @@ class Shape:
     calls_a_second: float = 19
     calls_a_page: int = 1
     """Two where the property names do not fit in a URL."""
+    floor: float = 0
+    """Seconds that no job can beat, for a reason that its records do not show."""
     jobs: tuple[str, ...] = ("first sync", "quiet sync", "busy sync", "audit", "export", "push", "undo")
 
     def least(self, general: float, either: float = 0, searches: float = 0) -> float:
@@ -39,7 +41,7 @@ class Shape:
             listing * 100 / self.calls_a_page
             + min(5, (CONNECTIONS - listing * self.call_seconds) / (2 * self.call_seconds)) * 200
         )
-        return max(general / listing + either / both, searches / 5)
+        return max(general / listing + either / both, searches / 5, self.floor)
 
 
 def _forty_tables(account: Account, records: int) -> None:
@@ -66,14 +68,19 @@ def _one_company(account: Account, records: int) -> None:
 READING = ("first sync", "quiet sync", "audit")
 SHAPES = {
     "200k": Shape(200_000, jobs=("first sync", "busy sync", "export")),
-    "narrow": Shape(40_000, settings={"contact_properties": 41}),
+    "narrow": Shape(30_000, settings={"contact_properties": 41}),
     "wide": Shape(
         20_000, settings={"contact_properties": 1500}, calls_a_page=2, jobs=("first sync", "audit", "export")
     ),
-    "tables": Shape(2_000, "custom_kind_0", "custom_kind_*", prepare=_forty_tables, jobs=READING),
-    "notes": Shape(4_000, "notes", "notes", prepare=_long_notes, jobs=("first sync", "audit", "export")),
+    # Each table needs its properties and a page.
+    "tables": Shape(
+        2_000, "custom_kind_0", "custom_kind_*", prepare=_forty_tables, floor=80 / 19, jobs=READING
+    ),
+    "notes": Shape(12_000, "notes", "notes", prepare=_long_notes, jobs=("first sync", "audit", "export")),
+    # One record's links come 500 to a page, one page after another.
     "company": Shape(
         20_000,
+        floor=40 * 0.25,
         tables="company_associations",
         settings={"contact_properties": 41},
         prepare=_one_company,

@@ -194,8 +194,8 @@ class Catalog:
 
     async def can_link(self, one: ObjectType, other: ObjectType) -> bool:
         """HubSpot has no list of the pairs, so each is asked about, in one direction."""
-        if other.id in one.linked_ids or one.id in other.linked_ids:
-            return True
+        if (declared := one.declares_link(other)) is not None:
+            return declared
         source, target = sorted((one, other), key=lambda each: each.id)
         try:
             return one.linkable and other.linkable and bool(await self.link_types(source, target))

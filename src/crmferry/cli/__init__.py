@@ -1,5 +1,6 @@
 """The command line: arguments in, a summary out."""
 
+import gc
 import io
 import re
 import signal
@@ -27,8 +28,8 @@ COMMANDS = {
     "runs": ("jobs", "List the pushes made from this machine, or one's rejected rows."),
     "undo": ("jobs", "Take back a push."),
     "run": ("jobs", "Run a job that is saved in crmferry.toml."),
-    "profiles": ("connect", "List the saved connections."),
-    "logout": ("connect", "Remove a saved connection from this machine."),
+    "profiles": ("jobs", "List the saved connections."),
+    "logout": ("jobs", "Remove a saved connection from this machine."),
     "completion": ("completion", "Print a script for completion in bash, zsh or fish."),
     "sandbox": ("sandbox", "Serve a pretend HubSpot on this machine."),
 }
@@ -86,13 +87,23 @@ def run(arguments: Sequence[str]) -> int:
     return code or 0
 
 
+class _WithoutPandas:
+    """Where pandas is installed, Arrow imports it just to see that a list is no Series, which takes 0.4 s."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
 def main() -> None:
-    # Where pandas is installed, Arrow imports it just to see that a list is no Series, which takes 0.4 s.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    gc.set_threshold(50_000)  # a run makes many objects and few cycles
+    sys.meta_path.insert(0, _WithoutPandas())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(
                 encoding="utf-8", errors="replace"
             )  # on Windows, a pipe has a narrow code page
     signal.signal(signal.SIGTERM, _terminate)
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # so that the exit does not begin with a collection of everything
+    sys.exit(code)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from crmferry import api
-from crmferry.cli.jobs import command, job
+from crmferry.cli.jobs import command
 from crmferry.cli.output import Output, perform
 from crmferry.cli.show import show
 from crmferry.errors import UsageError
@@ -73,8 +73,6 @@ def _login(options: LoginOptions, output: Output) -> int:
 
 
 login = command(LoginOptions, _login)
-logout = job(api.logout)
-profiles = job(api.profiles)
 
 
 @dataclass(frozen=True, kw_only=True)

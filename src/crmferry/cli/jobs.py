@@ -60,12 +60,9 @@ def job(verb: api.Verb[..., Any]) -> Callable[..., int]:
     return command(options, run)
 
 
-sync = job(api.sync)
-audit = job(api.audit)
-status = job(api.status)
-describe = job(api.describe)
-docs = job(api.docs)
-push = job(api.push)
-runs = job(api.runs)
-undo = job(api.undo)
-run = job(api.run)
+def __getattr__(name: str) -> Callable[..., int]:
+    """A command is made only when it is called, since finding its help means parsing source."""
+    verb = getattr(api, name, None)
+    if not isinstance(verb, api.Verb):
+        raise AttributeError(name)
+    return job(verb)

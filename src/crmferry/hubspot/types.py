@@ -40,6 +40,12 @@ class ObjectType:
     def custom(self) -> bool:
         return self.id.startswith("2-")
 
+    def declares_link(self, other: "ObjectType") -> bool | None:
+        """Whether the custom objects' schemas allow a link. None where they may not mention HubSpot's own."""
+        if other.id in self.linked_ids or self.id in other.linked_ids:
+            return True
+        return False if self.custom and other.custom else None
+
     @property
     def links_table(self) -> str:
         return f"{self.singular}_associations"

@@ -1,7 +1,6 @@
 """The summaries of `login`, `logout`, `profiles` and `check`."""
 
 import platform
-from importlib.metadata import version
 
 from crmferry.cli.show.common import print_table, say
 from crmferry.summaries.connect import (
@@ -96,6 +95,8 @@ def _to_add(table: TableAccess) -> str:
 
 
 def show_probe(summary: ProbeSummary) -> None:
+    from importlib.metadata import version
+
     say(f"crmferry {version('crmferry')}, Python {platform.python_version()}, {platform.system()}", "bold")
     answers = {True: "yes", False: "NO", None: "cannot tell"}
     print_table(

@@ -24,12 +24,11 @@ async def targets(run: Run, table: Links, also: Collection[str] = ()) -> list[Ob
     source, known = table.source.type, run.store.state.copy
 
     async def can_link(target: ObjectType) -> bool:
+        if (declared := source.declares_link(target)) is not None:
+            return declared
         pair = " ".join(sorted((source.id, target.id)))
         refused_at = known.unlinkable.get(pair)
-        custom = source.custom or target.custom
-        if pair in known.linkable or (
-            refused_at and run.started - refused_at < _RECHECK_PAIRS and not custom
-        ):
+        if pair in known.linkable or (refused_at and run.started - refused_at < _RECHECK_PAIRS):
             return pair in known.linkable
         if linkable := await run.catalog.can_link(source, target):
             known.linkable.add(pair)
