@@ -67,6 +67,7 @@ class _Lake(ABC):
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
         if loads:
             self._loader.load(loads)
+            self._client = self._loader.client()  # the old one's Iceberg catalog would not see the load
         for table, keys in deletes:
             self._delete(self._open(table.name), keys)
 
@@ -102,6 +103,16 @@ class Delta(_Lake):
 class Iceberg(_Lake):
     format = "iceberg"
     _KEYS_AT_ONCE = 500  # each key is a term of one expression
+
+    def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
+        """pyiceberg merges by the last snapshot's columns, so new ones first get a snapshot of their own."""
+        widened = [
+            Load(load.table, ())
+            for load in loads
+            if load.merge and load.table.by_name.keys() - self._column_names(self._open(load.table.name))
+        ]
+        super().write(widened)
+        super().write(loads, deletes)
 
     def _column_names(self, stored: Any) -> list[str]:
         return list(stored.schema().column_names)
