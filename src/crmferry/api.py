@@ -55,7 +55,7 @@ undo = Verb(UndoOptions, UndoSummary, "crmferry.pushing.undo.undo")
 run = Verb(RunOptions, Summary, "crmferry.running.run")
 probe = Verb(CheckOptions, ProbeSummary, "crmferry.connecting.probe.probe")
 sync = Verb(SyncOptions, SyncSummary, "crmferry.syncing.polls.sync")
-audit = Verb(AuditOptions, AuditSummary, "crmferry.syncing.audit.audit")
+audit = Verb(AuditOptions, AuditSummary, "crmferry.syncing.auditing.audit.audit")
 status = Verb(StatusOptions, StatusSummary, "crmferry.syncing.status.status")
 
 

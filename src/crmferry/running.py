@@ -23,7 +23,7 @@ from crmferry.pushing.push import push
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.session import profile_name
 from crmferry.summaries.common import Summary
-from crmferry.syncing.audit import audit
+from crmferry.syncing.auditing.audit import audit
 from crmferry.syncing.polls import sync
 
 FORMAT = 1

@@ -96,6 +96,7 @@ def _step(title: str, command: str, job: Callable[[], Summary]) -> None:
     say(f"\n{title}", "bold cyan")
     say(f"$ crmferry {command}", "dim")
     summary = job()
+    summary.quota_left = None  # this sandbox has no limits, so that the demo is quick
     if isinstance(summary, crmferry.SyncSummary):
         summary.skipped.clear()
     show(summary)

@@ -6,8 +6,9 @@ from functools import partial
 
 from crmferry import api
 from crmferry.cli.jobs import command
-from crmferry.cli.output import Output, console, fail, perform
+from crmferry.cli.output import Output, fail, perform
 from crmferry.cli.prompts import agrees, interactive
+from crmferry.cli.screen import console
 from crmferry.cli.show import show
 from crmferry.cli.show.common import print_table, say
 from crmferry.errors import UsageError

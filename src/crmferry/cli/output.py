@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from cyclopts import Group, Parameter
-from rich.console import Console
 
 from crmferry.cli.logs import log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
@@ -38,11 +37,6 @@ class Output:
 
 
 PLAIN = Output()
-
-
-def console(*, stderr: bool = False) -> Console:
-    terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=None if terminal else 200)
 
 
 def print_json(value: object) -> None:

@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from rich import progress as bars
 from rich.text import Text
 
-from crmferry.cli.output import console
 from crmferry.cli.prompts import agrees, interactive
+from crmferry.cli.screen import console
 from crmferry.cli.show import show_aside
 from crmferry.runtime import Progress
 from crmferry.text import printable

@@ -8,7 +8,7 @@ from decimal import Decimal
 from rich import box
 from rich.table import Table
 
-from crmferry.cli.output import console
+from crmferry.cli.screen import console
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
 

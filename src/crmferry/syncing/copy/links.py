@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from crmferry.catalog.schema import tuples
 from crmferry.catalog.tables import links_table
@@ -50,9 +49,7 @@ class Links:
 
     def diff(self, page: LinkPage) -> RowDiff:
         ids = set().union(*page.answered.values())
-        held: list[Any] = tuples(
-            self.store.destination.read(self.table, Among(self.table.by_name["from_id"], ids))
-        )
+        held = tuples(self.store.destination.read(self.table, Among(self.table.by_name["from_id"], ids)))
         width = len(self.table.columns)  # a user's own table may lack the label, which comes last
         answered = (link for link in held if link[0] in page.answered.get(link[1], ()))
         return RowDiff.between(self.table, (link[:width] for link in page.rows), answered)
@@ -69,8 +66,7 @@ class Links:
             return
         # HubSpot gives no inverse type ids, so the other table has to read its own side.
         ends: defaultdict[str, set[int]] = defaultdict(set)
-        changed: list[Any] = diff.missing + diff.different + diff.extra
-        for _, to_table, to_id, *_ in changed:
+        for _, to_table, to_id, *_ in diff.rows:
             ends[to_table].add(to_id)
         for to_table, ids in ends.items():
             if other := self._types.get(to_table):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ DUE = Table(
 )
 """Records to reread. For a links table, `to_table` narrows that to the links to one table, or is empty."""
 
-Row = tuple[object, ...]
+Row = tuple[Any, ...]
 
 
 @dataclass
@@ -32,8 +33,12 @@ class RowDiff:
     extra: list[Row]
 
     @property
+    def rows(self) -> list[Row]:
+        return self.missing + self.different + self.extra
+
+    @property
     def nbytes(self) -> int:
-        return 500 * (len(self.missing) + len(self.different) + len(self.extra))
+        return 500 * len(self.rows)
 
     @classmethod
     def joined(cls, table: Table, diffs: Iterable["RowDiff"]) -> list["RowDiff"]:

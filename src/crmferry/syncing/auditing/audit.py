@@ -1,0 +1,132 @@
+"""`audit`: reads everything from HubSpot again, and compares it with the copy."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.names import Entry, Events, Links, Objects
+from crmferry.catalog.schema import Column
+from crmferry.catalog.tables import PROPERTY_HISTORY
+from crmferry.catalog.values import EPOCH
+from crmferry.destinations import Address
+from crmferry.errors import UsageError
+from crmferry.hubspot.types import ObjectType
+from crmferry.options.sync import AuditOptions
+from crmferry.reading.children import FAMILIES
+from crmferry.reading.feeds import Feed
+from crmferry.session import open_client
+from crmferry.spelling import split_list
+from crmferry.summaries.sync import AuditSummary
+from crmferry.syncing import choices, outcome, preparation
+from crmferry.syncing.auditing.findings import Findings
+from crmferry.syncing.auditing.records import audit_fed, audit_records
+from crmferry.syncing.auditing.rows import audit_children, audit_links, audit_lookup
+from crmferry.syncing.copy.fed import Fed, index_name
+from crmferry.syncing.copy.records import Records, ids_table
+from crmferry.syncing.feeding import wanted_feeds
+from crmferry.syncing.run import Run
+from crmferry.syncing.steps.links import reread_due_links
+from crmferry.syncing.writer import open_writer
+
+_WORKERS = 10
+
+
+async def audit(options: AuditOptions) -> AuditSummary:
+    address, include = Address.of(options), split_list(options.tables)
+    async with (
+        open_client(options) as client,
+        open_writer(address, create=False, read_only=not options.repair, audit=True) as writer,
+    ):
+        catalog = Catalog(client, options.account)
+        account = await catalog.account()
+        run = preparation.begin(catalog, writer, account, _WORKERS)
+        entries = await preparation.readable(
+            run, _in_copy(run, await catalog.choose(include, [], writer.state.tables))
+        )
+        await preparation.note_lost_customs(run, include, [])
+        run.skipped = {name: why for name, why in run.skipped.items() if why.in_copy}
+        summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
+        summary.needs_sync = [] if include else [f"{name} was dropped" for name in writer.state.dropped]
+        types = dict.fromkeys(entry.type for entry in entries if isinstance(entry, Objects | Links))
+        sources = await tasks.gather(
+            _source(run, each, Objects(each) in entries, summary.needs_sync) for each in types
+        )
+        await preparation.attach(
+            run, entries, dict(zip(types, sources, strict=True)), await _feeds(run, entries)
+        )
+        writer.state.copy.unlinkable.clear()
+        writer.saving = options.repair
+
+        findings, chosen = Findings(options.repair, summary.tables), {entry.name for entry in entries}
+
+        async def audit_source(table: Records) -> None:
+            if isinstance(table, Fed):
+                await audit_fed(run, findings, table)
+            else:
+                await audit_records(run, findings, table, reported=table.name in chosen)
+
+        await run.for_each(run.lookups, partial(audit_lookup, run, findings))
+        await run.for_each(run.records, audit_source)
+        await run.for_each(run.children, partial(audit_children, run, findings))
+        await run.for_each(run.links, partial(audit_links, run, findings))
+        if options.repair:
+            await reread_due_links(run)
+    summary.differences = sum(each.missing + each.extra + each.different for each in summary.tables.values())
+    summary.repaired = options.repair
+    outcome.finish(run, summary, client.calls, client.rate_limited)
+    return summary
+
+
+def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:
+    held = run.store.state.tables
+    for entry, named in chosen.items():
+        if named and entry.name not in held:
+            raise UsageError(
+                f"The copy has no table {entry.name}. Add it with `crmferry sync --tables {entry.name}`."
+            )
+    return {entry: named for entry, named in chosen.items() if entry.name in held}
+
+
+async def _feeds(run: Run, entries: list[Entry]) -> dict[Feed, list[Column]]:
+    """The feeds that the last sync followed, with the columns of their indexes."""
+    state, found = run.store.state, {}
+    for entry in (each for each in entries if isinstance(each, Events) and each.table not in FAMILIES):
+        if entry.table != PROPERTY_HISTORY or state.copy.choices.history:
+            for feed in await wanted_feeds(run, entry, state.copy.choices):
+                if (index := state.tables.get(index_name(feed))) and not feed.idle:
+                    stored = (
+                        (index.columns.get(each.property_name), each.source) for each in feed.shape.columns
+                    )
+                    found[feed] = [column.column(source) for column, source in stored if column]
+    return found
+
+
+async def _source(
+    run: Run, object_type: ObjectType, audited: bool, needs_sync: list[str]
+) -> tuple[str, list[Column]]:
+    """The table that holds a type's records, and the columns of it to compare."""
+    tables = run.store.state.tables
+    if not audited:
+        names = [name for name in (object_type.table, ids_table(object_type)) if name in tables]
+        if not names:
+            raise UsageError(
+                f"The table {object_type.table} was dropped, so its links cannot be audited. Sync first."
+            )
+        return max(names, key=lambda name: tables[name].watermark or EPOCH), []
+    state = tables[object_type.table]
+    chosen = choices.for_table(run.store.state.copy.choices, state)
+    wanted, _ = await choices.wanted_properties(run.catalog, object_type, chosen, state)
+    existing = {
+        name.lower() for name in (await run.writer.ask(run.store.destination.columns))[object_type.table]
+    }
+    for name, held in state.columns.items():
+        if held.filled and held.name.lower() not in existing:
+            needs_sync.append(f"{object_type.table}.{held.name} was dropped")
+        elif name in wanted.forbidden and not held.purged:
+            needs_sync.append(
+                f"{object_type.table}.{held.name} is sensitive or excluded, and has yet to be purged"
+            )
+    stored = ((state.columns.get(each.name), each) for each in wanted.properties)
+    columns = [column.column(each) for column, each in stored if column and column.filled]
+    return object_type.table, columns
