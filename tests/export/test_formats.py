@@ -180,7 +180,8 @@ def test_every_table_can_be_exported(make_world):
     make_world(contacts=10, tier="unlimited")
     for name, table in crmferry.describe().tables.items():
         if table.readable and (table.kind != "links" or name.startswith("c")):
-            summary = crmferry.export(name, "out.jsonl")
+            needed = {"history": "contacts.email"} if name == "property_history" else {}
+            summary = crmferry.export(name, "out.jsonl", **needed)
             assert (
                 len([json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]) == summary.rows
             )
