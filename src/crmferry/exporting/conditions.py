@@ -62,6 +62,25 @@ class ConditionReader:
     zone: tzinfo
 
     async def read(self, text: str) -> Condition:
+        column, split = self._column_and_operator(text)
+        word, rest = " ".join(split[0].lower().split()), text[split.end() :]
+        operator = _WORDS.get(word, word)
+        if operator.startswith("is "):
+            return Condition(column, operator)
+        choices = await self.choices(column)
+        whole = _unquoted(rest)
+        several = word == "in" and not (choices and choices.meant(whole))
+        texts = [_unquoted(item) for item in split_list(_unbracketed(rest))] if several else [whole]
+        if not texts or not all(texts):
+            raise UsageError(
+                f"--where {text!r} has no value. For records without one, say `{column.name} is empty`."
+            )
+        if operator == "contains" and column.type not in (Type.TEXT, Type.JSON):
+            raise UsageError(f"--where: `contains` is for text, and {column.name} is a {column.type}.")
+        values = [value for each in texts for value in self._values(column, operator, each, choices)]
+        return Condition(column, operator, tuple(values), listed=choices is not None)
+
+    def _column_and_operator(self, text: str) -> tuple[Column, re.Match[str]]:
         if len(text) > _LONGEST:
             raise UsageError(f"--where: a condition can have up to {_LONGEST:,} characters.")
         # A label may have an operator's word in it, as in "Time in stage > 5".
@@ -81,22 +100,7 @@ class ConditionReader:
             )
         column = self.finder.find(name, "--where")
         self._refuse_compound(text, [each for each in splits if each.start() > split.end()], split.end())
-        word, rest = " ".join(split[0].lower().split()), text[split.end() :]
-        operator = _WORDS.get(word, word)
-        if operator.startswith("is "):
-            return Condition(column, operator)
-        choices = await self.choices(column)
-        whole = _unquoted(rest)
-        several = word == "in" and not (choices and choices.meant(whole))
-        texts = [_unquoted(item) for item in split_list(_unbracketed(rest))] if several else [whole]
-        if not texts or not all(texts):
-            raise UsageError(
-                f"--where {text!r} has no value. For records without one, say `{column.name} is empty`."
-            )
-        if operator == "contains" and column.type not in (Type.TEXT, Type.JSON):
-            raise UsageError(f"--where: `contains` is for text, and {column.name} is a {column.type}.")
-        values = [value for each in texts for value in self._values(column, operator, each, choices)]
-        return Condition(column, operator, tuple(values), listed=choices is not None)
+        return column, split
 
     def _refuse_compound(self, text: str, later: Sequence[re.Match[str]], start: int) -> None:
         """`a = 1 and b = 2` must not pass for a's value. In quotes, it may."""

@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
 from crmferry import tasks
-from crmferry.catalog.account import Catalog
 from crmferry.errors import UsageError
 from crmferry.exporting.layout import Layout, Rows
 from crmferry.exporting.plan import make_plan
@@ -70,7 +70,9 @@ async def export(options: ExportOptions) -> ExportSummary:
         )
         with (
             _stream(path) as stream,
-            _writer(format_, stream, layout, options, catalog, summary.table) as write,
+            _writer(
+                format_, stream, layout, options, table=summary.table, began=catalog.client.now()
+            ) as write,
         ):
 
             def finish_and_write(rows: pa.Table) -> None:
@@ -92,7 +94,7 @@ def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
 
 
 def _writer(
-    format_: Format, stream: BinaryIO, layout: Layout, options: ExportOptions, catalog: Catalog, table: str
+    format_: Format, stream: BinaryIO, layout: Layout, options: ExportOptions, *, table: str, began: datetime
 ) -> AbstractContextManager[Callable[[Rows], None]]:
     # Each format's library is imported only when it is used.
     match format_:
@@ -112,7 +114,7 @@ def _writer(
         case "parquet":
             from crmferry.exporting.formats import parquet
 
-            return parquet.writing(stream, layout, began=catalog.client.now())
+            return parquet.writing(stream, layout, began=began)
         case "xlsx":
             from crmferry.exporting.formats import xlsx
 

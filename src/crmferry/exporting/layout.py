@@ -15,6 +15,9 @@ from crmferry.errors import DataError
 from crmferry.exporting.plan import Plan
 from crmferry.hubspot import records
 
+_OddTexts = dict[int, dict[str, str]]
+"""By row and property."""
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -28,67 +31,69 @@ class Layout:
         """`for_people` puts odd values in their cells, and adds what makes the file safe to edit and push back."""
         self._plan = plan
         self.zone = plan.zone
-        self.columns = list(plan.columns)
-        identified = isinstance(plan.entry, Objects) and any(
-            each.name in (ID.name, records.ID) for each in self.columns
-        )
-        if for_people and identified and UPDATED_AT not in self.columns:
-            self.columns.append(UPDATED_AT)
-        if not for_people and any(each.source and each.type != Type.TEXT for each in self.columns):
-            self.columns.append(UNPARSED)
-        by_label = plan.options.labels and isinstance(plan.entry, Objects)
-        names = (
-            headers.labelled(self.columns, plan.every) if by_label else [each.name for each in self.columns]
-        )
-        self.headers = [
-            column.name if column in (UPDATED_AT, UNPARSED) else name
-            for column, name in zip(self.columns, names, strict=True)
-        ]
-        types = (
-            pa.timestamp("us", self.zone.key) if each.type == Type.TIMESTAMP else each.type.arrow
-            for each in self.columns
-        )
+        self.columns = [*plan.columns, *_added_columns(plan, for_people=for_people)]
+        self.headers = _headers(plan, self.columns)
+        self._zoned = pa.timestamp("us", self.zone.key)
+        types = (self._zoned if each.type == Type.TIMESTAMP else each.type.arrow for each in self.columns)
         self.schema = pa.schema(zip(self.headers, types, strict=True))
         self._positions = {
             column.property_name: at for at, column in enumerate(self.columns) if column.source
         }
 
     def apply(self, rows: pa.Table) -> Rows:
-        cells = rows[UNPARSED.name].to_pylist() if UNPARSED.name in rows.column_names else []
-        odd = {
-            row: texts
-            for row, cell in enumerate(cells)
-            if cell
-            and (
-                texts := {name: text for name, text in read_unparsed(cell).items() if name in self._positions}
-            )
-        }
+        odd = self._odd_texts(rows)
         self._refuse_fractions(rows, odd)
-        arrays = []
-        for column, field in zip(self.columns, self.schema, strict=True):
-            if column == UNPARSED:
-                arrays.append(
-                    pa.array([spell_unparsed(odd.get(row)) for row in range(rows.num_rows)], pa.string())
-                )
-            elif choices := self._plan.labels.get(column.name):
-                arrays.append(labelled(rows[column.name], column, choices))
-            else:
-                arrays.append(
-                    rows[column.name].cast(field.type) if column.type == Type.TIMESTAMP else rows[column.name]
-                )
+        arrays = [self._values(rows, column, odd) for column in self.columns]
         placed = {
             (row, self._positions[name]): text for row, texts in odd.items() for name, text in texts.items()
         }
         return Rows(pa.table(arrays, schema=self.schema), placed)
 
-    def _refuse_fractions(self, rows: pa.Table, odd: dict[int, dict[str, str]]) -> None:
+    def _odd_texts(self, rows: pa.Table) -> _OddTexts:
+        """Those of the columns that are given, and not of those that were read only to filter or sort by."""
+        if UNPARSED.name not in rows.column_names:
+            return {}
+        odd = {}
+        for row, cell in enumerate(rows[UNPARSED.name].to_pylist()):
+            if cell:
+                texts = {name: text for name, text in read_unparsed(cell).items() if name in self._positions}
+                if texts:
+                    odd[row] = texts
+        return odd
+
+    def _values(self, rows: pa.Table, column: Column, odd: _OddTexts) -> pa.Array | pa.ChunkedArray:
+        if column == UNPARSED:
+            return pa.array([spell_unparsed(odd.get(row)) for row in range(rows.num_rows)], pa.string())
+        values, choices = rows[column.name], self._plan.labels.get(column.name)
+        if choices:
+            return labelled(values, column, choices)
+        return values.cast(self._zoned) if column.type == Type.TIMESTAMP else values
+
+    def _refuse_fractions(self, rows: pa.Table, odd: _OddTexts) -> None:
         for column in self._plan.integers:
             for row, texts in odd.items():
-                if _is_number(text := texts.get(column.property_name)):
+                text = texts.get(column.property_name)
+                if _is_number(text):
                     raise DataError(
                         f"Record {rows[ID.name][row]} has {column.name} = {text}, which is no 64-bit integer. "
                         f"Take {column.name} out of --bigint, or mend the record."
                     )
+
+
+def _added_columns(plan: Plan, *, for_people: bool) -> list[Column]:
+    if not for_people:
+        could_be_odd = any(each.source and each.type != Type.TEXT for each in plan.columns)
+        return [UNPARSED] if could_be_odd else []
+    has_id = any(each.name in (ID.name, records.ID) for each in plan.columns)
+    could_be_pushed = has_id and isinstance(plan.entry, Objects)
+    return [UPDATED_AT] if could_be_pushed and UPDATED_AT not in plan.columns else []
+
+
+def _headers(plan: Plan, columns: Sequence[Column]) -> list[str]:
+    if not (plan.options.labels and isinstance(plan.entry, Objects)):
+        return [column.name for column in columns]
+    labels = zip(columns, headers.labelled(columns, plan.every), strict=True)
+    return [column.name if column in (UPDATED_AT, UNPARSED) else label for column, label in labels]
 
 
 def _is_number(text: str | None) -> bool:

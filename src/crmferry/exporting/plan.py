@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from crmferry import tasks
@@ -32,9 +33,12 @@ class Plan:
     entry: Entry
     options: ReadOptions
     zone: ZoneInfo
-    every: Sequence[Column]
+    every: Sequence[Column] = ()
+    """The columns that the table has."""
     columns: list[Column] = field(default_factory=list)
+    """Those to give."""
     integers: list[Column] = field(default_factory=list)
+    """Those among them that `--bigint` has made whole numbers."""
     conditions: list[Condition] = field(default_factory=list)
     search: Search | None = None
     sort: Sort | None = None
@@ -46,7 +50,10 @@ class Plan:
     def fetched(self) -> list[Column]:
         """The properties to read: those to give, and those to filter and sort by."""
         needed = [*self.columns, *(each.column for each in self.conditions)]
-        needed += [*(self.search.columns if self.search else ()), *([self.sort.column] if self.sort else ())]
+        if self.search:
+            needed += self.search.columns
+        if self.sort:
+            needed.append(self.sort.column)
         return list({column.name: column for column in needed if column.source}.values())
 
     def warn(self, message: str) -> None:
@@ -55,54 +62,63 @@ class Plan:
 
 
 async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
-    zone, entry = parse_zone(options.timezone), await catalog.one(options.table)
-    plan = Plan(entry, options, zone, ())
-    plan.every = await _every_column(catalog, plan)
-    numbers = Finder(
-        entry.name, [column for column in plan.every if column.type in (Type.DECIMAL, Type.BIGINT)]
-    )
-    integers = {
-        column.name for column in _pick(numbers, options.bigint, "--bigint") if column.type == Type.DECIMAL
-    }
-    plan.every = [
-        replace(each, type=Type.BIGINT) if each.name in integers and each.source else each
-        for each in plan.every
-    ]
-    finder = Finder(entry.name, plan.every)
-
-    usual = [column for column in plan.every if column not in (CREATED_AT, UPDATED_AT)]
-    plan.columns = _pick(finder, options.columns, "--columns", usual) or usual
-    plan.integers = [column for column in plan.columns if column.name in integers]
-
-    async def choices(column: Column) -> Choices | None:
-        if not (isinstance(entry, Objects) and column.source):
-            return None
-        return await choices_for(catalog, entry.type, column.source)
-
-    reader = ConditionReader(finder, choices, catalog.client.now(), zone)
-    where = [options.where] if isinstance(options.where, str) else options.where or ()
-    plan.conditions = await tasks.gather(map(reader.read, where))
-    plan.conditions += _since(reader, options.created_since, "--created-since", CREATED_AT)
-    plan.conditions += _since(reader, options.modified_since, "--modified-since", UPDATED_AT)
+    zone = parse_zone(options.timezone)
+    plan = Plan(await catalog.one(options.table), options, zone)
+    _choose_columns(plan, await _every_column(catalog, plan))
+    finder = Finder(plan.entry.name, plan.every)
+    plan.conditions = await _conditions(catalog, plan, finder)
     if options.search is not None:
-        plan.search = _search(entry, options.search.strip(), plan.every)
+        plan.search = _search(plan.entry, options.search.strip(), plan.every)
     if options.sort:
-        plan.sort = Sort(
-            finder.find(options.sort.strip().lstrip("+-"), "--sort"), options.sort.strip().startswith("-")
-        )
+        text = options.sort.strip()
+        plan.sort = Sort(finder.find(text.lstrip("+-"), "--sort"), descending=text.startswith("-"))
     if options.labels:
-        found = await tasks.gather(map(choices, plan.columns))
-        plan.labels = {column.name: each for column, each in zip(plan.columns, found, strict=True) if each}
-        owners = [
-            each.name
-            for each in plan.columns
-            if each.source and each.source.referenced_object_type == "OWNER"
-        ]
-        if owners and plan.labels.keys().isdisjoint(owners):
-            plan.warn(
-                "Owners are given by id. For their names, add the scope crm.objects.owners.read to the key."
-            )
+        await _add_labels(catalog, plan)
     return plan
+
+
+def _choose_columns(plan: Plan, every: Sequence[Column]) -> None:
+    table, options = plan.entry.name, plan.options
+    numbers = Finder(table, [each for each in every if each.type in (Type.DECIMAL, Type.BIGINT)])
+    integers = {each.name for each in _pick(numbers, options.bigint, "--bigint") if each.type == Type.DECIMAL}
+    plan.every = [
+        replace(each, type=Type.BIGINT) if each.name in integers and each.source else each for each in every
+    ]
+    usual = [each for each in plan.every if each not in (CREATED_AT, UPDATED_AT)]
+    plan.columns = _pick(Finder(table, plan.every), options.columns, "--columns", usual) or usual
+    plan.integers = [each for each in plan.columns if each.name in integers]
+
+
+async def _choices(catalog: Catalog, entry: Entry, column: Column) -> Choices | None:
+    if not (isinstance(entry, Objects) and column.source):
+        return None
+    return await choices_for(catalog, entry.type, column.source)
+
+
+async def _conditions(catalog: Catalog, plan: Plan, finder: Finder) -> list[Condition]:
+    options = plan.options
+    reader = ConditionReader(finder, partial(_choices, catalog, plan.entry), catalog.client.now(), plan.zone)
+    return [
+        *await tasks.gather(map(reader.read, _listed(options.where))),
+        *_since(reader, options.created_since, "--created-since", CREATED_AT),
+        *_since(reader, options.modified_since, "--modified-since", UPDATED_AT),
+    ]
+
+
+async def _add_labels(catalog: Catalog, plan: Plan) -> None:
+    found = await tasks.gather(_choices(catalog, plan.entry, column) for column in plan.columns)
+    plan.labels = {column.name: each for column, each in zip(plan.columns, found, strict=True) if each}
+    owners = [
+        each.name for each in plan.columns if each.source and each.source.referenced_object_type == "OWNER"
+    ]
+    if owners and plan.labels.keys().isdisjoint(owners):
+        plan.warn(
+            "Owners are given by id. For their names, add the scope crm.objects.owners.read to the key."
+        )
+
+
+def _listed(given: str | Iterable[str] | None) -> Iterable[str]:
+    return [given] if isinstance(given, str) else given or ()
 
 
 async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
@@ -122,7 +138,7 @@ def _pick(
     finder: Finder, given: str | Iterable[str] | None, flag: str, usual: Sequence[Column] | None = None
 ) -> list[Column]:
     picked: dict[str, Column] = {}
-    for text in [given] if isinstance(given, str) else given or ():
+    for text in _listed(given):
         # A label may have a comma in it.
         for name in [text] if finder.matches(text) else split_list(text):
             found = [

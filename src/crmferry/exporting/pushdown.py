@@ -25,11 +25,8 @@ def property_of(column: Column, object_type: ObjectType) -> str | None:
     """The property that search knows this column by, if it can filter on it."""
     if column.source:
         # Contacts and companies define dates under the other types' names, which search never fills.
-        unfilled = column.source.name in {"hs_lastmodifieddate", "hs_createdate"} - {
-            object_type.modified,
-            object_type.created,
-        }
-        return column.source.name if column.source.searchable and not unfilled else None
+        unfilled = {"hs_lastmodifieddate", "hs_createdate"} - {object_type.modified, object_type.created}
+        return column.source.name if column.source.searchable and column.source.name not in unfilled else None
     return {ID: records.ID, CREATED_AT: object_type.created, UPDATED_AT: object_type.modified}.get(column)
 
 
@@ -37,26 +34,35 @@ def query_for(
     object_type: ObjectType, conditions: Sequence[Condition], search: Search | None
 ) -> Query | None:
     """None if search can rule nothing out."""
-    query = Query()
-    word = max(re.findall("[a-z0-9]+", search.text.lower()), key=len, default=None) if search else None
-    if search and search.people and word:
-        query = Query(
-            tuple((Filter(column.property_name, "CONTAINS_TOKEN", f"*{word}*"),) for column in search.columns)
-        )
-    elif search and not search.people:
-        query = Query(text=max(search.words, key=len))
-    room = (
-        min(records.MOST_FILTERS_A_GROUP, records.MOST_FILTERS // len(query.groups))
-        - _ID_BOUNDS
-        - len(query.groups[0])
-    )
-    filters = [
-        found
-        for condition in conditions
-        if (name := property_of(condition.column, object_type)) and (found := _filter(name, condition))
-    ]
-    query = query.where(*sorted(filters, key=lambda each: each.operator == _HAS)[:room])
+    query = _text_query(search) if search else Query()
+    filters = []
+    for condition in conditions:
+        name = property_of(condition.column, object_type)
+        found = _filter(name, condition) if name else None
+        if found:
+            filters.append(found)
+    filters.sort(key=lambda each: each.operator == _HAS)  # those rule out least, so they are the first to go
+    most = min(records.MOST_FILTERS_A_GROUP, records.MOST_FILTERS // len(query.groups))
+    room = most - _ID_BOUNDS - len(query.groups[0])
+    query = query.where(*filters[:room])
     return None if query == Query() else query
+
+
+def _text_query(search: Search) -> Query:
+    if not search.people:
+        return Query(text=max(search.words, key=len))
+    word = _longest_word(search.text)
+    if not word:
+        return Query()
+    return Query(
+        tuple((Filter(column.property_name, "CONTAINS_TOKEN", f"*{word}*"),) for column in search.columns)
+    )
+
+
+def _longest_word(text: str) -> str | None:
+    """Search matches words, so only a part that cannot span two of them is safe to ask for."""
+    words: list[str] = re.findall("[a-z0-9]+", text.lower())
+    return max(words, key=len, default=None)
 
 
 def _filter(name: str, condition: Condition) -> Filter | None:
@@ -94,8 +100,7 @@ def _text_filter(name: str, condition: Condition) -> Filter | None:
     assert definition is not None
     plain = definition.type == "string" and definition.field_type == "text" and "phone" not in name
     if condition.operator == "contains":
-        # Search matches words, so only a part that cannot span two of them is safe to ask for.
-        part = max(re.findall("[a-z0-9]+", values[0].lower()), key=len, default=None)
+        part = _longest_word(values[0])
         return Filter(name, "CONTAINS_TOKEN", f"*{part}*") if plain and part else None
     if condition.operator != "=" or len(values) > records.MOST_IN_VALUES:
         return None

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ from crmferry.catalog.labels import Choices
 from crmferry.catalog.schema import Type
 from crmferry.exporting.layout import labelled
 from crmferry.exporting.plan import Sort
+from crmferry.exporting.readers.reading import Deliver
 
 _IN_MEMORY = 32 * 2**20
 _BATCH_ROWS = 2048
@@ -70,7 +70,7 @@ class Sorter(contextlib.ExitStack):
         )
         return rows.to_arrow_reader(_BATCH_ROWS).cast(self._schema)
 
-    async def drain(self, deliver: Callable[[pa.Table], Awaitable[None]]) -> None:
+    async def drain(self, deliver: Deliver) -> None:
         if self.rows:
             batches = await asyncio.to_thread(self._sorted)
             while (batch := await asyncio.to_thread(next, batches, None)) is not None:

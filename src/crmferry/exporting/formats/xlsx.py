@@ -25,8 +25,10 @@ def _converter(column: Column) -> Convert:
     is_id = column.type == Type.BIGINT and (
         column.source is None or column_type(column.source) == Type.BIGINT
     )
-    if is_id or column.type == Type.DECIMAL:
-        return str if is_id else _Plain
+    if is_id:
+        return str
+    if column.type == Type.DECIMAL:
+        return _Plain
     return lambda value: value
 
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
-
-import pyarrow as pa
+from collections.abc import Sequence
+from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -13,16 +12,14 @@ from crmferry.catalog.schema import Column, Table
 from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.errors import RefusedError, UsageError
 from crmferry.exporting.plan import Plan
+from crmferry.exporting.readers.reading import Deliver, Reading
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page
 from crmferry.reading.children import FAMILIES, SUBMISSIONS, Family
 from crmferry.reading.feeds import Feed, feeds_of
 from crmferry.reading.ordered import read_in_order
-from crmferry.reading.scan import Scan
 from crmferry.spelling import split_list
-
-Deliver = Callable[[pa.Table], Awaitable[None]]
 
 
 def _may_pass(plan: Plan, column: Column, value: str) -> bool:
@@ -31,19 +28,18 @@ def _may_pass(plan: Plan, column: Column, value: str) -> bool:
     return all(value.lower() in map(str.lower, values) for values in equal)
 
 
-async def read_events(
-    catalog: Catalog, plan: Plan, entry: Events, template: Callable[[Feed], Scan], deliver: Deliver
-) -> None:
-    if family := FAMILIES.get(entry.table):
-        await _children(catalog, plan, family, deliver)
+async def read_events(reading: Reading, entry: Events) -> None:
+    catalog, plan = reading.catalog, reading.plan
+    if entry.table in FAMILIES:
+        await _children(catalog, plan, FAMILIES[entry.table], reading.deliver)
         return
+
+    async def consume(feed: Feed, pages: list[Page]) -> None:
+        await reading.deliver(await asyncio.to_thread(feed.rows, pages))
+
     for feed in await _feeds(catalog, plan, entry.table):
-
-        async def consume(pages: list[Page], feed: Feed = feed) -> None:
-            await deliver(await asyncio.to_thread(feed.rows, pages))
-
         if not feed.idle and _may_pass(plan, feed.owner, feed.label):
-            await read_in_order(template(feed), catalog.client, consume)
+            await read_in_order(reading.scan(feed.type, feed.shape), catalog.client, partial(consume, feed))
 
 
 async def _feeds(catalog: Catalog, plan: Plan, table: Table) -> list[Feed]:
@@ -58,8 +54,10 @@ async def _feeds(catalog: Catalog, plan: Plan, table: Table) -> list[Feed]:
         return await catalog.properties(object_type) + sensitive
 
     feeds, unreadable = await feeds_of(catalog, table, history, allowed)
-    if unreadable and not feeds and (refused := (await catalog.access(unreadable[0])).refusal):
-        raise refused
+    if unreadable and not feeds:
+        refusal = (await catalog.access(unreadable[0])).refusal
+        if refusal:
+            raise refusal
     for each in unreadable:
         plan.warn(f"{each.table} is left out, since it needs {' and '.join(each.scopes)}.")
     return feeds
