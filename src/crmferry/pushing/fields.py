@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from crmferry.catalog.labels import Choice, Choices, fold
@@ -11,12 +11,13 @@ from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse, spell
 from crmferry.hubspot.writes import LONGEST_TEXT
 from crmferry.pushing.mapping import Mapped
-from crmferry.pushing.notation import cell_text, survey
-from crmferry.pushing.notation.base import Conventions, Money, Reader, Value
-from crmferry.pushing.sources.base import BadCell, Cell, Source
+from crmferry.pushing.notation import cell_text
+from crmferry.pushing.notation.base import Money, Reader, Value
+from crmferry.pushing.sources.base import BadCell, Cell
 from crmferry.text import unguarded
 
 _EMAIL = re.compile(r"[^@\s]{1,64}@[^@\s.]{1,63}(\.[^@\s.]{1,63})+")
+_TEXT = Column("")
 
 
 class RowError(Exception):
@@ -89,14 +90,8 @@ class Field:
         """Whether the cell says what HubSpot has. Such a cell is neither validated nor sent."""
         if cell is None or not current:
             return cell is None and not (current or "").strip()
-        if isinstance(cell, str | BadCell):
-            text = comparable(cell_text(cell), _TEXT)
-            labelled = self.choices and (self.labels_first or text not in self.choices.by_value)
-            shown = (
-                self.choices.label(current, multiple=self._multiple) if self.choices and labelled else current
-            )
-            if text in (comparable(shown, _TEXT), comparable(unguarded(shown), _TEXT)):
-                return True
+        if isinstance(cell, str | BadCell) and self._is_exported_as(cell_text(cell), current):
+            return True
         try:
             value = self.value(cell)
             if isinstance(value, datetime):
@@ -105,6 +100,13 @@ class Field:
             return any(same(each, current, self.column) for each in self._meanings(wire(value), current))
         except RowError:
             return False
+
+    def _is_exported_as(self, text: str, current: str) -> bool:
+        """Whether an export could have shown HubSpot's value as this text."""
+        given, shown = comparable(text, _TEXT), current
+        if self.choices and (self.labels_first or given not in self.choices.by_value):
+            shown = self.choices.label(current, multiple=self._multiple)
+        return given in (comparable(shown, _TEXT), comparable(unguarded(shown), _TEXT))
 
     def text(self, value: Value, current: str | None = None) -> str:
         """What to send for a value."""
@@ -120,7 +122,8 @@ class Field:
 
     def chosen(self, text: str) -> list[Choice]:
         assert self.choices is not None
-        if meant := self.choices.meant(text, labels_first=self.labels_first):
+        meant = self.choices.meant(text, labels_first=self.labels_first)
+        if meant:
             return meant
         raise self.error(f"{text!r} is not one of its options. {self.choices.hint(text)}")
 
@@ -138,36 +141,3 @@ class Field:
         values = [self.chosen(part.strip())[0].value for part in text.split(";") if part.strip()]
         appends = ";" if text.startswith(";") and current is None else ""
         return [appends + ";".join(dict.fromkeys(filter(None, kept + values)))]
-
-
-_TEXT = Column("")
-
-
-def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
-    """Go through the source once to settle each field's reader. Returns a digest of its rows, and their number."""
-    surveys = [
-        (
-            field,
-            survey(
-                field.mapped.header,
-                field.column.type,
-                replace(conventions, zone=field.mapped.zone or conventions.zone),
-            ),
-        )
-        for field in fields
-    ]
-    watching = [
-        (field.mapped.position, each.see) for field, each in surveys if field.mapped.position is not None
-    ]
-    content, count = hashlib.blake2b(repr(source.headers).encode(errors="replace")), 0
-    for row in source.rows():
-        count += 1
-        content.update(repr(row.cells).encode(errors="replace"))
-        for position, see in () if row.flaw else watching:
-            if (cell := row.cells[position]) is not None:
-                see(cell)
-    for field, each in surveys:
-        if field.mapped.constant:
-            each.see(field.mapped.constant)
-        field.reader = each.reader()
-    return content.hexdigest(), count

@@ -1,29 +1,18 @@
 """What pushes from this machine have done to one account: each intent before it is sent, each outcome after."""
 
-import asyncio
-import contextlib
-import logging
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
-from filelock import FileLock, Timeout
 
-from crmferry import home
-from crmferry.errors import DestinationError, UsageError
-from crmferry.pushing.plan import Action, Link, Write
+from crmferry.pushing.plan import Action, Link, Write, decode_link, decode_write, encode
 from crmferry.summaries.push import PastRun, Verdict
 
-log = logging.getLogger(__name__)
-
 FORMAT = 1
-KEPT = timedelta(days=90)
-_LOCK_WAIT = timedelta(minutes=15)
-_SCHEMA = f"""
+SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
     run TEXT PRIMARY KEY, object TEXT, mode TEXT, source TEXT, signature TEXT,
@@ -39,8 +28,6 @@ CREATE TABLE IF NOT EXISTS identities (object TEXT, identity TEXT, record_id INT
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-_decode = msgspec.msgpack.Decoder(Write).decode
-_encode = msgspec.msgpack.encode
 _PAGE = 1000
 
 
@@ -49,69 +36,6 @@ class Entry(NamedTuple):
     at: datetime
     done: bool
     write: Write
-
-
-def _folder() -> Path:
-    return home.folder("journals")
-
-
-def accounts() -> list[int]:
-    return sorted(int(path.stem) for path in _folder().glob("*.sqlite") if path.stem.isdecimal())
-
-
-@contextlib.asynccontextmanager
-async def exclusively(account_id: int, table: str) -> AsyncIterator[None]:
-    """Keep this machine's other pushes to the table waiting, so that two cannot both create one record."""
-    name = "".join(letter if letter.isalnum() else "_" for letter in table)
-    lock = FileLock(
-        home.private_file(_folder() / f"{account_id}.{name}.lock"), mode=0o600, thread_local=False
-    )
-    for waited in range(int(_LOCK_WAIT.total_seconds())):
-        with contextlib.suppress(Timeout):
-            lock.acquire(blocking=False)
-            break
-        if not waited:
-            log.info("Waiting for another push to %s to end", table)
-        await asyncio.sleep(1)
-    else:
-        raise UsageError(
-            f"Another push to {table} is still running, or waits for an answer. Let it end first."
-        )
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextlib.contextmanager
-def open_journal(account_id: int, now: datetime | None, *, create: bool) -> Iterator["Journal"]:
-    """Without `create`, a journal that does not exist is an empty one, and leaves no file.
-
-    `now` is HubSpot's time, by which old runs are dropped. A wrong local clock must not drop any.
-    """
-    path = _folder() / f"{account_id}.sqlite"
-    try:
-        place = home.private_file(path) if create or path.exists() else ":memory:"
-        with contextlib.closing(sqlite3.connect(place, timeout=60, check_same_thread=False)) as db:
-            [(version,)] = db.execute("PRAGMA user_version")
-            if version > FORMAT:
-                raise UsageError(
-                    f"{path} has format {version}, and this crmferry reads {FORMAT}. Upgrade crmferry."
-                )
-            db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            )
-            if not version:
-                db.executescript(_SCHEMA)
-            journal = Journal(db, account_id)
-            if now:
-                journal.expire(now - KEPT)
-            yield journal
-    except sqlite3.Error as error:
-        raise DestinationError(
-            f"Cannot use the journal {path}, or the temporary folder: {error}. "
-            "Mend that, and run the same command again to finish the job."
-        ) from error
 
 
 class Journal:
@@ -126,7 +50,9 @@ class Journal:
     def expire(self, before: datetime) -> None:
         """Drop old runs with their values. Identities are digests, and stay."""
         old = self._db.execute("SELECT run FROM runs WHERE started < ?", (before.timestamp(),)).fetchall()
-        for table in ("writes", "links", "problems", "runs") if old else ():
+        if not old:
+            return
+        for table in ("writes", "links", "problems", "runs"):
             self._change(f"DELETE FROM {table} WHERE run = ?", old)
 
     # Runs
@@ -143,7 +69,7 @@ class Journal:
     def new_run(now: datetime) -> str:
         return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
-    def begin(self, run: str, table: str, mode: str, source: str, signature: str, now: datetime) -> None:
+    def begin(self, run: str, *, table: str, mode: str, source: str, signature: str, now: datetime) -> None:
         sql = "INSERT OR IGNORE INTO runs (run, object, mode, source, signature, started) VALUES (?, ?, ?, ?, ?, ?)"
         self._change(sql, [(run, table, mode, source, signature, now.timestamp())])
 
@@ -200,11 +126,9 @@ class Journal:
     def _store(self, run: str, writes: Sequence[Write], now: datetime, *, done: bool) -> None:
         rows = []
         for write in writes:
-            if write.action == "update" and (earlier := self._written(run, write.unit)):
-                # A resumed run keeps the first old values.
-                old = None if write.old is None or earlier.old is None else write.old | earlier.old
-                write = msgspec.structs.replace(write, values=earlier.values | write.values, old=old)
-            rows.append((run, write.unit, write.action, done, write.id, now.timestamp(), _encode(write)))
+            if write.action == "update":
+                write = self._merged_with_earlier(run, write)
+            rows.append((run, write.unit, write.action, done, write.id, now.timestamp(), encode(write)))
         with self._db:
             self._db.executemany(
                 "INSERT INTO writes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, unit) DO UPDATE SET "
@@ -218,11 +142,15 @@ class Journal:
                     ((identity, write.id, run) for write in writes for identity in write.identities),
                 )
 
-    def _written(self, run: str, unit: str) -> Write | None:
-        found = self._db.execute(
-            "SELECT write FROM writes WHERE run = ? AND unit = ?", (run, unit)
-        ).fetchone()
-        return _decode(found[0]) if found else None
+    def _merged_with_earlier(self, run: str, write: Write) -> Write:
+        """A resumed run keeps the first old values."""
+        sql = "SELECT write FROM writes WHERE run = ? AND unit = ?"
+        found = self._db.execute(sql, (run, write.unit)).fetchone()
+        if not found:
+            return write
+        earlier = decode_write(found[0])
+        old = None if write.old is None or earlier.old is None else write.old | earlier.old
+        return msgspec.structs.replace(write, values=earlier.values | write.values, old=old)
 
     def withdraw(self, run: str, writes: Iterable[Write]) -> None:
         """The writes are known not to have been made."""
@@ -237,7 +165,7 @@ class Journal:
         while page := self._db.execute(sql, (*values, after, _PAGE)).fetchall():
             after = page[-1][0]
             for _, run, at, done, write in page:
-                yield Entry(run, datetime.fromtimestamp(at, UTC), bool(done), _decode(write))
+                yield Entry(run, datetime.fromtimestamp(at, UTC), bool(done), decode_write(write))
 
     def entries(self, run: str, action: Action) -> Iterator[Entry]:
         return self._entries("run = ? AND action = ?", run, action)
@@ -259,17 +187,17 @@ class Journal:
         return {id_ for (id_,) in self._db.execute(sql, (table,))}
 
     def confirmed(self, run: str) -> set[int]:
-        return {
-            id_ for (id_,) in self._db.execute("SELECT record_id FROM writes WHERE run = ? AND done", (run,))
-        }
+        sql = "SELECT record_id FROM writes WHERE run = ? AND done"
+        return {id_ for (id_,) in self._db.execute(sql, (run,))}
 
     def pushed_from(self, table: str, source: str) -> dict[tuple[int, datetime], dict[str, str]]:
         """The values that pushes of an export have written and that are not undone, the latest for each cell."""
         sql = "SELECT run FROM runs WHERE object = ? AND source = ? AND NOT undone ORDER BY rowid"
         pushed: dict[tuple[int, datetime], dict[str, str]] = {}
         for (run,) in self._db.execute(sql, (table, source)).fetchall():
-            for write in (entry.write for entry in self.entries(run, "update") if entry.done):
-                if write.id and write.exported:
+            for entry in self.entries(run, "update"):
+                write = entry.write
+                if entry.done and write.id and write.exported:
                     pushed.setdefault((write.id, write.exported), {}).update(write.values)
         return pushed
 
@@ -283,12 +211,12 @@ class Journal:
 
     def intend_links(self, run: str, links: Iterable[tuple[int, Link]]) -> None:
         self._change(
-            "INSERT OR IGNORE INTO links VALUES (?, ?, ?)", ((run, id_, _encode(link)) for id_, link in links)
+            "INSERT OR IGNORE INTO links VALUES (?, ?, ?)", ((run, id_, encode(link)) for id_, link in links)
         )
 
     def links(self, run: str) -> list[tuple[int, Link]]:
         found = self._db.execute("SELECT record_id, link FROM links WHERE run = ?", (run,))
-        return [(id_, msgspec.msgpack.decode(link, type=Link)) for id_, link in found]
+        return [(id_, decode_link(link)) for id_, link in found]
 
     # Identities
 

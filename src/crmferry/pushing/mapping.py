@@ -37,12 +37,16 @@ def recogniser(finder: Finder, options: PushOptions) -> Callable[[str], bool]:
     named = [left for left, _ in split_pairs(options.map, "--map", "COLUMN=PROPERTY", last=True)]
     for _, right in split_pairs(options.link, "--link", "OBJECT.PROPERTY=COLUMN"):
         named += [right, right.rpartition(":")[0]]
-    expected = set(
-        map(fold, [*OWN_COLUMNS, *named, *split_list(options.ignore), options.source_key or "_row"])
-    ) - {""}
-    return lambda text: (
-        bool(finder.matches(text)) or fold(name := unzoned(text)[0]) in expected or bool(finder.matches(name))
-    )
+    named += [*OWN_COLUMNS, *split_list(options.ignore), options.source_key or ""]
+    expected = set(map(fold, named)) - {""}
+
+    def could_be_header(text: str) -> bool:
+        if finder.matches(text):
+            return True
+        name, _ = unzoned(text)
+        return fold(name) in expected or bool(finder.matches(name))
+
+    return could_be_header
 
 
 class Headers:
@@ -52,14 +56,10 @@ class Headers:
     def position(self, name: str) -> int | None:
         if name in self.all:
             return self.all.index(name)
-        return next(
-            (
-                at
-                for at, header in enumerate(self.all)
-                if fold(name) in (fold(header), fold(unzoned(header)[0]))
-            ),
-            None,
-        )
+        for at, header in enumerate(self.all):
+            if fold(name) in (fold(header), fold(unzoned(header)[0])):
+                return at
+        return None
 
     def find(self, name: str, flag: str) -> int:
         position = self.position(name)
@@ -115,26 +115,30 @@ def map_columns(
             if len(found) == 1:
                 mapped.append(Mapped(found[0], header, position, zone=zone))
             else:
-                hint = (
-                    f"It could be {' or '.join(each.name for each in found)}." if found else finder.hint(name)
-                )
+                names = " or ".join(each.name for each in found)
+                hint = f"It could be {names}." if found else finder.hint(name)
                 unknown.append(f"  {header!r}: {hint}")
     if unknown:
-        more = [f"  and {len(unknown) - _UNKNOWN_SHOWN} more"] * (len(unknown) > _UNKNOWN_SHOWN)
-        advice = "Say where each goes with --map COLUMN=PROPERTY, or leave it out with --ignore COLUMN."
-        raise UsageError(
-            "\n".join(["These columns match no property:", *unknown[:_UNKNOWN_SHOWN], *more, advice])
-        )
+        raise _unknown_columns(unknown)
     for name, value in split_pairs(options.value, "--value", "PROPERTY=VALUE"):
         mapped.append(Mapped(finder.find(name, "--value"), f"--value {name}", constant=value, explicit=True))
     _refuse_twins([each for each in mapped if not is_read_only(each.column)])
     return mapped
 
 
+def _unknown_columns(hints: Sequence[str]) -> UsageError:
+    lines = ["These columns match no property:", *hints[:_UNKNOWN_SHOWN]]
+    if len(hints) > _UNKNOWN_SHOWN:
+        lines.append(f"  and {len(hints) - _UNKNOWN_SHOWN} more")
+    lines.append("Say where each goes with --map COLUMN=PROPERTY, or leave it out with --ignore COLUMN.")
+    return UsageError("\n".join(lines))
+
+
 def _refuse_twins(mapped: Iterable[Mapped]) -> None:
     first: dict[str, Mapped] = {}
     for each in mapped:
-        if (twin := first.setdefault(each.column.name, each)) is not each:
+        twin = first.setdefault(each.column.name, each)
+        if twin is not each:
             raise UsageError(
                 f"{twin.header!r} and {each.header!r} both go to {each.column.name}. Leave one out with --ignore."
             )

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from crmferry.hubspot.associations import LinkType
 
@@ -33,3 +33,8 @@ class Write(Struct, omit_defaults=True):
     exported: datetime | None = None
     """The date that the row had in the export that it came from."""
     rows: list[int] = []
+
+
+encode = msgpack.encode
+decode_write = msgpack.Decoder(Write).decode
+decode_link = msgpack.Decoder(Link).decode

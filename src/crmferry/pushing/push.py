@@ -1,7 +1,8 @@
 """`push`: read the source, map, plan, apply, confirm. A dry run is the same, stopped after the plan."""
 
 import contextlib
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
+from datetime import tzinfo
 from functools import partial
 
 from crmferry import runtime, tasks
@@ -12,14 +13,18 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.push import PushOptions
 from crmferry.pushing import subscriptions
 from crmferry.pushing.consent import ask
-from crmferry.pushing.fields import digest, survey_source
-from crmferry.pushing.journal import exclusively, open_journal
+from crmferry.pushing.fields import digest
+from crmferry.pushing.journal import Journal
+from crmferry.pushing.journal_file import open_journal
 from crmferry.pushing.kind import PLANNING, Kind
+from crmferry.pushing.lock import exclusively
 from crmferry.pushing.mapping import recogniser
 from crmferry.pushing.notation.base import Conventions
 from crmferry.pushing.records.kind import Records
-from crmferry.pushing.results import results_file
+from crmferry.pushing.results import Results, results_file
 from crmferry.pushing.sources import open_source
+from crmferry.pushing.sources.base import Source
+from crmferry.pushing.surveying import survey_source
 from crmferry.pushing.worksheet import Worksheet
 from crmferry.session import metered, open_account
 from crmferry.spelling import parse_zone
@@ -45,11 +50,13 @@ async def push(options: PushOptions) -> PushSummary:
     zone = parse_zone(options.timezone) if options.timezone else None
     async with open_account(options) as catalog, contextlib.AsyncExitStack() as stack:
         object_type = await _object_type(catalog, options.object)
-        table, now = object_type.table if object_type else subscriptions.NAME, catalog.client.now
+        table = object_type.table if object_type else subscriptions.NAME
         account = await catalog.account()
         if not options.dry_run:
             await stack.enter_async_context(exclusively(account.id, table))
-        journal = stack.enter_context(open_journal(account.id, now(), create=not options.dry_run))
+        journal = stack.enter_context(
+            open_journal(account.id, catalog.client.now(), create=not options.dry_run)
+        )
         kind: Kind = (
             Records(catalog, object_type, journal, options)
             if object_type
@@ -57,43 +64,85 @@ async def push(options: PushOptions) -> PushSummary:
         )
         summary = PushSummary(object=table, account_id=account.id, dry_run=options.dry_run)
 
-        write_results = stack.enter_context(results_file(options, summary))
-        opening = open_source(options, recogniser(await kind.finder(), options), options.parameter or ())
+        results = stack.enter_context(results_file(options, summary))
+        is_header = recogniser(await kind.finder(), options)
+        opening = open_source(options, is_header, options.parameter or ())
         source = await tasks.off_loop(stack.enter_context, opening)
         summary.warnings += source.warnings
-        if not source.headers:  # JSON Lines and dicts have none without a row
-            return metered(summary, catalog.client)
-        read = await kind.map(source, summary)
-        conventions = Conventions(
-            zone or account.zone, options.date_format, options.decimal, own_export=kind.own_export
-        )
-        content, rows = await tasks.off_loop(survey_source, source, read, conventions)
+        if source.headers:  # JSON Lines and dicts have none without a row
+            sheet = stack.enter_context(contextlib.closing(Worksheet()))
+            steps = _Steps(
+                catalog=catalog,
+                journal=journal,
+                kind=kind,
+                options=options,
+                source=source,
+                sheet=sheet,
+                summary=summary,
+            )
+            await steps.run(zone or account.zone, results)
+        return metered(summary, catalog.client)
 
-        signature = digest(table, content, *(getattr(options, name) for name in _DEFINING))
-        run = journal.unfinished(signature) or journal.new_run(now())
-        sheet = stack.enter_context(contextlib.closing(Worksheet()))
+
+@dataclass(kw_only=True)
+class _Steps:
+    """A push, once everything that it needs is open."""
+
+    catalog: Catalog
+    journal: Journal
+    kind: Kind
+    options: PushOptions
+    source: Source
+    sheet: Worksheet
+    summary: PushSummary
+
+    async def run(self, zone: tzinfo, results: Results) -> None:
+        signature, rows = await self._survey(zone)
+        run = self.journal.unfinished(signature) or self.journal.new_run(self.catalog.client.now())
+        await self._plan(run, rows)
+        _check_guards(self.options, self.sheet)
+        results.check(self.source, rows)
+        if not self.options.dry_run:
+            await self._ask()
+            await self._apply(run, signature)
+        await tasks.off_loop(partial(results.write, self.source, self.sheet.verdicts()))
+
+    async def _survey(self, zone: tzinfo) -> tuple[str, int]:
+        """Settle each column's part and format. Returns what this command is known by, and the number of rows."""
+        options = self.options
+        read = await self.kind.map(self.source, self.summary)
+        conventions = Conventions(zone, options.date_format, options.decimal, own_export=self.kind.own_export)
+        content, rows = await tasks.off_loop(survey_source, self.source, read, conventions)
+        return digest(self.summary.object, content, *(getattr(options, name) for name in _DEFINING)), rows
+
+    async def _plan(self, run: str, rows: int) -> None:
         progress = runtime.current().progress
         progress.expect(PLANNING, rows)
         try:
-            await kind.plan(source, run, sheet, summary)
+            await self.kind.plan(self.source, run, self.sheet, self.summary)
         finally:
             progress.finish(PLANNING)
-        _sum_up(summary, sheet)
-        _check_guards(options, sheet)
-        write_results.check(source, rows)
+        _sum_up(self.summary, self.sheet)
 
-        if not options.dry_run:
-            if sheet.planned() and not options.yes:
-                await ask(
-                    metered(replace(summary, dry_run=True, results=None), catalog.client), kind.needs_consent
-                )
-            summary.run = run
-            journal.begin(run, table, options.mode, source.name, signature, now())
-            await kind.apply(sheet, summary)
-            _sum_up(summary, sheet)
-            journal.finish(run, sheet.counts(), sheet.verdicts("rejected", "unconfirmed"))
-        await tasks.off_loop(partial(write_results.write, source, sheet.verdicts()))
-        return metered(summary, catalog.client)
+    async def _ask(self) -> None:
+        if self.sheet.planned() and not self.options.yes:
+            preview = replace(self.summary, dry_run=True, results=None)
+            await ask(metered(preview, self.catalog.client), self.kind.needs_consent)
+
+    async def _apply(self, run: str, signature: str) -> None:
+        sheet, summary = self.sheet, self.summary
+        summary.run = run
+        self.journal.begin(
+            run,
+            table=summary.object,
+            mode=self.options.mode,
+            source=self.source.name,
+            signature=signature,
+            now=self.catalog.client.now(),
+        )
+        await self.kind.apply(sheet, summary)
+        _sum_up(summary, sheet)
+        self.journal.finish(run, sheet.counts(), sheet.verdicts("rejected", "unconfirmed"))
 
 
 async def _object_type(catalog: Catalog, name: str) -> ObjectType | None:

@@ -88,8 +88,9 @@ def _workbook(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence
 
     def kept(cell: Cell) -> object:
         # A workbook's times have no zone.
-        as_text = isinstance(cell, BadCell) or (isinstance(cell, datetime) and cell.tzinfo)
-        return cell_text(cell) if as_text else Decimal(repr(cell)) if isinstance(cell, float) else cell
+        if isinstance(cell, BadCell) or (isinstance(cell, datetime) and cell.tzinfo):
+            return cell_text(cell)
+        return Decimal(repr(cell)) if isinstance(cell, float) else cell
 
     with workbook.sheet(stream, "results", headers) as add:
         for line in lines:

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 from crmferry import runtime
 from crmferry.errors import UsageError, nearest
 from crmferry.options.push import RunsOptions
-from crmferry.pushing.journal import KEPT, accounts, open_journal
+from crmferry.pushing.journal_file import KEPT, accounts, open_journal
 from crmferry.summaries.push import PastRun, RunsSummary
 
 LAST = "last"
 
 
 def named(name: str, runs: list[PastRun]) -> PastRun:
-    if found := next((run for run in runs if name in (run.run, LAST)), None):
-        return found
+    for run in runs:
+        if name in (run.run, LAST):
+            return run
     raise UsageError(
         f"There is no run {name!r}. The journal is on the machine that pushed, and keeps {KEPT.days} days. "
         + nearest(name, (run.run for run in runs[:12]))
@@ -21,7 +22,8 @@ def named(name: str, runs: list[PastRun]) -> PastRun:
 
 
 async def runs(options: RunsOptions) -> RunsSummary:
-    now, found = datetime.fromtimestamp(runtime.current().clock(), UTC), []
+    now = datetime.fromtimestamp(runtime.current().clock(), UTC)
+    found: list[PastRun] = []
     for account in accounts():
         with open_journal(account, None, create=False) as journal:
             found += [run for run in journal.runs() if run.started > now - KEPT]

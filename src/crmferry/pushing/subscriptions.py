@@ -56,14 +56,36 @@ def _judge(change: Change, standing: Standing) -> tuple[Status, str]:
     return "updated", "subscribe" if change.subscribed else "unsubscribe"
 
 
+def _prevailing(drafts: list[tuple[int, Write]], sheet: Worksheet) -> Write:
+    """Of the rows for one person and subscription, an opt-out wins. Consent is not a matter of which comes last."""
+    opt_outs = [(row, write) for row, write in drafts if not _change(write).subscribed]
+    row, write = (opt_outs or drafts)[-1]
+    for other, wish in drafts:
+        if other == row:
+            continue
+        if _change(wish).subscribed == _change(write).subscribed:
+            sheet.amend([other], note=f"Same as row {row}.")
+        else:
+            sheet.amend([other], status="rejected", note=f"Row {row} opts this person out.")
+    write.rows = [row]
+    return write
+
+
+def _refuse_record_options(options: PushOptions) -> None:
+    wrong = [flag_of(name) for name in _FOR_RECORDS if getattr(options, name)]
+    if options.mode != "upsert":
+        wrong.append("--mode")
+    if not options.compare:
+        wrong.append("--no-compare")
+    if wrong:
+        raise UsageError(f"A push of subscriptions takes no {' or '.join(wrong)}.")
+
+
 class SubscriptionPush:
     own_export = False
 
     def __init__(self, catalog: Catalog, journal: Journal, options: PushOptions) -> None:
-        wrong = [flag_of(name) for name in _FOR_RECORDS if getattr(options, name)]
-        wrong += ["--mode"] * (options.mode != "upsert") + ["--no-compare"] * (not options.compare)
-        if wrong:
-            raise UsageError(f"A push of subscriptions takes no {' or '.join(wrong)}.")
+        _refuse_record_options(options)
         self._catalog = catalog
         self._journal = journal
         self._options = options
@@ -78,7 +100,9 @@ class SubscriptionPush:
 
     async def map(self, source: Source, summary: PushSummary) -> Sequence[Field]:
         mapped = map_columns(Headers(source.headers), await self.finder(), self._options)
-        if lacking := [column.name for column in _REQUIRED if column not in [each.column for each in mapped]]:
+        given = [each.column for each in mapped]
+        lacking = [column.name for column in _REQUIRED if column not in given]
+        if lacking:
             raise UsageError(
                 f"The source lacks {' and '.join(lacking)}. Add a column, or use --map or --value."
             )
@@ -92,54 +116,46 @@ class SubscriptionPush:
         return self._fields
 
     def _line(self, row: SourceRow) -> Line:
-        values = {}
         try:
-            if row.flaw:
-                raise RowError(row.flaw)
-            for field in self._fields:
-                if (cell := field.cell(row.cells)) is None:
-                    if field.column in _REQUIRED:
-                        raise field.error("it is blank.")
-                    continue
-                value = field.value(cell)
-                if field.choices and not field.choices.meant(wire(value)):
-                    valid = ", ".join(f"{choice.value} ({choice.label})" for choice in field.choices.all)
-                    raise field.error(f"{wire(value)!r} is unknown. The valid ones are {valid}.")
-                values[field.name] = field.text(value)
+            values = self._values(row)
         except RowError as error:
             return Line(row.number, "rejected", None, str(error))
-        return Line(
-            row.number,
-            "unchanged",
-            write=Write(f"{values['email']} {values['subscription_id']}", "subscription", values=values),
-        )
+        write = Write(f"{values['email']} {values['subscription_id']}", "subscription", values=values)
+        return Line(row.number, "unchanged", write=write)
+
+    def _values(self, row: SourceRow) -> dict[str, str]:
+        if row.flaw:
+            raise RowError(row.flaw)
+        values = {}
+        for field in self._fields:
+            cell = field.cell(row.cells)
+            if cell is None:
+                if field.column in _REQUIRED:
+                    raise field.error("it is blank.")
+                continue
+            value = field.value(cell)
+            if field.choices and not field.choices.meant(wire(value)):
+                valid = ", ".join(f"{choice.value} ({choice.label})" for choice in field.choices.all)
+                raise field.error(f"{wire(value)!r} is unknown. The valid ones are {valid}.")
+            values[field.name] = field.text(value)
+        return values
 
     async def _still_due(self, writes: Sequence[Write], sheet: Worksheet) -> list[Write]:
         """Judge the writes by where each person stands now, and return those that would change something."""
-        standings = await self._api.read(list({write.values["email"]: None for write in writes}))
-        verdicts = [_judge(_change(write), standings[write.values["email"]]) for write in writes]
-        sheet.judge(
-            (write.rows[0], status, None, message)
-            for write, (status, message) in zip(writes, verdicts, strict=True)
-        )
-        return [write for write, (status, _) in zip(writes, verdicts, strict=True) if status == "updated"]
+        emails = dict.fromkeys(write.values["email"] for write in writes)
+        standings = await self._api.read(list(emails))
+        due = []
+        for write in writes:
+            status, message = _judge(_change(write), standings[write.values["email"]])
+            sheet.judge([(write.rows[0], status, None, message)])
+            if status == "updated":
+                due.append(write)
+        return due
 
     async def plan(self, source: Source, run: str, sheet: Worksheet, summary: PushSummary) -> None:
         self._run, self._read_at = run, self._catalog.client.now()
         for rows in tasks.batched(source.rows(), BATCH):
             sheet.add([self._line(row) for row in rows])
-
-        def one_of(drafts: list[tuple[int, Write]]) -> Write:
-            # Consent is not a matter of which row comes last.
-            row, write = next(
-                (each for each in reversed(drafts) if not _change(each[1]).subscribed), drafts[-1]
-            )
-            for other, wish in (each for each in drafts if each[0] != row):
-                conflicts = _change(wish).subscribed != _change(write).subscribed
-                note = f"Row {row} opts this person out." if conflicts else f"Same as row {row}."
-                sheet.amend([other], status="rejected" if conflicts else None, note=note)
-            write.rows = [row]
-            return write
 
         async def plan_batch(writes: list[Write]) -> None:
             for write in await self._still_due(writes, sheet):
@@ -148,7 +164,7 @@ class SubscriptionPush:
                     self.needs_consent = "unsubscribe people, which cannot be reversed"
             runtime.current().progress.advance(PLANNING, len(writes))
 
-        await self._in_batches(map(one_of, sheet.drafts()), plan_batch)
+        await self._in_batches((_prevailing(drafts, sheet) for drafts in sheet.drafts()), plan_batch)
         due = sheet.planned().get("subscription", 0)
         summary.write_calls = math.ceil(due / BATCH) if self._api.reads_in_batches else due
 
@@ -175,7 +191,8 @@ class SubscriptionPush:
             problems = await self._api.write(list(map(_change, writes))) if writes else []
             refused = [(write, problem) for write, problem in zip(writes, problems, strict=True) if problem]
             self._journal.withdraw(self._run, (write for write, _ in refused))
-            sheet.judge((write.rows[0], "rejected", None, problem) for write, problem in refused)
+            for write, problem in refused:
+                sheet.reject(write, problem)
             progress.advance(WRITING, len(planned))
 
         try:

@@ -7,9 +7,11 @@ from crmferry.errors import UsageError
 from crmferry.options.push import UndoOptions
 from crmferry.pushing import subscriptions
 from crmferry.pushing.consent import ask
-from crmferry.pushing.journal import Journal, exclusively, open_journal
-from crmferry.pushing.records.undoing import Undoing
+from crmferry.pushing.journal import Journal
+from crmferry.pushing.journal_file import open_journal
+from crmferry.pushing.lock import exclusively
 from crmferry.pushing.runs import LAST, named
+from crmferry.pushing.undoing.planner import plan_reversal
 from crmferry.session import metered, open_account
 from crmferry.summaries.push import PastRun, UndoSummary
 
@@ -29,13 +31,12 @@ async def undo(options: UndoOptions) -> UndoSummary:
         else:
             if not options.dry_run:
                 await stack.enter_async_context(exclusively(account.id, run.object))
-            undoing = Undoing(catalog, await catalog.type_of(run.object), journal, summary)
-            await undoing.plan(dry_run=options.dry_run)
+            reversal = await plan_reversal(catalog, await catalog.type_of(run.object), journal, summary)
             if not options.dry_run:
                 if (summary.restored or summary.archived or summary.unlinked) and not options.yes:
                     await ask(replace(summary, dry_run=True), f"undo run {run.run}")
-                await undoing.apply()
-            finished = not undoing.in_doubt
+                await reversal.apply(catalog)
+            finished = not reversal.in_doubt
         if finished and not options.dry_run:
             journal.mark_undone(run.run)
         return metered(summary, catalog.client)

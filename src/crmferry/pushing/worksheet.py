@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-import msgspec
-
-from crmferry.pushing.plan import Action, Write
+from crmferry.pushing.plan import Action, Write, decode_write, encode
 from crmferry.summaries.push import Status, Verdict
 
-_decode = msgspec.msgpack.Decoder(Write).decode
-_encode = msgspec.msgpack.encode
 _PAGE = 1000
 
 
@@ -44,11 +40,14 @@ class Worksheet:
 
     def add(self, lines: Sequence[Line]) -> None:
         self.judge(line[:4] for line in lines)
-        drafts = ((line.row, line.write.unit, _encode(line.write)) for line in lines if line.write)
+        drafts = ((line.row, line.write.unit, encode(line.write)) for line in lines if line.write)
         self._db.executemany("INSERT INTO drafts VALUES (?, ?, ?)", drafts)
 
     def judge(self, verdicts: Iterable[tuple[int, Status, int | None, str]]) -> None:
         self._db.executemany("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?)", verdicts)
+
+    def reject(self, write: Write, message: str) -> None:
+        self.judge((row, "rejected", write.id, message) for row in write.rows)
 
     def amend(
         self, rows: Iterable[int], *, status: Status | None = None, id_: int | None = None, note: str = ""
@@ -64,10 +63,10 @@ class Worksheet:
         """For each record, what each of its rows asks for, in their order."""
         found = self._db.execute("SELECT unit, row, write FROM drafts ORDER BY unit, row")
         for _, group in groupby(found, key=lambda draft: draft[0]):
-            yield [(row, _decode(write)) for _, row, write in group]
+            yield [(row, decode_write(write)) for _, row, write in group]
 
     def plan(self, write: Write) -> None:
-        self._db.execute("INSERT INTO writes VALUES (?, ?, ?)", (write.rows[0], write.action, _encode(write)))
+        self._db.execute("INSERT INTO writes VALUES (?, ?, ?)", (write.rows[0], write.action, encode(write)))
 
     def planned(self) -> dict[Action, int]:
         return dict(self._db.execute("SELECT action, count(*) FROM writes GROUP BY action"))
@@ -78,17 +77,15 @@ class Worksheet:
         after = -1
         while page := self._db.execute(query, (after, action, _PAGE)).fetchall():
             after = page[-1][0]
-            yield from (_decode(write) for _, write in page)
+            yield from (decode_write(write) for _, write in page)
 
     def take_sample(self, action: Action, size: int) -> list[Write]:
         """Some writes from all over the source, which `take` will then pass over."""
-        rows = [
-            row
-            for (row,) in self._db.execute("SELECT row FROM writes WHERE action = ? ORDER BY row", (action,))
-        ]
+        found = self._db.execute("SELECT row FROM writes WHERE action = ? ORDER BY row", (action,))
+        rows = [row for (row,) in found]
         taken = (rows[at * len(rows) // size] for at in range(size)) if len(rows) > size else rows
         query = "DELETE FROM writes WHERE row = ? RETURNING write"
-        return [_decode(self._db.execute(query, (row,)).fetchall()[0][0]) for row in taken]
+        return [decode_write(self._db.execute(query, (row,)).fetchall()[0][0]) for row in taken]
 
     def counts(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT status, count(*) FROM verdicts GROUP BY status"))

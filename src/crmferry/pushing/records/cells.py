@@ -1,15 +1,12 @@
 """Decides which of a row's cells to send, and as what. Only cells that differ from HubSpot are validated."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Container, Mapping, Sequence
 
 from crmferry.catalog.labels import PIPELINE_OF_STAGE, Choices
 from crmferry.catalog.schema import Type
-from crmferry.catalog.values import parse
-from crmferry.hubspot.records import Version
 from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.options.push import PushOptions
-from crmferry.pushing.fields import Field, RowError, same, wire
+from crmferry.pushing.fields import Field, wire
 from crmferry.pushing.notation.base import Money
 from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.sources.base import Cell
@@ -22,14 +19,14 @@ Cells = list[tuple[Field, Cell]]
 
 
 def quoted(text: str | None, choices: Choices | None = None) -> str:
-    text = choices.label(text or "") if choices else text or ""
-    return (
-        "(empty)" if not text else text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
-    )
+    text = choices.label(text or "") if choices else text
+    if not text:
+        return "(empty)"
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
 
 
 class CellRules:
-    def __init__(self, layout: Layout, options: PushOptions, currency: str, defined: Sequence[str]) -> None:
+    def __init__(self, layout: Layout, options: PushOptions, currency: str, defined: Container[str]) -> None:
         self._layout = layout
         self._options = options
         self._currency = currency
@@ -54,41 +51,11 @@ class CellRules:
             or (clears and f'"{field.name}"' not in odd)
         ]
 
-    def edited(
-        self,
-        cells: Cells,
-        current: Current,
-        history: Mapping[str, Sequence[Version]],
-        exported: datetime,
-        pushed: Current,
-    ) -> Cells:
-        """Of the cells that differ from HubSpot, those that the user has changed since the export.
-
-        `pushed` is what earlier pushes of this same row wrote, which the user's edits then start from.
-        """
-        edited = []
-        for field, cell in cells:
-            versions = [
-                (parse(each.timestamp, Type.TIMESTAMP), each.value) for each in history.get(field.name, ())
-            ]
-            if any(at > exported for at, _ in versions):
-                earlier = (each for each in versions if each[0] <= exported)
-                then = pushed.get(field.name, max(earlier, key=lambda each: each[0], default=(None, None))[1])
-                if field.holds(cell, then):
-                    continue
-                if not self._options.overwrite and not same(then, current.get(field.name), field.column):
-                    raise field.error(
-                        f"since the export, someone else has changed it from {quoted(then, field.choices)} to "
-                        f"{quoted(current.get(field.name), field.choices)}. To write yours anyway, use --overwrite."
-                    )
-            edited.append((field, cell))
-        return edited
-
     def texts(self, cells: Cells, current: Current | None) -> dict[str, str]:
         """What to send for these cells. `current` is None for a record that is new or was not read."""
         values: dict[str, str] = {}
         known = current or {}
-        later = []
+        later = []  # these depend on the row's other values
         for field, cell in cells:
             value = "" if cell is None else field.value(cell)
             if value == "":
@@ -96,9 +63,8 @@ class CellRules:
             elif field.choices and field.name in PIPELINE_OF_STAGE:
                 later.append((field, value))
             else:
-                values[field.name] = field.text(
-                    value, None if current is None else known.get(field.name) or ""
-                )
+                held = None if current is None else current.get(field.name) or ""
+                values[field.name] = field.text(value, held)
                 if isinstance(value, Money) or field.name == LIFECYCLE:
                     later.append((field, value))
         for field, value in later:
@@ -118,11 +84,8 @@ class CellRules:
 
     def _check_forward(self, field: Field, stage: str, current: str | None) -> None:
         order = list(field.choices.by_value) if field.choices else []
-        if (
-            current in order
-            and stage in order[: order.index(current or "")]
-            and not self._options.allow_backward
-        ):
+        backward = current in order and stage in order[: order.index(current or "")]
+        if backward and not self._options.allow_backward:
             raise field.error(
                 f"HubSpot ignores a move back from {quoted(current, field.choices)} to "
                 f"{quoted(stage, field.choices)}. To make it anyway, use --allow-backward."
@@ -142,7 +105,5 @@ def _stage(field: Field, text: str, record: Current) -> dict[str, str]:
         meant = field.chosen(text)
     if len(meant) > 1:
         stages = " or ".join(f"{choice.value} (pipeline {choice.pipeline})" for choice in meant)
-        raise RowError(
-            f"{field.mapped.header}: {text!r} could be {stages}. Add a {name} column, or --value {name}=…."
-        )
+        raise field.error(f"{text!r} could be {stages}. Add a {name} column, or --value {name}=….")
     return {field.name: meant[0].value, name: meant[0].pipeline or ""}

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from crmferry.pushing.fields import Field
-from crmferry.pushing.plan import Write
+from crmferry.pushing.plan import Action, Write
 from crmferry.pushing.records.cells import quoted
 from crmferry.pushing.records.context import STATUS_OF, Context
 from crmferry.pushing.records.targets import joined
@@ -20,30 +22,36 @@ def combine(context: Context, sheet: Worksheet, fields: Mapping[str, Field]) -> 
     linked = 0
     for drafts in sheet.drafts():
         write, author = _combined(drafts)
-        acts = write.action != "update" or bool(write.values or write.links)
         first, earlier = drafts[0][0], context.done.get(write.id or 0)
         for row, draft in drafts:
             own = {name: value for name, value in write.values.items() if author[name] == row}
             status: Status = "updated" if own or draft.links else "unchanged"
-            if row == first and write.action != "update":
-                status = STATUS_OF[write.action]
-            if row == first and earlier and (status == "unchanged" or earlier == "create"):
-                status = STATUS_OF[earlier]
+            if row == first:
+                status = _first_status(status, write.action, earlier)
             described = write.action == "update" or context.options.dry_run or row <= _DESCRIBED
             note = _description(write, own, draft, fields) if described else ""
-            sheet.amend(
-                [row], status=status, note=f"{note} Same record as row {first}." if row != first else note
-            )
+            if row != first:
+                note += f" Same record as row {first}."
+            sheet.amend([row], status=status, note=note)
             if status != "unchanged" or write.action != "update":
                 write.rows.append(row)
-        if acts:
+        if write.action != "update" or write.values or write.links:
             sheet.plan(write)
         if write.action == "update":
             changes.update(
                 name for name, value in write.values.items() if (write.old or {}).get(name) != value
             )
-        linked += write.action != "create" and bool(write.links)
+        if write.links and write.action != "create":
+            linked += 1
     return changes, linked
+
+
+def _first_status(own: Status, action: Action, earlier: Action | None) -> Status:
+    """A record's first row speaks for all of it, and for what this run did to it before it was cut short."""
+    status = own if action == "update" else STATUS_OF[action]
+    if earlier and (status == "unchanged" or earlier == "create"):
+        return STATUS_OF[earlier]
+    return status
 
 
 def _combined(drafts: list[tuple[int, Write]]) -> tuple[Write, dict[str, int]]:
@@ -61,9 +69,7 @@ def _combined(drafts: list[tuple[int, Write]]) -> tuple[Write, dict[str, int]]:
     first = drafts[0][1]
     links = joined(link for _, draft in drafts for link in draft.links)
     kept = None if first.old is None else {name: old[name] for name in values}
-    return Write(
-        first.unit, first.action, first.id, values, kept, links, first.key, first.identities, first.exported
-    ), author
+    return replace(first, values=values, old=kept, links=links, rows=[]), author
 
 
 def _description(write: Write, values: Mapping[str, str], draft: Write, fields: Mapping[str, Field]) -> str:

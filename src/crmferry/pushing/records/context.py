@@ -26,7 +26,7 @@ class Context:
     journal: Journal
     lookup: Lookup
     options: PushOptions
-    run: str
+    run: str = ""
     done: Mapping[int, Action] = field(default_factory=dict)
     """What this run did to each record before it was cut short."""
     confirmed: Container[int] = ()

@@ -8,8 +8,8 @@ from crmferry.catalog.account import Catalog
 from crmferry.hubspot import associations
 from crmferry.hubspot.associations import WRITE_BATCH, LinkType, Pair
 from crmferry.pushing.plan import Link
+from crmferry.pushing.records.existing_links import lacking, read_existing, types_between
 from crmferry.pushing.records.lookup import Lookup
-from crmferry.pushing.records.targets import lacking, read_existing
 
 
 async def add_links(
@@ -25,9 +25,10 @@ async def add_links(
         there = existing.get((id_, link.table))
         if there is None:
             failed[id_] = f"HubSpot did not say which links to {link.table} it has, so none was added."
-        elif lacks := lacking(link, there):
-            kept = [kind for target in there if target.id == link.id for kind in target.types]
-            merged[link.table][id_, link.id] = [*kept, *lacks.types]
+            continue
+        lacks = lacking(link, there)
+        if lacks:
+            merged[link.table][id_, link.id] = [*types_between(link, there), *lacks.types]
             added.append((id_, lacks))
     lookup.journal.intend_links(run, added)
     for table, pairs in merged.items():

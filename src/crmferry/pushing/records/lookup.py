@@ -23,6 +23,7 @@ from crmferry.reading.search_values import INDEX_LAG
 
 _DOMAIN = "domain"
 _LARGEST_ID = 2**63
+_SEARCHABLE_TYPES = (Type.TEXT, Type.DECIMAL, Type.BIGINT)
 
 
 def key_form(text: str | None, column: Column) -> str:
@@ -52,11 +53,8 @@ class Lookup:
         return column.source is None or is_key(self.type, column.source)
 
     def check(self, column: Column, flag: str) -> None:
-        if not self.is_unique(column) and not (
-            column.source
-            and column.source.searchable
-            and column.type in (Type.TEXT, Type.DECIMAL, Type.BIGINT)
-        ):
+        searchable = column.source and column.source.searchable and column.type in _SEARCHABLE_TYPES
+        if not (self.is_unique(column) or searchable):
             raise UsageError(
                 f"{flag}: HubSpot cannot look {self.type.table} up by {column.name}. Use another property."
             )
@@ -79,6 +77,11 @@ class Lookup:
 
         await tasks.gather(map(read, tasks.chunks([id_ for id_ in set(ids) if 0 < id_ < _LARGEST_ID], PAGE)))
         return found
+
+    async def distinct(self, ids: Iterable[int], names: Sequence[str]) -> list[Record]:
+        """The records that these ids lead to, each once."""
+        found = await self.by_id(ids, names)
+        return list({record.id: record for record in found.values()}.values())
 
     async def find(
         self, column: Column, keys: Collection[str], names: Sequence[str] = ()
@@ -124,8 +127,8 @@ class Lookup:
         self, column: Column, keys: Sequence[str], names: Sequence[str]
     ) -> dict[str, list[Record]]:
         name, forms = column.property_name, {key: key_form(key, column) for key in keys}
-        options = column.source is not None and column.source.type == "enumeration"
-        groups = [list(keys if options else set(forms.values()))]
+        has_options = column.source is not None and column.source.type == "enumeration"
+        groups = [list(keys if has_options else set(forms.values()))]
         if name == _DOMAIN:
             groups += [
                 [f"www.{form}" for form in groups[0]],
@@ -138,7 +141,7 @@ class Lookup:
         )
         ids += [id_ for form in forms.values() for id_ in written.get(form, ())]
         holders = defaultdict(list)
-        for record in {each.id: each for each in (await self.by_id(ids, [*names, name])).values()}.values():
+        for record in await self.distinct(ids, [*names, name]):
             holders[key_form(record.properties.get(name), column)].append(record)
         return {
             key: sorted(holders[form], key=lambda each: each.id)
@@ -150,6 +153,7 @@ class Lookup:
         """The records that we gave a value so recently that search may not show it."""
         written = defaultdict(list)
         for write in self.journal.written_since(self.type.table, self._client.now() - INDEX_LAG):
-            if write.id and (value := write.values.get(column.property_name)):
+            value = write.values.get(column.property_name)
+            if write.id and value:
                 written[key_form(value, column)].append(write.id)
         return dict(written)

@@ -1,29 +1,50 @@
-"""Pairs creates with records one to one, by values and links, where nothing else says which is which."""
+"""Tells which record each write made: by what HubSpot's answer names, or else by values and links."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from crmferry.catalog.schema import Column
 from crmferry.hubspot.records import Record
+from crmferry.hubspot.writes import Written
 from crmferry.pushing.fields import alike
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.targets import Existing, lacking
+from crmferry.pushing.records.columns import Columns
+from crmferry.pushing.records.existing_links import Existing, lacking
+from crmferry.pushing.records.lookup import key_form
 
 
-def pair_up(
+def pair_named(
+    writes: Mapping[int, Write], results: Sequence[Written], columns: Columns
+) -> dict[str, Written]:
+    """A result for each write's unit, where one names its position in the batch, its id or its key."""
+    by_id = {write.id: write for write in writes.values() if write.id}
+    # The writes of one push all have the same property for a key.
+    name = next((write.key[0] for write in writes.values() if write.key), "")
+    column = columns[name]
+    by_key = {key_form(write.key[1], column): write for write in writes.values() if write.key}
+    paired = {}
+    for result in results:
+        traced = None if result.position is None else writes.get(result.position)
+        write = traced or by_id.get(result.id) or by_key.get(key_form(result.properties.get(name), column))
+        if write:
+            paired[write.unit] = result
+    return paired
+
+
+def pair_alike(
     writes: Sequence[Write],
     records: Sequence[Record],
-    columns: Mapping[str, Column],
+    columns: Columns,
     links: Existing | None = None,
     could_be: Callable[[Write, Record], bool] = lambda write, record: True,
 ) -> dict[str, Record]:
     """A record for each write's unit, where one has its values, and its links if those are given."""
     free = {record.id for record in records}
     indexes: dict[tuple[str, ...], defaultdict[tuple[object, ...], list[Record]]] = {}
+    tables = {link.table for write in writes for link in write.links}
     paired = {}
 
     def signature(values: Mapping[str, str | None], names: tuple[str, ...]) -> tuple[object, ...]:
-        return tuple(alike(values.get(name), columns.get(name) or Column(name)) for name in names)
+        return tuple(alike(values.get(name), columns[name]) for name in names)
 
     def has_links(write: Write, record: Record) -> bool:
         return links is None or not any(
@@ -31,12 +52,10 @@ def pair_up(
         )
 
     def surplus(record: Record) -> tuple[int, int]:
-        linked = sum(
-            len(targets) for table in tables for targets in [(links or {}).get((record.id, table), ())]
-        )
-        return sum(map(bool, record.properties.values())), linked
+        filled = sum(map(bool, record.properties.values()))
+        linked = sum(len(links.get((record.id, table), ())) for table in tables) if links else 0
+        return filled, linked
 
-    tables = {link.table for write in writes for link in write.links}
     # The fullest rows choose first, and take the barest record that fits, since a bare row fits a fuller one's too.
     ranked = sorted(records, key=surplus)
     for write in sorted(writes, key=lambda each: (-len(each.values), -len(each.links))):
@@ -48,9 +67,8 @@ def pair_up(
         fitting = [each for each in indexes[names][signature(write.values, names)] if each.id in free]
         # Texts that are only alike may be two rows' after all, so an exact one is preferred.
         fitting.sort(key=lambda each: any(each.properties.get(name) != write.values[name] for name in names))
-        if found := next(
-            (each for each in fitting if has_links(write, each) and could_be(write, each)), None
-        ):
+        found = next((each for each in fitting if has_links(write, each) and could_be(write, each)), None)
+        if found:
             paired[write.unit] = found
             free.remove(found.id)
     return paired

@@ -1,4 +1,4 @@
-"""Resolves the cells of link columns to records, and leaves out the links that already exist."""
+"""Resolves the cells of link columns to the records that they name."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,46 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.hubspot import associations
-from crmferry.hubspot.associations import Target
-from crmferry.hubspot.types import ObjectType
-from crmferry.pushing.fields import RowError, wire
+from crmferry.pushing.fields import wire
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link
-from crmferry.pushing.records.layout import LinkColumn
+from crmferry.pushing.records.link_columns import LinkColumn
 from crmferry.pushing.records.lookup import Lookup
 from crmferry.pushing.sources.base import Cell
 
 Wanted = list[tuple[int, str]]
 """A row's targets: the number of the link column, and the target's key."""
-Existing = Mapping[tuple[int, str], Sequence[Target]]
-"""By record id and target table."""
+Resolved = Mapping[tuple[int, str], list[int]]
+"""The records that each wanted target could be."""
 _REMEMBERED = 200_000
-
-
-async def read_existing(catalog: Catalog, source: ObjectType, wanted: Iterable[tuple[int, str]]) -> Existing:
-    """The links of these records to these tables. A pair that HubSpot gave no answer for is left out."""
-    by_table = defaultdict(set)
-    for id_, table in wanted:
-        by_table[table].add(id_)
-    existing = {}
-
-    async def read(table: str, ids: Sequence[int]) -> None:
-        found = await associations.read(catalog.client, source, await catalog.type_of(table), ids)
-        existing.update({(id_, table): targets for id_, targets in found.items()})
-
-    await tasks.gather(
-        read(table, part)
-        for table, ids in by_table.items()
-        for part in tasks.chunks(sorted(ids), associations.BATCH)
-    )
-    return existing
-
-
-def lacking(link: Link, existing: Sequence[Target]) -> Link | None:
-    """What of a link is not there yet."""
-    has = {kind.key for target in existing if target.id == link.id for kind in target.types}
-    types = tuple(kind for kind in link.types if kind.key not in has and (kind.label or not has))
-    return Link(link.table, link.id, types) if types else None
 
 
 def joined(links: Iterable[Link]) -> list[Link]:
@@ -85,20 +57,14 @@ class Targets:
 
     def named(self, wanted: Wanted) -> list[tuple[str, ...]]:
         """The targets in a form that is the same in every run."""
-        columns = self._columns
-        return sorted(
-            {
-                (
-                    columns[n].target.table,
-                    columns[n].field.name,
-                    key.lower(),
-                    *(kind.label or "" for kind in columns[n].types),
-                )
-                for n, key in wanted
-            }
-        )
+        names = set()
+        for number, key in wanted:
+            column = self._columns[number]
+            labels = (kind.label or "" for kind in column.types)
+            names.add((column.target.table, column.field.name, key.lower(), *labels))
+        return sorted(names)
 
-    async def resolve(self, wanted: Wanted) -> dict[tuple[int, str], list[int]]:
+    async def resolve(self, wanted: Wanted) -> Resolved:
         if len(self._known) > _REMEMBERED:
             self._known = {}
         known = self._known
@@ -111,9 +77,7 @@ class Targets:
         await tasks.gather(map(look_up, range(len(self._columns))))
         return known
 
-    def links(
-        self, wanted: Wanted, found: Mapping[tuple[int, str], list[int]], *, new: bool
-    ) -> tuple[list[Link], str]:
+    def links(self, wanted: Wanted, found: Resolved, *, new: bool) -> tuple[list[Link], str]:
         """A row's links, and a note on those that it goes without."""
         links: list[Link] = []
         skipped = []
@@ -121,7 +85,8 @@ class Targets:
             column, ids = self._columns[number], found[number, key]
             if len(ids) == 1:
                 first = new and not any(link.table == column.target.table for link in links)
-                links.append(Link(column.target.table, ids[0], column.types + column.first_types * first))
+                types = column.types + column.first_types if first else column.types
+                links.append(Link(column.target.table, ids[0], types))
                 continue
             what = f"{column.field.name} {key}"
             problem = (
@@ -132,18 +97,6 @@ class Targets:
             if not self._skip_missing:
                 raise column.field.error(f"{problem}. Mend it, or use --missing-link skip.")
             skipped.append(f"Not linked, since {problem}.")
-        self.unlinked_rows += bool(skipped)
+        if skipped:
+            self.unlinked_rows += 1
         return joined(links), " ".join(skipped)
-
-
-def still_needed(id_: int, links: Iterable[Link], existing: Existing) -> list[Link]:
-    needed = []
-    for link in links:
-        there = existing.get((id_, link.table), ())
-        if (lacks := lacking(link, there)) is None:
-            continue
-        primary = next((each.id for each in there if any(kind.primary for kind in each.types)), None)
-        if primary and any(kind.primary for kind in lacks.types):
-            raise RowError(f"Its primary link to {link.table} is {primary}, and a push never replaces that.")
-        needed.append(lacks)
-    return needed

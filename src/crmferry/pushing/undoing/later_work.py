@@ -8,7 +8,7 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse
 from crmferry.hubspot import associations, records
-from crmferry.hubspot.records import HISTORY_PAGE, Record, Version
+from crmferry.hubspot.records import HISTORY_PAGE, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.pushing.plan import Write
 from crmferry.reading.links import read_links
@@ -30,18 +30,13 @@ async def later_work(
     async def check_values(ids: Sequence[int]) -> None:
         names = sorted({name for id_ in ids for name in with_more[id_]})
         for record in (await records.batch_read(client, object_type, ids, (), history=names)).results:
-            history = record.history or {}
-            if theirs := [
-                name
-                for name in with_more.get(record.id, ())
-                if any(_is_work(each, record) for each in history.get(name, ())[:1])
-            ]:
+            theirs = [name for name in with_more.get(record.id, ()) if _is_work(record, name)]
+            if theirs:
                 found[record.id] = " and ".join(theirs[:5])
 
     async def check_links(ids: Sequence[int]) -> None:
-        for id_, table, end, *_ in (
-            await read_links(client, object_type, ((each, ids) for each in targets))
-        ).rows:
+        links = await read_links(client, object_type, ((each, ids) for each in targets))
+        for id_, table, end, *_ in links.rows:
             if not any((link.table, link.id) == (table, end) for link in created[id_].links):
                 found.setdefault(id_, f"a link to {table} {end}")
 
@@ -58,7 +53,11 @@ async def _may_have_links(catalog: Catalog, source: ObjectType, target: ObjectTy
     return (await catalog.access(target)).has_records and await catalog.can_link(source, target)
 
 
-def _is_work(version: Version, record: Record) -> bool:
-    """Neither HubSpot's own doing, nor a default that came with our create."""
+def _is_work(record: Record, name: str) -> bool:
+    """Whether the property's value is neither HubSpot's own doing, nor a default that came with our create."""
+    versions = (record.history or {}).get(name)
+    if not versions:
+        return False
+    version = versions[0]
     age = parse(version.timestamp, Type.TIMESTAMP) - parse(record.created_at, Type.TIMESTAMP)
     return not (version.automatic or (version.by_api and age <= _AT_CREATION))

@@ -1,0 +1,66 @@
+"""A row on its way through planning. Each step fills in more, until one decides its fate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from crmferry.catalog.schema import ID
+from crmferry.hubspot.records import Record
+from crmferry.pushing.fields import Field, RowError, digest
+from crmferry.pushing.records.cells import Cells
+from crmferry.pushing.records.targets import Wanted
+from crmferry.pushing.sources.base import SourceRow
+from crmferry.pushing.worksheet import Line
+
+
+@dataclass
+class Draft:
+    row: SourceRow
+    line: Line | None = None
+    """Set once the row's fate is decided."""
+
+    # Identifying
+    key_field: Field | None = None
+    """None for a row that only the journal can know: by its source key, or by its content."""
+    key: str = ""
+    identity: str = ""
+    blind: bool = False
+    """Whether the row is sent without looking its record up."""
+    wanted: Wanted = field(default_factory=list)
+    values: dict[str, str] | None = None
+    """What to send, if that had to be worked out early."""
+
+    # Finding
+    record: Record | None = None
+
+    # Comparing
+    given: Cells = field(default_factory=list)
+    differing: Cells = field(default_factory=list)
+    exported: datetime | None = None
+    stale: bool = False
+    """Whether the record has changed since the row was exported."""
+
+    @property
+    def by_id(self) -> bool:
+        return self.key_field is not None and self.key_field.column == ID
+
+    @property
+    def led_to_survivor(self) -> bool:
+        """Whether the row gives the id of a record that has been merged into the one that was found."""
+        return self.by_id and self.record is not None and str(self.record.id) != self.key
+
+    @property
+    def archived_identity(self) -> str:
+        """By which later runs will know that this one archived the record."""
+        return digest("archived", self.identity)
+
+
+def each_open(drafts: Sequence[Draft], step: Callable[[Draft], None]) -> None:
+    """Take the undecided rows through a step. A `RowError` rejects its row and no other."""
+    for draft in drafts:
+        if draft.line is None:
+            try:
+                step(draft)
+            except RowError as error:
+                id_ = draft.record.id if draft.record else None
+                draft.line = Line(draft.row.number, "rejected", id_, str(error))
