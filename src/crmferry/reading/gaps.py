@@ -47,12 +47,16 @@ class Gaps:
     def free(self) -> Iterable[Gap]:
         return (gap for gap in self.all if not gap.reading)
 
-    def to_split(self) -> Gap | None:
+    def to_split(self, *, finely: bool = False) -> Gap | None:
         """The lowest large gap, which keeps the reading close to id order; or else the largest."""
         gaps = [gap for gap in self.all if not gap.splitting]
         large = next((gap for gap in gaps if gap.size is None or gap.size >= _WORTH_SPLITTING), None)
         largest = max(gaps, key=lambda gap: gap.size or 0, default=None)
-        return large or (largest if largest and (largest.size or 0) >= _SMALLEST_TO_SPLIT else None)
+        return large or (
+            largest
+            if largest and (largest.size or 0) >= (2 * PAGE if finely else _SMALLEST_TO_SPLIT)
+            else None
+        )
 
     def advance(self, gap: Gap, to: int, records: int) -> Span:
         """A page has read the gap up to `to`. Returns what of that nobody else has taken meanwhile."""

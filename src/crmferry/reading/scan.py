@@ -24,6 +24,8 @@ from crmferry.reading.search_values import SearchValues
 from crmferry.spans import END, EVERYTHING, Span
 
 _SEARCHERS = 8  # enough to keep four searches a second going when each takes two
+_BYTES_IN_FLIGHT = 64 * 2**20
+_SLOW_PAGE_SECONDS = 0.7
 _CHAIN_SPLIT = 10 * PAGE
 
 Emit = Callable[[Page], Awaitable[None]]
@@ -73,7 +75,8 @@ class _Scanner:
         self._list_size = min(scan.shape.page_size, scan.page_size)
         self._seekable = False
         self._last_page: RecordPage | None = None
-        self._delivering = 0
+        self._slow = False
+        self._working = self._page_bytes = self._delivering = 0
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
@@ -82,7 +85,10 @@ class _Scanner:
             await (self._list if self._listable(gaps[0]) else self._search)(gaps[0])
         # Most scans end within one page, and then need no probe and no splitting.
         if len(gaps) == 1 and gaps[0].lo == 0:
+            clock = asyncio.get_running_loop().time
+            began = clock()
             await (self._search if scan.query else self._list)(gaps[0])
+            self._slow = clock() - began > _SLOW_PAGE_SECONDS
         if scan.query is None:
             self._seekable = bool(gaps) and await records.cursors_are_ids(
                 self._client, scan.type, self._last_page
@@ -99,11 +105,18 @@ class _Scanner:
 
     async def _lane(self, budget: Budget, next_step: Callable[[], _Step | None]) -> None:
         while True:
-            while not next_step():
+            while not (self._has_room() and next_step()):
                 await self._changed.wait()
             async with self._client.limiter.ahead(budget):
-                if step := next_step():
+                if self._has_room() and (step := next_step()):
+                    self._working += 1
                     await step()
+                    self._working -= 1
+                    self._wake()
+
+    def _has_room(self) -> bool:
+        """Where records are large, fewer pages are read at once."""
+        return self._working * self._page_bytes < _BYTES_IN_FLIGHT
 
     def _wake(self) -> None:
         self._changed.set()
@@ -121,7 +134,7 @@ class _Scanner:
         if self._seekable:
             # Splitting comes first, until every connection has a gap to list.
             wanted = len(gaps.all) < self._client.connections + _SEARCHERS
-            if wanted and (gap := gaps.to_split()):
+            if wanted and (gap := gaps.to_split(finely=self._slow)):
                 return partial(self._split, gap)
             gap = next(iter(gaps.free()), None) if may_lag else None
             return partial(self._search, gap) if gap else None
@@ -172,7 +185,8 @@ class _Scanner:
         gap.splitting = True
         # A chain of opaque cursors cannot jump, so its gap is shortened from the far end.
         from_top = self._listable(gap) and not self._seekable
-        reads = self._scan.may_lag or not self._seekable
+        # Where pages are slow, a split that fetches none gets the list readers going much sooner.
+        reads = not self._seekable or (self._scan.may_lag and not self._slow)
         rank, taken = gap.middle(_CHAIN_SPLIT) if from_top else gap.middle(), gap.taken
         page, valued = await self._ask(Span(gap.lo, gap.hi), rank - 1, descending=from_top, reads=reads)
         gap.splitting = False
@@ -258,6 +272,7 @@ class _Scanner:
             del batches, fresh
         page = self._scan.shape.page(list(inside.values()), span)
         del inside
+        self._page_bytes = max(page.nbytes, self._page_bytes * 9 // 10)
         await self._emit(page)
         self._delivering -= 1
         self._wake()
