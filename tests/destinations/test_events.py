@@ -74,9 +74,19 @@ def test_an_emptied_file_goes_on_and_a_deleted_one_begins_again(place):
         world.sync(tables="contacts")
 
 
+def test_a_file_that_is_moved_away_takes_no_exclusion_with_it(place):
+    world, file = place.world, Path(place.world.destination)
+    world.sync(tables="contacts", exclude_columns="contacts.email")
+    file.unlink()
+    world.sync(tables="contacts")
+    records = [event["record"] for event in place.events() if event["op"] == "upsert"]
+    assert len(records) == len(world.account.ids("contacts"))
+    assert not any("email" in record for record in records)
+
+
 @pytest.mark.integration
 def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
-    with served(tmp_path, contacts=12_000, others=False, contact_properties=400, keep_calls=False) as hub:
+    with served(tmp_path, contacts=20_000, others=False, contact_properties=400) as hub:
         process = hub.start("sync", "-", "--tables", "contacts", "--connections", "2")
         hub.wait_for_calls(8, process)
         calls = 0
@@ -84,7 +94,7 @@ def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
             time.sleep(1)
         process.stdout.close()
         assert ("reader of the events has gone" in process.stderr.read(), process.wait()) == (True, 1)
-        assert calls < 110
+        assert sum(call.records for call in hub.sandbox.calls) < 18_000
         code, out, _ = hub.run("sync", "-", "--tables", "contacts", "--mode", "initial")
     sent = {
         json.loads(line[: line.index(',"record"')] + "}")["key"]["id"]

@@ -224,6 +224,15 @@ def test_tables_whose_names_differ_only_past_63_bytes(make_place):
     assert world.audit().differences == 0
 
 
+def test_a_property_may_be_named_as_a_system_column(make_place):
+    world, place = make_place()
+    world.account.add_property("contacts", "xmin")
+    world.account.create("contacts", {"xmin": "kept"})
+    world.sync(tables="contacts,properties")
+    [(column,)] = place.sql("SELECT column_name FROM properties WHERE name = 'xmin'")
+    assert place.sql(f"SELECT max({column}) FROM contacts") == [("kept",)]
+
+
 def test_the_servers_settings_do_not_matter(make_place, monkeypatch):
     world, place = make_place(fill=1)
     world.account.create("contacts", {"city": "😀 \\ Blåbær"})

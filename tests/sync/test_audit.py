@@ -34,6 +34,7 @@ def test_an_audit_names_each_difference_and_repair_mends_them(world):
     )
     copy.sql(
         world,
+        "ALTER TABLE contacts ADD COLUMN mine TEXT;"
         f"UPDATE contacts SET city = 'Wrong', createdate = NULL WHERE id = {a}; DELETE FROM contacts WHERE id = {b};"
         f"INSERT INTO contacts (id) VALUES (1); INSERT INTO contacts FROM contacts WHERE id = {d};"
         f"UPDATE contacts SET _updated_at = '2030-01-01' WHERE id = {e}; UPDATE owners SET email = 'x';"

@@ -173,3 +173,39 @@ def test_they_are_audited_repaired_exported_and_described(make_world):
         )
     assert crmferry.export("form_submissions", "out.csv", created_since="1h").rows == 1
     assert crmferry.export("engagements", "out.csv", where="type = note", limit=2).rows == 2
+
+
+def test_history_that_is_no_longer_asked_for_still_leaves_with_its_records_or_its_property(make_world):
+    world = make_world(contacts=20, counts={"deals": 3}, others=False)
+    world.sync(tables="contacts", history="contacts.email")
+    erased, kept = world.account.ids("contacts")[:2]
+    world.account.erase("contacts", erased)
+    world.sync(tables="contacts", history="deals.dealstage")
+    assert (history(world, erased, "email"), bool(history(world, kept, "email"))) == ([], True)
+    world.sync(tables="contacts,property_history", history="", exclude_columns="contacts.email")
+    assert copy.sql(world, "SELECT DISTINCT table_name FROM property_history") == [("deals",)]
+
+
+def test_an_excluded_body_leaves_engagements_in_incremental_mode_too(make_world):
+    world = make_world(contacts=0, counts={"notes": 3}, others=False)
+    world.sync(tables="engagements", mode="incremental", start="0")
+    world.sync(tables="engagements", mode="incremental", exclude_columns="notes.hs_note_body")
+    assert copy.sql(world, "SELECT count(*), count(body) FROM engagements") == [(3, 0)]
+
+
+def test_a_purge_reaches_tables_that_the_run_did_not_name(make_world):
+    world = make_world(contacts=5, counts={"notes": 3}, others=False)
+    world.sync(tables="contacts,notes,engagements", history="contacts.email")
+    world.sync(tables="contacts,notes", exclude_columns="contacts.email,notes.hs_note_body")
+    assert copy.sql(world, "SELECT count(*), count(body) FROM engagements") == [(3, 0)]
+    assert copy.sql(world, "SELECT count(*) FROM property_history") == [(0,)]
+
+
+@pytest.mark.parametrize(("table", "column"), [("property_history", "source"), ("engagements", "body")])
+def test_a_dropped_column_is_loaded_again(make_world, table, column):
+    world = make_world(contacts=5, counts={"notes": 3}, others=False)
+    world.sync(tables="engagements", history="contacts.email")
+    before = copy.sql(world, f"SELECT count({column}) FROM {table}")
+    copy.sql(world, f"ALTER TABLE {table} DROP COLUMN {column}")
+    world.sync(tables=table)
+    assert copy.sql(world, f"SELECT count({column}) FROM {table}") == before != [(0,)]

@@ -266,3 +266,12 @@ def test_a_copy_from_a_later_format_is_refused(make_world):
     copy.sql(world, "UPDATE _crmferry_state SET value = '99' WHERE key = 'format'")
     with pytest.raises(crmferry.UsageError, match="Upgrade crmferry"):
         world.sync()
+
+
+def test_a_type_that_always_fails_costs_only_itself(make_world):
+    world = make_world(contacts=20, counts={"companies": 5}, others=False)
+    world.sandbox.inject(Fault("500", path="/0-84", times=None))
+    with pytest.raises(crmferry.IncompleteError, match="Cannot read discounts"):
+        world.sync(tables="contact*,discount*")
+    assert not world.sync(tables="contact*,properties").needs_attention
+    copy.assert_exact(world, "contacts")

@@ -90,8 +90,11 @@ def test_a_record_leaving_the_results_while_they_are_paged_skips_no_other(loaded
     ids = world.account.ids("contacts")
     for id_ in ids[:700]:
         world.account.update("contacts", id_, {"city": "Moved"})
-    world.after_calls(1, lambda: world.account.archive("contacts", ids[5]), path="/search")
+    world.after_calls(2, lambda: world.account.archive("contacts", ids[5]), path="/search")
     world.sync(tables="contacts", sweep="off")
+    moved = {id_ for (id_,) in copy.sql(world, "SELECT id FROM contacts WHERE city = 'Moved'")}
+    assert moved - {ids[5]} == set(ids[:700]) - {ids[5]}
+    world.sync(tables="contacts", sweep="off")  # the count may have been taken before it left
     copy.assert_records_exact(world, "contacts")
 
 
@@ -237,6 +240,9 @@ def test_values_that_tick_are_refreshed_daily_and_are_no_change(loaded):
     assert world.sync(tables="deals").tables["deals"].updated == 0
     [(later, still_written)] = copy.sql(world, query)
     assert (later > first, still_written) == (True, written)
+    world.wait(DAY)
+    world.sync(tables="deals", mode="resync")
+    assert copy.sql(world, query)[0][0] > later
 
 
 def test_the_sweep_keeps_to_its_allowance_and_goes_on_where_it_stopped(loaded):

@@ -1,16 +1,18 @@
 """What one account has and one key may read. Each answer is fetched once, when first needed."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from crmferry import tasks
 from crmferry.catalog import names
 from crmferry.catalog.names import Entry
-from crmferry.errors import RefusedError, ScopeError, UsageError, nearest
+from crmferry.errors import RefusedError, ScopeError, UnavailableError, UsageError, nearest
 from crmferry.hubspot import associations, lists, metadata, records
 from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.associations import LinkType
@@ -20,6 +22,7 @@ from crmferry.hubspot.types import BUILT_IN, ObjectType
 from crmferry.spelling import is_wildcard, matches
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -134,12 +137,21 @@ class Catalog:
         what = "number" if only_numbers else "property"
         raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
 
+    async def _of_type(self, object_type: ObjectType, call: Awaitable[T]) -> T:
+        """One type that keeps failing counts as refused, so that it does not hold up all the others."""
+        try:
+            return await call
+        except UnavailableError as error:
+            await identify(self.client)  # if HubSpot is down altogether, this ends the run
+            log.warning("%s cannot be read now, nor can the links to it. %s", object_type.table, error)
+            raise RefusedError(str(error), HTTPStatus.SERVICE_UNAVAILABLE, {}) from error
+
     async def access(self, object_type: ObjectType) -> Access:
         """Scopes, tiers and switched-off types cannot be looked up, so one record is asked for."""
 
         async def fetch() -> Access:
             try:
-                page = await records.list_ids(self.client, object_type, limit=1)
+                page = await self._of_type(object_type, records.list_ids(self.client, object_type, limit=1))
             except RefusedError as error:
                 return Access(refusal=error)
             return Access(has_records=bool(page.results))
@@ -157,9 +169,11 @@ class Catalog:
     async def properties(self, object_type: ObjectType, sensitivity: str | None = None) -> list[Property]:
         async def fetch() -> list[Property]:
             try:
-                return await metadata.properties(self.client, object_type, sensitivity)
-            except RefusedError:
-                if sensitivity is None:
+                return await self._of_type(
+                    object_type, metadata.properties(self.client, object_type, sensitivity)
+                )
+            except RefusedError as error:
+                if sensitivity is None or error.status == HTTPStatus.SERVICE_UNAVAILABLE:
                     raise
                 return []  # only Enterprise accounts have any
 

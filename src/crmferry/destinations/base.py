@@ -11,6 +11,7 @@ from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.limits import Limits
 
 BOOKKEEPING = "_crmferry_"
+STATE_TABLE = f"{BOOKKEEPING}state"
 
 
 @dataclass(frozen=True)

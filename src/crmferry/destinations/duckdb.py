@@ -209,10 +209,9 @@ class DuckDB:
         kept = [quote(column) for column in self.columns()[table.name] if column.lower() not in given]
         replaced = f"FROM {name} AS old WHERE EXISTS (FROM _keys WHERE {_same_key(table, '_keys', 'old')})"
         if kept:
-            self._run(
-                f"CREATE OR REPLACE TEMP TABLE _kept AS SELECT {', '.join([*map(quote, table.key), *kept])} {replaced}",
-                _keys=keys,
-            )
+            key = ", ".join(map(quote, table.key))
+            cells = f"DISTINCT ON ({key}) {key}, {', '.join(kept)}"
+            self._run(f"CREATE OR REPLACE TEMP TABLE _kept AS SELECT {cells} {replaced}", _keys=keys)
         self._run(f"DELETE {replaced}", _keys=keys)
         if not kept:
             self.insert(table, rows)

@@ -15,12 +15,9 @@ _LONGEST = 27
 def fit(table: Table, rows: pa.Table, limits: Limits) -> pa.Table:
     if not limits.holds_nul:
         rows = _without_nul(table, rows)
-    main = [
-        column
-        for column in table.columns
-        if column.source and column.part == 1 and column.name in rows.schema.names
-    ]
-    if limits.row_bytes and len(main) > limits.safe_columns and UNPARSED.name in rows.schema.names:
+    names = set(rows.schema.names)
+    main = [column for column in table.columns if column.source and column.part == 1 and column.name in names]
+    if limits.row_bytes and len(main) > limits.safe_columns and UNPARSED.name in names:
         rows = _spilled(main, rows, limits.row_bytes, limits.safe_columns)
     return rows
 

@@ -14,6 +14,7 @@ class Limits:
     """In bytes."""
     plain_names: bool = False
     """Whether a column's name must be lower-case letters, digits and underscores, and begin with no underscore."""
+    reserved_names: tuple[str, ...] = ()
     safe_columns: int = _MANY
     """So many properties fit in a row, whatever their values."""
     usual_columns: int = _MANY
@@ -26,7 +27,14 @@ class Limits:
 
 
 # A row has 8,160 bytes. Its header and our own columns take under 200, and a property at most 27.
-POSTGRES = Limits(longest_name=63, safe_columns=290, usual_columns=500, row_bytes=7900, holds_nul=False)
+POSTGRES = Limits(
+    longest_name=63,
+    reserved_names=("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"),
+    safe_columns=290,
+    usual_columns=500,
+    row_bytes=7900,
+    holds_nul=False,
+)
 
 
 def part_name(table: str, part: int) -> str:

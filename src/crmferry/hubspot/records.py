@@ -208,13 +208,15 @@ async def batch_read(
             # No cap on names is documented. If there is one, they are read in parts.
             if error.status not in (400, 413) or len(names) <= _SURELY_FEW_NAMES:
                 raise
-            client.most_properties = min(client.most_properties, len(names) * 3 // 4)
     half = len(names) // 2
     parts = (
         batch_read(client, object_type, ids, part, archived=archived, by=by, history=history)
         for part in (names[:half], names[half:])
     )
-    return _joined(*await tasks.gather(parts))
+    batch = _joined(*await tasks.gather(parts))
+    # Only now is it known that their number was the trouble.
+    client.most_properties = min(client.most_properties, len(names) - 1)
+    return batch
 
 
 def _joined(one: RecordBatch, other: RecordBatch) -> RecordBatch:

@@ -72,7 +72,13 @@ class Subscriptions:
             body,
             scopes=WRITE_SCOPES,
         )
-        return list((await self._client.send(call, dict[str, Any])).get("results") or ())
+        answer = await self._client.send(call, dict[str, Any])
+        if answer.get("errors") and "unsubscribe-all" in path:
+            # No result means not opted out, so a failure must never pass for that.
+            raise RefusedError(
+                "HubSpot did not say who has opted out of all email.", 207, answer["errors"][0]
+            )
+        return list(answer.get("results") or ())
 
     async def read(self, emails: Sequence[str]) -> dict[str, Standing]:
         """Where each of up to `BATCH` addresses stands."""

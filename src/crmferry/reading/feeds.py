@@ -63,13 +63,16 @@ class Feed:
 
 
 async def feeds_of(
-    catalog: Catalog, table: Table, history: Sequence[str], allowed: Allowed
+    catalog: Catalog, table: Table, history: Sequence[str], allowed: Allowed, also: Sequence[str] = ()
 ) -> tuple[list[Feed], list[ObjectType]]:
-    """The table's feeds, and the types that would have one if the key could read them."""
+    """The table's feeds, and the types that would have one if the key could read them.
+
+    The tables in `also` get a feed although no history of theirs is asked for.
+    """
     if table == ENGAGEMENTS:
         types = [each for each in await catalog.types() if each.activity]
     else:
-        named = [pattern.partition(".")[0] for pattern in history]
+        named = [pattern.partition(".")[0] for pattern in (*history, *also)]
         types = [each for each in await catalog.types() if any(means(name, Objects(each)) for name in named)]
     access = await tasks.gather(map(catalog.access, types))
     readable = [each for each, found in zip(types, access, strict=True) if not found.refusal]

@@ -1,10 +1,10 @@
 """Prepares the tables that are worked out from records, and keeps them to the choices that shape the copy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from crmferry.catalog.names import Events
-from crmferry.catalog.schema import Column
+from crmferry.catalog.names import Events, Objects
+from crmferry.catalog.schema import ID, Column, Table
 from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.destinations.base import Among
 from crmferry.errors import UsageError
@@ -15,8 +15,23 @@ from crmferry.spans import EVERYTHING
 from crmferry.syncing import choices
 from crmferry.syncing.copy.fed import index_name
 from crmferry.syncing.copy.migration import Migration, Wanted
+from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Choices
+
+
+async def due_for_purge(run: Run, wanted: Mapping[Objects, Wanted]) -> list[Events]:
+    """The tables that have values from a forbidden property. They join the run, chosen or not."""
+    tables = run.store.state.tables
+    return [
+        entry
+        for entry in await run.catalog.entries()
+        if isinstance(entry, Events) and entry.name in tables
+        if any(
+            set(each.forbidden).intersection(tables[entry.name].sources.get(source.name, ()))
+            for source, each in wanted.items()
+        )
+    ]
 
 
 async def wanted_feeds(
@@ -24,7 +39,8 @@ async def wanted_feeds(
 ) -> dict[Feed, set[str]]:
     """The table's feeds, each with the properties that it has had and may no longer hold."""
     catalog, tables = run.catalog, run.store.state.tables
-    if entry.table == PROPERTY_HISTORY and not given.history:
+    held = [name for name, had in tables[entry.name].sources.items() if had] if entry.name in tables else []
+    if entry.table == PROPERTY_HISTORY and not (given.history or entry.name in tables):
         raise UsageError(
             "property_history needs --history, such as --history deals.dealstage,contacts.lifecyclestage."
         )
@@ -37,7 +53,7 @@ async def wanted_feeds(
         forbidden[object_type] = set(wanted.forbidden).intersection(had)
         return wanted.properties
 
-    feeds, unreadable = await feeds_of(catalog, entry.table, given.history, allowed)
+    feeds, unreadable = await feeds_of(catalog, entry.table, given.history, allowed, held)
     if unreadable and not feeds and (refused := (await catalog.access(unreadable[0])).refusal):
         run.refuse(entry.name, refused)
     for each in unreadable if feeds else ():
@@ -48,7 +64,10 @@ async def wanted_feeds(
 
 
 def plan_feed(migration: Migration, feed: Feed, forbidden: set[str]) -> list[Column] | None:
-    """Plan a feed's index, and a reread of its records if its table lacks something. None if it reads nothing."""
+    """Plan a feed's index, and a reread if its table lacks something. None if there is nothing to follow.
+
+    A type whose history is no longer asked for is still followed, so that its rows leave with their records.
+    """
     store, name = migration.store, index_name(feed)
     fed, reads = store.state.tables[feed.table.name], [*(feed.shape.history or feed.shape.names)]
     had = fed.sources.get(feed.type.table, [])
@@ -57,13 +76,20 @@ def plan_feed(migration: Migration, feed: Feed, forbidden: set[str]) -> list[Col
         migration.steps.append(partial(store.remove, feed.table, *where))
     # History that is no longer followed stays, so it must still be known if it comes to be forbidden.
     fed.sources[feed.type.table] = sorted({*reads, *(set(had) - forbidden if feed.only_grows else ())})
-    if feed.idle:
+    if feed.idle and not fed.sources[feed.type.table]:
         return None
     watched = [column.source for column in feed.shape.columns if column.source and feed.only_grows]
     columns = migration.object_table(name, Wanted(watched, forbidden=forbidden))
     state = store.state.tables[name]
     followed = state.sources.get(feed.type.table, [])
-    if not had or (set(reads) - set(followed) if feed.only_grows else reads != followed):
+    reads_more = set(reads) - set(followed) if feed.only_grows else reads != followed
+    if not had or reads_more or feed.table.name in migration.widened:
         state.owed = [EVERYTHING]
+        if had and not state.loaded:  # an incremental table has no load to come
+            migration.steps.append(partial(_queue_all, store, name))
     state.sources[feed.type.table] = reads
     return columns
+
+
+def _queue_all(store: Store, name: str) -> None:
+    store.queue(name, store.destination.read(Table(name, (ID,)))[ID.name].to_pylist())

@@ -24,13 +24,15 @@ from crmferry.syncing.copy.links import Links as LinksCopy
 from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import Records, ids_table
 from crmferry.syncing.copy.store import Store
-from crmferry.syncing.feeding import plan_feed, wanted_feeds
+from crmferry.syncing.feeding import due_for_purge, plan_feed, wanted_feeds
 from crmferry.syncing.run import Run
-from crmferry.syncing.state import State
+from crmferry.syncing.state import CopyState, State
 from crmferry.syncing.writer import Writer
 
 
 def check_account(state: State, account: Account, destination: str) -> None:
+    if state.copy.account_id != account.id and not state.tables:
+        state.copy = CopyState()
     if state.copy.account_id not in (None, account.id):
         raise UsageError(
             f"{destination} is a copy of HubSpot account {state.copy.account_id}, but this key belongs to "
@@ -49,15 +51,7 @@ def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> R
 
 async def choose(catalog: Catalog, options: SyncOptions, state: State | None = None) -> dict[Entry, bool]:
     """The tables of a sync. A wildcard chooses those records of events that the copy already has."""
-    followed = (
-        [
-            name
-            for name in state.tables
-            if name != PROPERTY_HISTORY.name or choices.updated(state.copy.choices, options).history
-        ]
-        if state
-        else []
-    )
+    followed = state.tables if state else ()
     include = split_list(options.tables) or ["*"]
     include += [PROPERTY_HISTORY.name] * bool(split_list(options.history))
     return await catalog.choose(include, split_list(options.exclude), followed)
@@ -121,6 +115,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     wanted = dict(zip(objects, await tasks.gather(map(want, objects)), strict=True))
     marked = await choices.per_table(catalog, options.marker, "--marker", objects)
     run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
+    entries += [entry for entry in await due_for_purge(run, wanted) if entry not in entries]
     feeds = {
         entry: await wanted_feeds(run, entry, given, options.sensitive)
         for entry in entries

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from http import HTTPStatus
 from typing import Protocol, TypeVar
 
 from crmferry import runtime, tasks
@@ -75,7 +76,7 @@ class Run:
 
     def refuse(self, name: str, error: RefusedError, scopes: Iterable[str] = ()) -> None:
         """Leave a table as it is, because HubSpot will not let this key read it."""
-        if name in self.named:
+        if name in self.named or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             self.failed[name] = str(error)
             return
         missing = error.scopes if isinstance(error, ScopeError) else scopes

@@ -8,14 +8,14 @@ from msgspec import Struct, field
 
 from crmferry.catalog.schema import Column, Table, Type
 from crmferry.catalog.values import EPOCH
-from crmferry.destinations.base import BOOKKEEPING, Destination
+from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.spans import EVERYTHING, Span
 from crmferry.summaries.sync import RunRecord
 
 FORMAT = 1
-STATE = Table(f"{BOOKKEEPING}state", (Column("key"), Column("value")), ("key",))
+STATE = Table(STATE_TABLE, (Column("key"), Column("value")), ("key",))
 _FORMAT_KEY, _COPY_KEY, _TABLE_PREFIX = "format", "copy", "table:"
 
 

@@ -109,7 +109,9 @@ async def open_writer(
             opened.callback(destination.close)
         state = State.load(destination)
         if destination is None or not (create or state.tables):
-            raise UsageError("There is no copy at that destination yet. Make one with `crmferry sync`.")
+            raise UsageError(
+                "There is no copy at that destination yet. Check --schema, or make one with `crmferry sync`."
+            )
         return destination, state
 
     with ThreadPoolExecutor(1, "crmferry-writer") as thread:

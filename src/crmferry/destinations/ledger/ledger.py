@@ -15,7 +15,7 @@ import pyarrow as pa
 from crmferry import home
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations import digests
-from crmferry.destinations.base import Where
+from crmferry.destinations.base import STATE_TABLE, Where
 from crmferry.destinations.ledger.book import Book, Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Outlet, Warehouse
@@ -74,7 +74,10 @@ class Ledger:
             self._counted |= dict.fromkeys(self._foreign, 0)
         elif not self._read_only:
             if self._folder.book.tables and self._outlet.is_new():
-                self._folder.start_over(Book(), {})
+                # The state stays, so that what the user has excluded is not sent this time either.
+                kept = {name: each for name, each in self._folder.book.tables.items() if name == STATE_TABLE}
+                rows = {name: self._db.read(each.table()) for name, each in kept.items()}
+                self._folder.start_over(Book(tables=kept), rows)
             self.finish()
 
     def finish(self) -> None:

@@ -7,7 +7,6 @@ from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Events, Links, Objects
 from crmferry.catalog.schema import Column
-from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
@@ -92,9 +91,9 @@ async def _feeds(run: Run, entries: list[Entry]) -> dict[Feed, list[Column]]:
     """The feeds that the last sync followed, with the columns of their indexes."""
     state, found = run.store.state, {}
     for entry in (each for each in entries if isinstance(each, Events) and each.table not in FAMILIES):
-        if entry.table != PROPERTY_HISTORY or state.copy.choices.history:
+        if any(state.tables[entry.name].sources.values()):
             for feed in await wanted_feeds(run, entry, state.copy.choices):
-                if (index := state.tables.get(index_name(feed))) and not feed.idle:
+                if index := state.tables.get(index_name(feed)):
                     stored = (
                         (index.columns.get(each.property_name), each.source) for each in feed.shape.columns
                     )

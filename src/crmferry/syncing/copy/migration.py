@@ -38,6 +38,8 @@ class Migration:
     steps: list[Callable[[], object]] = field(default_factory=list)
     missing: dict[str, list[str]] = field(default_factory=dict)
     """What a user's own tables lack, by table. An empty list stands for the whole table."""
+    widened: set[str] = field(default_factory=set)
+    """The tables that get a column, which their rows have yet to fill."""
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -68,9 +70,10 @@ class Migration:
         # One that the user has put in the place of ours lacks our stamp.
         ours = name in states and states[name].ours and SYNCED_AT.name in self._existing.get(name, ())
         if may_alter and not (keyed and ours):
+            fill = ", or fill it with --no-migrate-schema" * self.store.destination.limits.keeps_values
             raise UsageError(
-                f"{self.store.destination.name} has a table {name} that crmferry did not create, so nothing was "
-                f"written. Rename it, leave it out with --exclude {name}, or fill it with --no-migrate-schema."
+                f"{self.store.destination.name} has a table {name} that crmferry did not create for this copy, so "
+                f"nothing was written. Rename it, or leave it out with --exclude {name}{fill}."
             )
         if not keyed:
             self.missing[name] = list(table.key) if name in self._existing else []
@@ -86,6 +89,7 @@ class Migration:
         if self.may_alter:
             self.steps.append(partial(self.store.destination.add_column, table, column))
             self._note(table, f"added {column.name}")
+            self.widened.add(table)
         else:
             self.missing.setdefault(table, []).append(column.name)
         return self.may_alter
@@ -211,6 +215,7 @@ def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool)
     if avoid_users and stored:
         taken.update(name.lower() for name in store.destination.columns().get(table, ()))
     limits, columns = store.destination.limits, []
+    taken.update(limits.reserved_names)
     placed = _place(wanted.properties, stored, limits) if avoid_users else {}
     for definition in wanted.properties:
         name = definition.name

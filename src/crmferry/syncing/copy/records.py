@@ -123,7 +123,7 @@ class Records:
         """Take whole records from a scan. Held ones that it passed without seeing are asked about."""
         seen = {id_ for page in pages for id_ in page.ids}
         self.queue(self.dates(_covered(pages)).keys() - seen)
-        self._write(pages)
+        self._write(pages, tick=True)
 
     def reread(self, answers: list[Reread]) -> None:
         """Take whole records from batch reads, and the news of those that have left."""
@@ -144,11 +144,16 @@ class Records:
         newer = {id_ for id_, date in fresh.items() if id_ not in held or _is_newer(date, held[id_])}
         differing = self.differing(rows, same) if shape.columns else {}
         self.queue(newer | differing.keys() | (held.keys() - fresh.keys()))
-        ticking = [column.name for column in shape.columns if column.ticking]
-        if tick and ticking and same:
-            self.store.destination.refresh(self.table, _only(rows, same).select([ID.name, *ticking]))
+        if tick:
+            self._tick(rows, same)
 
-    def _write(self, pages: list[Page]) -> list[int]:
+    def _tick(self, rows: pa.Table, ids: Collection[int]) -> None:
+        """Bring the values that run with the clock up to date, which is no change."""
+        ticking = [column.name for column in self.columns if column.ticking]
+        if ticking and ids:
+            self.store.destination.refresh(self.table, _only(rows, ids).select([ID.name, *ticking]))
+
+    def _write(self, pages: list[Page], *, tick: bool = False) -> list[int]:
         """Write the records that are new or have changed, and return their ids."""
         rows = self.typed(self.shape, pages)
         merged = departures.final_survivors({k: v for page in pages for k, v in page.merged.items()})
@@ -174,6 +179,8 @@ class Records:
                 if not _is_newer(held.get(id_, date), date) or not held[id_]
             ],
         )
+        if tick:
+            self._tick(rows, held.keys() - set(updated))
         if len(new) + len(updated) < rows.num_rows:
             rows = _only(rows, new + updated)
 

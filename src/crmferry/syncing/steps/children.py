@@ -41,17 +41,21 @@ async def follow_children(run: Run, table: Children, *, whole: bool, only_new: b
     await read_parents(run, table, dict.fromkeys(due, math.inf), whole=whole)
 
 
-def stale_lists(run: Run, table: Children) -> Iterable[tuple[datetime, str, int]]:
-    """For the sweep: when each list was last read, and its calls. One whose size has changed counts as never."""
-    for id_, parent in table.state.parents.items():
+def stale_lists(run: Run, table: Children, calls: float) -> Iterable[tuple[datetime, str, float]]:
+    """For the sweep: each list's place in the queue, and the calls that it may take.
+
+    One whose size has changed goes first, but those get only half of the calls, or busy lists would starve the rest.
+    """
+    urgent_calls = (calls + 1) // 2 if calls < math.inf else calls
+    for id_, parent in sorted(table.state.parents.items(), key=lambda each: each[1].read):
         if table.family is MEMBERS and parent.read < run.started:
             size = table.sizes.get(id_)
-            urgent = parent.bookmark or size != parent.size
-            yield (
-                EPOCH - timedelta(1) if urgent else parent.read,
-                id_,
-                max(1, math.ceil((size or 0) / MEMBERS_PAGE)),
-            )
+            needed = max(1, math.ceil((size or 0) / MEMBERS_PAGE))
+            if (parent.bookmark or size != parent.size) and urgent_calls >= 1:
+                yield EPOCH - timedelta(1), id_, min(needed, urgent_calls)
+                urgent_calls -= needed
+            else:
+                yield parent.read, id_, needed
 
 
 async def read_parents(run: Run, table: Children, calls: dict[str, float], *, whole: bool = True) -> None:
@@ -84,6 +88,8 @@ async def read_parents(run: Run, table: Children, calls: dict[str, float], *, wh
             run.warn(
                 f"{table.name}: the rows of {table.family.table.columns[0].name} {id_} are left as they were. {error}"
             )
+            if table.family is not MEMBERS:  # the next run must read as far back as this one would have
+                return
         parent.read, parent.size = run.started, table.sizes.get(id_)
 
     await tasks.for_each(calls, read, run.client.connections)

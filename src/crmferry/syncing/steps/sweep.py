@@ -82,8 +82,8 @@ async def _plan(
     ranges: defaultdict[Records | Links, list[Checked]] = defaultdict(list)
     lists: defaultdict[Children, dict[str, float]] = defaultdict(dict)
 
-    async def take_list(table: Children, id_: str, needed: int) -> float:
-        lists[table][id_] = calls
+    async def take_list(table: Children, id_: str, needed: float) -> float:
+        lists[table][id_] = min(calls, needed + 1) if calls < math.inf else calls
         return needed
 
     async def take_range(table: Records | Links, part: Checked) -> float:
@@ -111,7 +111,8 @@ async def _plan(
     ]
     for parent in (table for table in run.children if not run.is_out(table.name)):
         stale += (
-            (at, partial(take_list, parent, id_, needed)) for at, id_, needed in stale_lists(run, parent)
+            (at, partial(take_list, parent, id_, needed))
+            for at, id_, needed in stale_lists(run, parent, calls)
         )
     for _, take in sorted(stale, key=lambda each: each[0]):
         if calls < 1:
