@@ -209,3 +209,9 @@ def test_a_dropped_column_is_loaded_again(make_world, table, column):
     copy.sql(world, f"ALTER TABLE {table} DROP COLUMN {column}")
     world.sync(tables=table)
     assert copy.sql(world, f"SELECT count({column}) FROM {table}") == before != [(0,)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--history", "contacts.emial"]], ids=str)
+def test_an_export_of_history_that_is_refused_prints_no_header(make_world, cli, flags):
+    make_world(contacts=2, others=False)
+    assert cli("export", "property_history", *flags)[:2] == (2, "")

@@ -13,6 +13,7 @@ from crmferry.catalog.headers import Finder
 from crmferry.catalog.labels import Choices, choices_for
 from crmferry.catalog.names import Entry, Objects
 from crmferry.catalog.schema import CREATED_AT, ID, UPDATED_AT, Column, Type
+from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.errors import UsageError
 from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
@@ -64,6 +65,7 @@ class Plan:
 async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
     zone = parse_zone(options.timezone)
     plan = Plan(await catalog.one(options.table), options, zone)
+    await _check_history(catalog, plan)
     _choose_columns(plan, await _every_column(catalog, plan))
     finder = Finder(plan.entry.name, plan.every)
     plan.conditions = await _conditions(catalog, plan, finder)
@@ -75,6 +77,14 @@ async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
     if options.labels:
         await _add_labels(catalog, plan)
     return plan
+
+
+async def _check_history(catalog: Catalog, plan: Plan) -> None:
+    history = split_list(plan.options.history)
+    if plan.entry.name == PROPERTY_HISTORY.name and not history:
+        raise UsageError("property_history needs --history, such as --history deals.dealstage.")
+    for pattern in history:
+        await catalog.check_property(pattern, "--history")
 
 
 def _choose_columns(plan: Plan, every: Sequence[Column]) -> None:

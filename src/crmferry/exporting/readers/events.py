@@ -9,8 +9,7 @@ from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Events
 from crmferry.catalog.schema import Column, Table
-from crmferry.catalog.tables import PROPERTY_HISTORY
-from crmferry.errors import RefusedError, UsageError
+from crmferry.errors import RefusedError
 from crmferry.exporting.plan import Plan
 from crmferry.exporting.readers.reading import Deliver, Reading
 from crmferry.hubspot.metadata import Property
@@ -43,17 +42,11 @@ async def read_events(reading: Reading, entry: Events) -> None:
 
 
 async def _feeds(catalog: Catalog, plan: Plan, table: Table) -> list[Feed]:
-    history = split_list(plan.options.history)
-    if table == PROPERTY_HISTORY and not history:
-        raise UsageError("property_history needs --history, such as --history deals.dealstage.")
-    for pattern in history:
-        await catalog.check_property(pattern, "--history")
-
     async def allowed(object_type: ObjectType) -> Sequence[Property]:
         sensitive = (await catalog.readable_sensitive(object_type))[0] if plan.options.sensitive else []
         return await catalog.properties(object_type) + sensitive
 
-    feeds, unreadable = await feeds_of(catalog, table, history, allowed)
+    feeds, unreadable = await feeds_of(catalog, table, split_list(plan.options.history), allowed)
     if unreadable and not feeds:
         refusal = (await catalog.access(unreadable[0])).refusal
         if refusal:
