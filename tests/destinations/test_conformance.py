@@ -191,10 +191,14 @@ def test_a_repeated_or_older_batch_changes_nothing(make_place):
     then = world.account.record("contacts", first).updated_at
     world.account.update("contacts", first, {"city": "Newer"})
     world.sync(tables="contacts")
-    before = place.rows("contacts")
+
+    def settled_cells():  # a resync refreshes what ticks with the clock
+        return [row | {"hs_time_in_lead": None} for row in place.rows("contacts")]
+
+    before = settled_cells()
     world.account.update("contacts", first, {"city": "Older"}, at=then)
     assert world.sync(tables="contacts", mode="resync").tables["contacts"].updated == 0
-    assert place.rows("contacts") == before
+    assert settled_cells() == before
 
 
 def test_a_crash_at_any_step_is_mended_by_the_next_run(make_place):
