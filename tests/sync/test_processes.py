@@ -17,6 +17,7 @@ from tests.support.processes import served
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or terminals")
 
 
+@pytest.mark.integration
 def test_the_demo_runs_and_runs_again_without_the_users_key(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("HUBSPOT_TOKEN", "the-users-own")
     with served(tmp_path, contacts=1, others=False, portal_id=4242) as last:

@@ -14,7 +14,7 @@ from crmferry.errors import HubSpotError, IncompleteError
 from crmferry.sandbox import Fault
 from crmferry.syncing import engine
 from crmferry.syncing.steps import changes
-from tests.support.places import KINDS, place_for
+from tests.support.places import PLACES, place_for
 from tests.support.world import HOUR, World
 
 QUICK = settings.get_current_profile_name() == "quick"
@@ -170,7 +170,9 @@ def explore(kind, request, **overrides):
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.integration] * (kind != "duckdb")) for kind in PLACES]
+)
 def test_the_copy_always_ends_up_exact(kind, request):
     explore(kind, request)
 
