@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -22,7 +23,8 @@ def place(make_world, request):
 
 def test_events_have_the_documented_shape_and_a_run_with_no_change_writes_nothing(place):
     world, before = place.world, place.events()
-    assert [event["op"] for event in before if event["table"] == "deals"] == ["schema"] + ["upsert"] * 5
+    ops = [event["op"] for event in before if event["table"] == "deals"]
+    assert ops == ["reset", "schema"] + ["upsert"] * 5
     world.wait(2 * DAY)
     world.sync(tables="contacts,deal*")
     assert place.events() == before
@@ -48,40 +50,65 @@ def test_the_ledger_keeps_no_values(place):
         assert file.is_dir() or b"private@" not in file.read_bytes()
 
 
-def test_a_lost_ledger_resets_and_a_half_line_is_dropped(place):
-    world = place.world
-    world.account.erase("contacts", world.account.ids("contacts")[0])
-    shutil.rmtree(world.folder / "home")
-    with Path(world.destination).open("a") as file:
+def test_a_half_line_is_dropped(place):
+    with Path(place.world.destination).open("a") as file:
         file.write('{"op":"upsert","tab')
-    world.sync(tables="contacts")
-    assert [event["table"] for event in place.events() if event["op"] == "reset"] == ["contacts"]
+    place.world.account.create("contacts", {})
+    place.world.sync(tables="contacts")
     place.assert_records_exact("contacts")
 
 
-def test_an_emptied_file_goes_on_and_a_deleted_one_begins_again(place):
-    world, file = place.world, Path(place.world.destination)
-    file.write_text("")
-    world.account.create("contacts", {})
-    world.sync(tables="contacts")
-    assert len(place.events()) == 1
-    file.unlink()
-    world.sync(tables="contacts")
-    place.assert_records_exact("contacts")
-
-    file.write_text('{"mine": 1}\n')
+def test_a_file_of_something_else_is_refused(place):
+    Path(place.world.destination).write_text('{"mine": 1}\n')
     with pytest.raises(crmferry.UsageError, match="other than change events"):
-        world.sync(tables="contacts")
+        place.world.sync(tables="contacts")
 
 
-def test_a_file_that_is_moved_away_takes_no_exclusion_with_it(place):
+@pytest.mark.parametrize("how", ["home lost", "rotated, and home lost", "renamed"])
+def test_a_file_without_its_ledger_is_refused_since_its_exclusions_are_unknown(place, how):
     world, file = place.world, Path(place.world.destination)
     world.sync(tables="contacts", exclude_columns="contacts.email")
+    if how == "renamed":
+        world.destination = file = file.rename(file.with_name("renamed.jsonl"))
+    else:
+        shutil.rmtree(world.folder / "home")
+    if how.startswith("rotated"):
+        file.write_text("")
+    before = file.read_bytes()
+    for _ in range(2):  # the refused run begins no ledger that would let the next through
+        with pytest.raises(crmferry.UsageError, match=r"no ledger of it.*move the file away"):
+            world.sync(tables="contacts")
+    assert file.read_bytes() == before
+
     file.unlink()
     world.sync(tables="contacts")
-    records = [event["record"] for event in place.events() if event["op"] == "upsert"]
-    assert len(records) == len(world.account.ids("contacts"))
-    assert not any("email" in record for record in records)
+    place.assert_records_exact("contacts")
+
+
+def test_a_ledger_without_its_file_is_refused_and_keeps_every_choice(place):
+    world, file = place.world, Path(place.world.destination)
+    world.account.add_property("contacts", "secret", sensitivity="sensitive")
+    world.sync(tables="contacts", exclude_columns="contacts.email", history="contacts.city")
+    world.sync(tables="deals", sensitive=True)
+    file.unlink()
+    with pytest.raises(crmferry.DestinationError, match="leave an empty file"):
+        world.sync(tables="contacts")
+
+    file.touch()
+    world.account.create("contacts", {"email": "hush@example.com", "secret": "hush", "city": "Oslo"})
+    world.sync(exclude="deal*")
+    tables = [event["table"] for event in place.events() if event["op"] == "upsert"]
+    assert (tables.count("contacts"), tables.count("property_history")) == (1, 1)
+    assert "hush" not in file.read_text()
+
+
+def test_the_ledger_that_the_refusal_names_is_deleted_to_begin_again(place):
+    Path(place.world.destination).unlink()
+    with pytest.raises(crmferry.DestinationError) as raised:
+        place.world.sync(tables="contacts")
+    shutil.rmtree(re.search("delete its ledger, (.+?), and", str(raised.value))[1])
+    place.world.sync(tables="contacts")
+    place.assert_records_exact("contacts")
 
 
 @pytest.mark.integration

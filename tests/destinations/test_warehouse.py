@@ -101,6 +101,15 @@ def test_deleted_rows_and_dropped_tables_come_back(make_place):
     place.assert_records_exact("contacts")
 
 
+def test_an_exclusion_outlives_the_ledger_and_the_dataset(make_place):
+    world, place = make_place()
+    world.sync(tables="contacts", exclude_columns="contacts.email")
+    for lose in (lambda: lose_ledger(world), place.drop_dataset):
+        lose()
+        world.sync(tables="contacts")
+        assert ["email" in row for row in place.stored("contacts")] == [False] * 30
+
+
 def test_a_dropped_column_or_dropped_notes_are_made_again(make_place):
     world, place = make_place()
     world.sync(tables="contacts")

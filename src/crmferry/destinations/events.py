@@ -24,10 +24,10 @@ _ROWS_AT_ONCE = 1000
 _encode = msgspec.json.Encoder().encode
 
 
-def _lines(changes: Sequence[Change], *, resets: bool) -> Iterator[bytes]:
+def _lines(changes: Sequence[Change]) -> Iterator[bytes]:
     for change in changes:
         table, head = change.table, {"op": change.op, "table": change.table.name}
-        if table.name in _NOT_SENT or (change.op == "reset" and not resets):
+        if table.name in _NOT_SENT:
             continue
         at = spell(change.at)
         if change.op in ("reset", "schema"):
@@ -61,9 +61,6 @@ class _Events:
     limits = Limits()
     package_bytes = 0
 
-    def close(self) -> None:
-        pass
-
 
 class _Pipe(_Events):
     name = "standard output"
@@ -72,14 +69,14 @@ class _Pipe(_Events):
         self.identity = f"- {stream_name}"
         self._gone: ReaderGoneError | None = None
 
-    def is_new(self) -> bool:
-        return False
+    def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
+        """A pipe shows nothing of its past."""
 
     def deliver(self, changes: Sequence[Change]) -> None:
         if self._gone:
             raise self._gone
         try:
-            sys.stdout.buffer.writelines(_lines(changes, resets=True))
+            sys.stdout.buffer.writelines(_lines(changes))
             sys.stdout.buffer.flush()
         except OSError as error:
             silence_stdout()
@@ -99,18 +96,30 @@ class _File(_Events):
                 if not _START.startswith(stream.read(len(_START))):
                     raise UsageError(f"{path} holds something other than change events. Name another file.")
 
-    def is_new(self) -> bool:
-        return not self._path.exists()
+    def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
+        # An empty file counts, since that is what a rotation leaves.
+        if self._path.exists() and not begun:
+            raise UsageError(
+                f"{self.name} exists, but {folder.parent} has no ledger of it, so crmferry cannot tell which "
+                "columns were excluded from it. Nothing was written. To go on, restore CRMFERRY_HOME, or the "
+                "path that the file had. To begin again, move the file away and give all your flags again, "
+                "--exclude-columns above all."
+            )
+        if delivered and not self._path.exists():
+            raise DestinationError(
+                f"{self.name} has been moved or deleted. To go on from its last event, leave an empty file "
+                f"in its place. To begin again, delete its ledger, {folder}, and give all your flags again, "
+                "--exclude-columns above all."
+            )
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        resets = not self.is_new()
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a+b", buffering=0) as stream:
                 _drop_half_line(stream)
                 try:
                     # One call a line, so that a kill falls between two. Should one be cut all the same, it goes.
-                    for line in _lines(changes, resets=resets):
+                    for line in _lines(changes):
                         rest = memoryview(line)
                         while rest:
                             rest = rest[stream.write(rest) :]

@@ -15,8 +15,8 @@ import pyarrow as pa
 from crmferry import home
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations import digests
-from crmferry.destinations.base import STATE_TABLE, Where
-from crmferry.destinations.ledger.book import Book, Folder, is_local
+from crmferry.destinations.base import Where
+from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Outlet, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
@@ -42,7 +42,6 @@ class Ledger:
         self._counted: dict[str, int] = {}
         """The rows of the tables that are in the warehouse and were not read back."""
         with contextlib.ExitStack() as closing, self._explained():
-            closing.callback(outlet.close)
             path = folder_of(outlet)
             if isinstance(outlet, Warehouse) and (read_only or with_values):
                 # To look into a warehouse is to ask it, and leaves the lasting ledger alone.
@@ -73,11 +72,10 @@ class Ledger:
             self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
             self._counted |= dict.fromkeys(self._foreign, 0)
         elif not self._read_only:
-            if self._folder.book.tables and self._outlet.is_new():
-                # The state stays, so that what the user has excluded is not sent this time either.
-                kept = {name: each for name, each in self._folder.book.tables.items() if name == STATE_TABLE}
-                rows = {name: self._db.read(each.table()) for name, each in kept.items()}
-                self._folder.start_over(Book(tables=kept), rows)
+            book, waiting = self._folder.book, self._folder.outbox.changes()
+            self._outlet.check_ledger(
+                folder_of(self._outlet), begun=bool(book.tables), delivered=book.last_change > len(waiting)
+            )
             self.finish()
 
     def finish(self) -> None:

@@ -34,7 +34,7 @@ class Change:
             return pa.ipc.open_file(stream).read_all()
 
 
-class Outlet(Protocol):
+class _Receiver(Protocol):
     name: str
     """How to call it in a message: never with a password."""
     identity: str
@@ -43,17 +43,19 @@ class Outlet(Protocol):
     package_bytes: int
     """Changes are held back until so many wait, or the run ends."""
 
-    def is_new(self) -> bool:
-        """Whether it is sure to have received nothing, so that any ledger of it is void."""
-
     def deliver(self, changes: Sequence[Change]) -> None:
         """Deliver, in order for each key. After a crash, the same changes come again."""
 
-    def close(self) -> None: ...
+
+class Stream(_Receiver, Protocol):
+    """An outlet that cannot be read back. The user's choices are in its ledger and nowhere else."""
+
+    def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
+        """Refuse to go on if the stream or its ledger has plainly lost the other."""
 
 
 @runtime_checkable
-class Warehouse(Outlet, Protocol):
+class Warehouse(_Receiver, Protocol):
     """An outlet that can be read back, at a price. It gets the sync's state too, so a lost ledger can be rebuilt.
 
     It stores a `Table` in its `parts`, and `tables` and `drop` go by the names of those. Only the ledger knows
@@ -76,3 +78,6 @@ class Warehouse(Outlet, Protocol):
 
     def save_notes(self, notes: Mapping[str, str]) -> None:
         """Replace the notes, all or nothing. A text may be megabytes long."""
+
+
+Outlet = Stream | Warehouse

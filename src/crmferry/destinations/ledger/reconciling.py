@@ -44,10 +44,8 @@ class Reconciler:
                 self._read_back(table)
 
     def _is_in_step(self) -> bool:
-        """Whether the warehouse was last written from this ledger."""
-        ours, theirs = self._folder.book.shipped, self._shipper.shipped_book().shipped
-        only_notes_lost = not theirs and bool(self._shipper.ours(self._there))
-        return ours == theirs or only_notes_lost
+        """Whether no other ledger has written it since. If its notes are gone, only this one knows the choices."""
+        return self._shipper.shipped_book().shipped in ("", self._folder.book.shipped)
 
     def _restore(self) -> None:
         self._folder.start_over(self._shipper.shipped_book(), self._shipper.shipped_rows())

@@ -61,9 +61,6 @@ class DltWarehouse:
         )
         self._edition = 0
 
-    def is_new(self) -> bool:
-        return False
-
     def tables(self) -> dict[str, list[str]]:
         with self._explained():
             return self._store.tables()
@@ -148,6 +145,3 @@ class DltWarehouse:
         with self._explained():
             self._store.write([Load(NOTES, [paged.to_rows(notes, self._edition)])])
             self._store.prune(NOTES, self._edition)
-
-    def close(self) -> None:
-        """No connection or file is kept between calls."""
