@@ -1,6 +1,9 @@
 import json
 import re
+import select
 import shutil
+import signal
+import sys
 import time
 from pathlib import Path
 
@@ -127,5 +130,28 @@ def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
         json.loads(line[: line.index(',"record"')] + "}")["key"]["id"]
         for line in out.splitlines()
         if '"upsert"' in line[:20]
+    }
+    assert (code, sorted(sent)) == (0, hub.account.ids("contacts"))
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux says how much a pipe can take")
+@pytest.mark.parametrize(("stop", "exit_code"), [("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_stalled_reader_holds_up_no_stop_and_gets_no_half_line(tmp_path, stop, exit_code):
+    with served(tmp_path, contacts=300, others=False, contact_properties=400) as hub:
+        process = hub.start("sync", "-", "--tables", "contacts")
+        for _ in ("reset", "schema"):
+            process.stdout.readline()
+        select.select([process.stdout], [], [])  # the records have begun, and are more than a pipe holds
+        process.send_signal(getattr(signal, stop))
+        assert process.wait(60) == exit_code
+        with process:
+            first, said = process.stdout.read(), process.stderr.read()
+        code, second, _ = hub.run("sync", "-", "--tables", "contacts")
+    assert (first[-1], "Traceback" in said) == ("\n", False)
+    assert min(map(len, first.splitlines())) > select.PIPE_BUF
+    assert first.count("\n") < 300
+    sent = {
+        json.loads(line)["key"]["id"] for line in (first + second).split("\n")[:-1] if '"upsert"' in line[:20]
     }
     assert (code, sorted(sent)) == (0, hub.account.ids("contacts"))

@@ -1,6 +1,8 @@
 """Arrow batches into storage. Each destination's driver is imported only when it is used."""
 
+import asyncio
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,14 +20,21 @@ _EXTRAS = {"postgres": "psycopg", "dlt": "dlt"}
 @dataclass(frozen=True)
 class Address:
     location: str = field(repr=False)
-    schema: str | None = None
+    schema: str | None
+    is_stopping: Callable[[], bool] = field(repr=False, compare=False)
+    """Whether the job that named it has been told to stop, so that it should wait for nobody."""
 
     @classmethod
     def of(cls, options: SyncOptions | AuditOptions | StatusOptions) -> Self:
-        return cls(os.fspath(options.destination), options.schema)
+        job = asyncio.current_task()
+        return cls(os.fspath(options.destination), options.schema, lambda: bool(job and job.cancelling()))
 
     def __str__(self) -> str:
         return without_password(self.location)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location).expanduser()
 
     @property
     def kind(self) -> Literal["duckdb", "postgres", "events", "dlt"]:
@@ -63,23 +72,20 @@ def open_destination(
         case "duckdb":
             from crmferry.destinations.duckdb import DuckDB
 
-            path = Path(address.location).expanduser()
-            return DuckDB(path, read_only=read_only) if create or path.exists() else None
+            return DuckDB(address.path, read_only=read_only) if create or address.path.exists() else None
         case "postgres":
             from crmferry.destinations.parted import Parted
             from crmferry.destinations.postgres import Postgres
 
             return Parted(Postgres(address.location, schema, read_only=read_only))
         case "events":
-            from crmferry.destinations.events import events_to
+            from crmferry.destinations.events.file import File
+            from crmferry.destinations.events.pipe import Pipe
             from crmferry.destinations.ledger.ledger import Ledger, folder_of
 
-            outlet = events_to(address.location, schema)
-            return (
-                Ledger(outlet, read_only=read_only, with_values=False)
-                if create or folder_of(outlet).exists()
-                else None
-            )
+            stream = Pipe(schema, address.is_stopping) if address.location == "-" else File(address.path)
+            exists = create or folder_of(stream).exists()
+            return Ledger(stream, read_only=read_only, with_values=False) if exists else None
         case "dlt":
             from crmferry.destinations.ledger.ledger import Ledger
             from crmferry.destinations.warehouse import DltWarehouse

@@ -18,7 +18,7 @@ from crmferry.destinations import digests
 from crmferry.destinations.base import Where
 from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
-from crmferry.destinations.ledger.outlet import Outlet, Warehouse
+from crmferry.destinations.ledger.outlet import Outlet, Postponed, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
 from crmferry.destinations.limits import parts
@@ -82,7 +82,7 @@ class Ledger:
         """Deliver what waits, and then give a warehouse the state, which must never be ahead of its rows."""
         if self._read_only:
             return
-        with self._explained():
+        with self._explained(), contextlib.suppress(Postponed):
             self._folder.outbox.empty_into((self._shipper or self._outlet).deliver)
             if self._shipper and self._unshipped:
                 self._shipper.ship_state()

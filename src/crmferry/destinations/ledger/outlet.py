@@ -34,6 +34,10 @@ class Change:
             return pa.ipc.open_file(stream).read_all()
 
 
+class Postponed(Exception):  # noqa: N818 - it is no error
+    """The run is stopping, and the outlet would keep it waiting. The changes stay for the next run."""
+
+
 class _Receiver(Protocol):
     name: str
     """How to call it in a message: never with a password."""

@@ -1,0 +1,69 @@
+"""Events in a file, which only ever grows by whole lines."""
+
+import mmap
+import os
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from crmferry.destinations.events.lines import START, batches, write_all
+from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.limits import Limits
+from crmferry.errors import DestinationError, UsageError
+
+
+class File:
+    limits = Limits()
+    package_bytes = 0
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.identity = str(path.resolve())
+        self._path = path
+        if path.is_file():
+            with path.open("rb") as stream:
+                if not START.startswith(stream.read(len(START))):
+                    raise UsageError(f"{path} holds something other than change events. Name another file.")
+
+    def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
+        # An empty file counts, since that is what a rotation leaves.
+        if self._path.exists() and not begun:
+            raise UsageError(
+                f"{self.name} exists, but {folder.parent} has no ledger of it, so crmferry cannot tell which "
+                "columns were excluded from it. Nothing was written. To go on, restore CRMFERRY_HOME, or the "
+                "path that the file had. To begin again, move the file away and give all your flags again, "
+                "--exclude-columns above all."
+            )
+        if delivered and not self._path.exists():
+            raise DestinationError(
+                f"{self.name} has been moved or deleted. To go on from its last event, leave an empty file "
+                f"in its place. To begin again, delete its ledger, {folder}, and give all your flags again, "
+                "--exclude-columns above all."
+            )
+
+    def deliver(self, changes: Sequence[Change]) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a+b", buffering=0) as stream:
+                _drop_half_line(stream)
+                try:
+                    # One call a line, so that a kill falls between two. Should one be cut all the same, it goes.
+                    for line in chain.from_iterable(batches(changes)):
+                        write_all(stream, line)
+                    os.fsync(stream.fileno())
+                except OSError:
+                    _drop_half_line(stream)
+                    raise
+        except OSError as error:
+            raise DestinationError(
+                f"Cannot write {self.name}: {error.strerror}. Mend that and run it again; no event is lost."
+            ) from error
+
+
+def _drop_half_line(stream: BinaryIO) -> None:
+    if size := stream.seek(0, os.SEEK_END):
+        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            whole = view.rfind(b"\n") + 1
+        if whole < size:
+            stream.truncate(whole)
