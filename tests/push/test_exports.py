@@ -110,3 +110,69 @@ def test_one_export_can_be_edited_and_pushed_again_and_again(world):
     assert counts(world.push("contacts", "untouched.csv")) == {"unchanged": 1}
     world.account.update("contacts", id_, {"city": "Oslo"})
     assert counts(world.push("contacts", "out.csv")) == {"unchanged": 1}
+
+
+def _with_added(world, *names, **export):
+    """An export of one deal, with these rows added and pushed. Gives its rows."""
+    world.account.create("deals", {"dealname": "Old", "pipeline": "default", "dealstage": "contractsent"})
+    crmferry.export("deals", "out.csv", columns="hs_object_id,dealname,amount,dealstage", **export)
+    [old] = read_csv("out.csv")
+    added = old | {"hs_object_id": "", "amount": "100", "dealstage": "closedwon"}
+    rows = [old, *(added | {"dealname": name} for name in names)]
+    assert world.push("deals", write_csv("out.csv", rows)).created == len(names)
+    return rows
+
+
+@pytest.mark.parametrize(("saved_as", "raw"), [("out.csv", False), ("v2.csv", False), ("./out.csv", True)])
+@pytest.mark.parametrize("correction", [{"dealname": "Second"}, {"amount": "250"}, {"amount": ""}], ids=str)
+def test_a_corrected_row_with_a_blank_id_makes_no_second_record(world, saved_as, raw, correction):
+    old, first, second = _with_added(world, "First", "Secnod", raw=raw)
+    id_ = next(
+        id_ for id_, each in world.account.records("deals").items() if "Secnod" in each.properties.values()
+    )
+    rows = [old, second | correction, first]
+    summary = world.push("deals", write_csv(saved_as, rows))
+    assert counts(summary) == {"unchanged": 2, "rejected": 1}
+    assert f"put {id_} in this cell" in summary.problems[0].message
+    assert world.values("deals", "dealname") == ["First", "Old", "Secnod"]
+
+
+@pytest.mark.parametrize("date", [{}, {"_updated_at": ""}], ids=["copied date", "no date"])
+def test_an_added_row_that_is_given_its_id_is_edited_like_any_other(world, date):
+    old, added = _with_added(world, "Addde")
+    id_ = next(id_ for id_ in world.account.records("deals") if str(id_) != old["hs_object_id"])
+    world.wait(60)
+    world.account.update("deals", id_, {"amount": "999"})
+    for name in ("Added", "Added twice"):
+        row = added | date | {"hs_object_id": id_, "dealname": name}
+        assert counts(world.push("deals", write_csv("out.csv", [old, row]))) == {"unchanged": 1, "updated": 1}
+        assert [world.value("deals", id_, each) for each in ("dealname", "amount")] == [name, "999"]
+
+
+def test_new_rows_are_not_taken_for_corrections(world):
+    old, first = _with_added(world, "First")
+
+    def created(*rows, **options):
+        return world.push("deals", write_csv("out.csv", rows), **options).created
+
+    assert created(old, first, first | {"dealname": "Beside it"}) == 1
+    assert created(old, first | {"dealname": "Unlike it", "amount": "7", "dealstage": "closedlost"}) == 1
+    assert created(first | {"dealname": "Meant"}, mode="insert") == 1
+    world.wait(60)
+    world.account.update("deals", int(old["hs_object_id"]), {"amount": "1"})
+    crmferry.export("deals", "out.csv", columns="hs_object_id,dealname,amount,dealstage", limit=1)
+    [old] = read_csv("out.csv")
+    assert created(old, first | {"dealname": "In a later export"}) == 1
+    world.undo()
+    assert created(old, first | {"dealname": "After an undo"}) == 1
+
+
+@pytest.mark.parametrize("file", ["out.jsonl", "out.csv"])
+def test_a_raw_export_of_some_columns_is_protected_only_with_its_date(world, file):
+    id_ = world.account.create("contacts", {"email": "a@example.com", "city": "Then"})
+    crmferry.export("contacts", file, columns="id,city", raw=file == "out.csv")
+    with pytest.raises(crmferry.UsageError, match="would revert what others have changed"):
+        world.push("contacts", file)
+    crmferry.export("contacts", file, columns="id,city,_updated_at", raw=file == "out.csv")
+    world.account.update("contacts", id_, {"city": "Theirs"})
+    assert counts(world.push("contacts", file)) == {"unchanged": 1}

@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -29,6 +30,9 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _PAGE = 1000
+
+Pushed = dict[tuple[int, datetime | None], dict[str, str]]
+"""Values by record, and by its date in the export. A row that was added to the export has none."""
 
 
 class Entry(NamedTuple):
@@ -190,14 +194,19 @@ class Journal:
         sql = "SELECT record_id FROM writes WHERE run = ? AND done"
         return {id_ for (id_,) in self._db.execute(sql, (run,))}
 
-    def pushed_from(self, table: str, source: str) -> dict[tuple[int, datetime], dict[str, str]]:
+    def keyless_creates(self, run: str) -> Iterator[Entry]:
+        """Those that were made of rows that are known only by their content."""
+        made = (entry for entry in self.entries(run, "create") if entry.done)
+        return (entry for entry in made if not entry.write.key and len(entry.write.identities) == 1)
+
+    def pushed_from(self, table: str, source: str) -> Pushed:
         """The values that pushes of an export have written and that are not undone, the latest for each cell."""
         sql = "SELECT run FROM runs WHERE object = ? AND source = ? AND NOT undone ORDER BY rowid"
-        pushed: dict[tuple[int, datetime], dict[str, str]] = {}
+        pushed: Pushed = {}
         for (run,) in self._db.execute(sql, (table, source)).fetchall():
-            for entry in self.entries(run, "update"):
-                write = entry.write
-                if entry.done and write.id and write.exported:
+            updates = (entry for entry in self.entries(run, "update") if entry.done and entry.write.exported)
+            for *_, write in chain(self.keyless_creates(run), updates):
+                if write.id:
                     pushed.setdefault((write.id, write.exported), {}).update(write.values)
         return pushed
 

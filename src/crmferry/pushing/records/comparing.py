@@ -13,6 +13,7 @@ from crmferry.pushing.records.cells import CellRules, Cells, quoted
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
 from crmferry.pushing.records.layout import Layout
+from crmferry.pushing.records.settling import created_at
 
 _History = Mapping[str, Sequence[Version]]
 
@@ -36,7 +37,11 @@ class Comparer:
         draft.differing = [
             (field, cell) for field, cell in draft.given if not field.holds(cell, current.get(field.name))
         ]
+        # A row that was added to the export is as old as the record that it made.
+        is_added = (record.id, None) in self._context.pushed
         exported = self._export_date(draft)
+        if is_added and not (exported and exported > created_at(record)):
+            exported = created_at(record)
         draft.exported = exported and exported.astimezone(UTC)
         if draft.differing and exported and parse(record.updated_at, Type.TIMESTAMP) > exported:
             draft.stale = True
@@ -83,7 +88,8 @@ class Comparer:
         if record.id not in histories:
             raise RowError("The record was deleted or merged just now.")
         # The user's edits start from what earlier pushes of this same row wrote.
-        pushed = self._context.pushed.get((record.id, exported), {})
+        earlier = self._context.pushed
+        pushed = earlier.get((record.id, None), {}) | earlier.get((record.id, exported), {})
         edited = []
         for field, cell in draft.differing:
             changed, then = _as_exported(histories[record.id].get(field.name, ()), exported)

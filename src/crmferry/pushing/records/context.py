@@ -2,11 +2,10 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from crmferry.catalog.account import Catalog
 from crmferry.options.push import PushOptions
-from crmferry.pushing.journal import Journal
+from crmferry.pushing.journal import Journal, Pushed
 from crmferry.pushing.plan import Action
 from crmferry.pushing.records.lookup import Lookup
 from crmferry.pushing.worksheet import Line
@@ -31,8 +30,8 @@ class Context:
     """What this run did to each record before it was cut short."""
     confirmed: Container[int] = ()
     """The records among those that are known to have got their values. An edit since then is someone else's."""
-    pushed: Mapping[tuple[int, datetime], Mapping[str, str]] = field(default_factory=dict)
-    """What earlier pushes of the same export wrote, by record and by its date in the export."""
+    pushed: Pushed = field(default_factory=dict)
+    """What earlier pushes of the same export wrote."""
 
     def already(self, row: int, id_: int, message: str) -> Line:
         """The verdict on a row that is done with. A resumed push is the same run, and takes the credit."""

@@ -10,7 +10,12 @@ from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft
 from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.records.lookup import key_form
-from crmferry.pushing.records.targets import Targets, Wanted
+from crmferry.pushing.records.targets import Targets
+
+
+def content_digest(values: Mapping[str, str], targets: list[tuple[str, ...]]) -> str:
+    """What a row without a key is known by."""
+    return digest(sorted(values.items()), targets)
 
 
 class Identifier:
@@ -37,10 +42,6 @@ class Identifier:
         else:
             raise self._keys[-1].error("it is blank, so nothing says which record this is.")
 
-    def content(self, values: Mapping[str, str], wanted: Wanted) -> str:
-        """What a row without a key is known by."""
-        return digest(sorted(values.items()), self._targets.named(wanted))
-
     def _by_key(self, draft: Draft, key: Field) -> None:
         draft.key = key.text(key.value(key.cell(draft.row.cells)))
         if key is self._source_key:
@@ -54,7 +55,7 @@ class Identifier:
         draft.values = self._rules.texts(self._rules.given(draft.row.cells, exists=False), None)
         if not (draft.values or draft.wanted):
             raise RowError("The row has nothing to write.")
-        content = self.content(draft.values, draft.wanted)
+        content = content_digest(draft.values, self._targets.named(draft.wanted))
         short = int(content[:16], 16)  # a million of these take less memory than the digests
         self._occurrences[short] += 1
         only_this_run = [self._context.run] if self._options.again else []

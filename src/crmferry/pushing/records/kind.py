@@ -90,7 +90,7 @@ class Records:
             sheet.add(await planner.plan(batch))
             progress.advance(PLANNING, len(batch))
 
-        await tasks.for_each(planner.batches(source.rows()), plan_batch, context.catalog.client.connections)
+        await tasks.for_each(planner.batches(), plan_batch, context.catalog.client.connections)
         fields = {each.name: each for each in self._layout.values}
         changes, linked = await tasks.off_loop(combine, context, sheet, fields)
 
@@ -114,7 +114,7 @@ class Records:
             context.pushed = journal.pushed_from(self._type.table, source.name)
         currency = (await catalog.account()).company_currency
         rules = CellRules(layout, options, currency, defined=self._columns)
-        return Planner(context, layout, rules=rules, fates=fates, exported_at=source.exported_at)
+        return Planner(context, layout, source, columns=self._columns, rules=rules, fates=fates)
 
     async def _warnings(self, planned: Mapping[Action, int], unlinked: int) -> list[str]:
         warnings = []

@@ -2,23 +2,24 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 from crmferry import tasks
 from crmferry.hubspot import records
 from crmferry.pushing.fields import digest
 from crmferry.pushing.plan import Action, Link, Write
 from crmferry.pushing.records.cells import CellRules, Current
+from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.comparing import Comparer
 from crmferry.pushing.records.context import Context
+from crmferry.pushing.records.corrections import Corrections
 from crmferry.pushing.records.draft import Draft, each_open
 from crmferry.pushing.records.existing_links import Existing, read_existing, still_needed
 from crmferry.pushing.records.finding import RecordFinder
-from crmferry.pushing.records.identifying import Identifier
+from crmferry.pushing.records.identifying import Identifier, content_digest
 from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.records.settling import Fates
 from crmferry.pushing.records.targets import Resolved, Targets
-from crmferry.pushing.sources.base import SourceRow
+from crmferry.pushing.sources.base import Source
 from crmferry.pushing.worksheet import Line
 
 
@@ -27,26 +28,30 @@ class Planner:
         self,
         context: Context,
         layout: Layout,
+        source: Source,
         *,
+        columns: Columns,
         rules: CellRules,
         fates: Fates,
-        exported_at: datetime | None,
     ) -> None:
         self._context = context
+        self._layout = layout
+        self._source = source
         self._options = options = context.options
         self._link_tables = [column.target.table for column in layout.links]
         self._rules = rules
         self.targets = Targets(
             context.catalog, context.journal, layout.links, skip_missing=options.missing_link == "skip"
         )
-        self._identifier = Identifier(context, layout, rules, self.targets)
         self._finder = RecordFinder(context, layout, fates, needed=rules.needed if options.compare else [])
-        self._comparer = Comparer(context, layout, rules, exported_at)
+        self._comparer = Comparer(context, layout, rules, source.exported_at)
+        self._corrections = Corrections(context, layout, columns, source, self.batches)
 
-    def batches(self, rows: Iterator[SourceRow]) -> Iterator[list[Draft]]:
+    def batches(self) -> Iterator[list[Draft]]:
         """Rows are identified here, in order. Their batches may then be planned side by side."""
-        for batch in tasks.batched(map(Draft, rows), records.PAGE):
-            each_open(batch, self._identifier.identify)
+        identifier = Identifier(self._context, self._layout, self._rules, self.targets)
+        for batch in tasks.batched(map(Draft, self._source.rows()), records.PAGE):
+            each_open(batch, identifier.identify)
             yield batch
 
     async def plan(self, drafts: list[Draft]) -> list[Line]:
@@ -56,6 +61,7 @@ class Planner:
             wanted = [target for draft in undecided for target in draft.wanted]
             targets = group.create_task(self.targets.resolve(wanted))
             await self._finder.find([draft for draft in undecided if not draft.blind])
+        await self._corrections.reject(drafts)
         each_open(drafts, self._comparer.compare)
 
         undecided = [draft for draft in drafts if not draft.line]
@@ -110,5 +116,5 @@ class Planner:
             write.key = key.name, draft.key
         elif draft.key:
             # So that it is known too when its results file is pushed, which has lost the key's flag.
-            write.identities.append(digest(self._identifier.content(values, draft.wanted), 1))
+            write.identities.append(digest(content_digest(values, self.targets.named(draft.wanted)), 1))
         return write
