@@ -271,14 +271,18 @@ def test_a_sheet_is_read_as_it_looks():
     assert city == second.cells[-1] == "Oslo"
 
 
-def test_open_document_is_read_with_a_warning():
+def open_document(more=""):
     row = '<table:table-row><table:table-cell office:value-type="string"><text:p>{}</text:p>'
     table = "".join(f"{row.format(text)}</table:table-cell></table:table-row>" for text in ("email", "a"))
     with zipfile.ZipFile("a.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        archive.writestr("content.xml", f'<table:table table:name="One">{table}</table:table>')
-    with opened("a.ods") as source:
+        archive.writestr("content.xml", f'<table:table table:name="One">{table}{more}</table:table>')
+    return "a.ods"
+
+
+def test_open_document_is_read_with_a_warning():
+    with opened(open_document()) as source:
         assert [row.cells for row in source.rows()] == [["a"]]
         assert "Hidden rows" in source.warnings[0]
     with pytest.raises(UsageError, match=r"Save it as \.xlsx"):
@@ -311,13 +315,28 @@ def test_the_sheet_is_chosen_only_when_one_fits():
 
 def test_a_workbook_that_would_exhaust_memory_is_refused(monkeypatch):
     path = book([["name"]], edit=lambda page: page.cell(1_000_000, 16_000, "stray"))
-    with pytest.raises(UsageError, match="reaches to WQJ1000000"):
+    with pytest.raises(UsageError, match="700 MB of memory by cell WQJ1000000"):
         rows(path)
     monkeypatch.setattr("crmferry.pushing.sources.workbook.LARGEST_UNPACKED_WORKBOOK", 2**20)
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding", bytes(2**20))
     with pytest.raises(UsageError, match="unpacks to more than"):
         rows(path)
+
+
+def test_a_long_text_counts_for_each_cell_that_has_it():
+    with xlsxwriter.Workbook("a.xlsx") as made:
+        made.add_worksheet().write_column(0, 0, ["name", *["x" * 32_000] * 25_000])
+    with pytest.raises(UsageError, match="700 MB of memory"):
+        rows("a.xlsx")
+
+
+def test_open_document_is_sized_by_its_values_however_they_are_repeated():
+    vast = '<table:table-row table:number-rows-repeated="1000000">{}</table:table-row>'
+    cells = '<table:table-cell table:number-columns-repeated="40" {}/>'
+    assert records(open_document(vast.format(cells.format("")))) == [{"email": "a"}]
+    with pytest.raises(UsageError, match="700 MB of memory by cell AN1000002"):
+        rows(open_document(vast.format(cells.format('office:value-type="float" office:value="1"'))))
 
 
 def test_a_query_over_a_file_can_do_arithmetic():

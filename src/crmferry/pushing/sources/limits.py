@@ -4,8 +4,10 @@ from crmferry.errors import UsageError
 
 LARGEST_FILE = 16 * 2**30
 LARGEST_JSON_ARRAY = 64 * 2**20
-LARGEST_UNPACKED_WORKBOOK = 2 * 2**30
-MOST_SHEET_CELLS = 25_000_000
+LARGEST_UNPACKED_WORKBOOK = 300 * 2**20
+LARGEST_BINARY_WORKBOOK = 32 * 2**20
+"""Of .xls and .xlsb, whose cells take few bytes and are not counted beforehand."""
+LARGEST_SHEET_IN_MEMORY = 700 * 2**20
 MOST_COLUMNS = 16_384
 LONGEST_CELL = 1_000_000
 LONGEST_LINE = 16_000_000

@@ -15,13 +15,16 @@ from crmferry.errors import UsageError, nearest
 from crmferry.pushing.sources.base import BadCell, Cell, Source, SourceRow
 from crmferry.pushing.sources.cells import error_cell, from_value
 from crmferry.pushing.sources.grid import filled, table_in
-from crmferry.pushing.sources.headers import Known, column_letters, find_header
-from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, LARGEST_UNPACKED_WORKBOOK, MOST_SHEET_CELLS
+from crmferry.pushing.sources.headers import Known, find_header
+from crmferry.pushing.sources.limits import (
+    HEADER_WITHIN_ROWS,
+    LARGEST_BINARY_WORKBOOK,
+    LARGEST_UNPACKED_WORKBOOK,
+)
+from crmferry.pushing.sources.number_formats import Show
+from crmferry.pushing.sources.sheet_size import TooLargeError
 from crmferry.pushing.sources.sheet_xml import Appearance, Package
 
-_UNCALCULATED = BadCell(
-    "=…", "The formula was saved without its result. Open the workbook and save it again."
-)
 _DAMAGE = (calamine.CalamineError, zipfile.BadZipFile, zlib.error, ExpatError, EOFError, OSError)
 
 
@@ -35,21 +38,16 @@ class _Sheet:
         if self.values.start is None:
             return
         looks = self.appearance or Appearance()
-        margin = [None] * self.values.start[
-            1
-        ]  # calamine leaves out empty columns on the left, but not rows above
+        # calamine leaves out empty columns on the left, but not rows above.
+        margin = [None] * self.values.start[1]
         merged = self._merged_down()
         carried: dict[int, tuple[int, Cell]] = {}
         for number, values in enumerate(self.values.iter_rows(preserve_errors=True, empty_as_none=True), 1):
             cells = [*margin, *map(_cell, values)]
-            for column, formats in looks.formats.items():
-                cell = cells[column] if column < len(cells) else None
-                if (show := formats.get(number)) and isinstance(cell, int | float) and type(cell) is not bool:
-                    cells[column] = show(cell)
-            for column, rows in looks.uncalculated.items():
-                if number in rows:
+            for column, marks in looks.marks.items():
+                if number < len(marks) and (mark := marks[number]):
                     cells += [None] * (column + 1 - len(cells))
-                    cells[column] = _UNCALCULATED
+                    cells[column] = _marked(cells[column], mark)
             # A cell that is merged down over several rows is seen as the value of each.
             for column, last in merged.get(number, ()):
                 if column < len(cells):
@@ -78,10 +76,18 @@ def _cell(value: object) -> Cell:
     return error_cell(value.value) if isinstance(value, calamine.CellError) else from_value(value)
 
 
+def _marked(cell: Cell, mark: Show | BadCell) -> Cell:
+    if isinstance(mark, BadCell):
+        return mark
+    return mark(cell) if isinstance(cell, int | float) and type(cell) is not bool else cell
+
+
 def read(name: str, path: Path, known: Known, sheet: str | None, hidden_rows: str | None) -> Source:
     try:
         with contextlib.ExitStack() as stack:
             chosen, warnings = _Workbook(name, path, stack).choose(sheet, known)
+    except TooLargeError as error:
+        raise UsageError(f"{name} {error}") from None
     except calamine.PasswordError:
         raise UsageError(f"{name} is protected by a password. Save a copy without one.") from None
     except (*_DAMAGE, KeyError, ValueError, RuntimeError) as error:
@@ -111,18 +117,23 @@ def _without_hidden(source: Source, hidden: set[int], choice: str | None) -> Sou
     return source
 
 
+def _check_size(path: Path, package: Package | None) -> None:
+    is_xml = package and (package.is_xlsx or package.is_open_document)
+    largest = LARGEST_UNPACKED_WORKBOOK if is_xml else LARGEST_BINARY_WORKBOOK
+    if (package.unpacked if package else path.stat().st_size) > largest:
+        raise TooLargeError(f"unpacks to more than {largest >> 20} MB. Save the sheet as CSV.")
+    if package and package.is_open_document:
+        package.check_open_document()
+
+
 class _Workbook:
     def __init__(self, name: str, path: Path, stack: contextlib.ExitStack) -> None:
         self._name = name
         self._package = None
         with path.open("rb") as stream:
             if stream.read(2) == b"PK":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                if sum(part.file_size for part in archive.infolist()) > LARGEST_UNPACKED_WORKBOOK:
-                    raise UsageError(
-                        f"{name} unpacks to more than {LARGEST_UNPACKED_WORKBOOK >> 30} GB. Save the sheet as CSV."
-                    )
-                self._package = Package(archive)
+                self._package = Package(stack.enter_context(zipfile.ZipFile(path)))
+            _check_size(path, self._package)
             stream.seek(0)
             self._book = stack.enter_context(calamine.CalamineWorkbook.from_filelike(stream))
 
@@ -158,12 +169,6 @@ class _Workbook:
 
     def _load(self, name: str) -> _Sheet:
         looks = self._package.appearance(name) if self._package and self._package.is_xlsx else None
-        # calamine sets memory aside for the whole rectangle, so one far-off cell could exhaust it.
-        if looks and looks.height * looks.width > MOST_SHEET_CELLS:
-            raise UsageError(
-                f"Sheet {name!r} of {self._name} reaches to {column_letters(looks.width - 1)}{looks.height}, which is "
-                f"more than {MOST_SHEET_CELLS:,} cells. Delete any stray cells out there, or save it as CSV."
-            )
         # calamine refuses to look for merged cells in OpenDocument.
         has_merges = not (self._package and self._package.is_open_document)
         return _Sheet(self._book.get_sheet_by_name(name, load_merged_cells=has_merges), looks)
