@@ -48,6 +48,32 @@ def test_events_have_the_documented_shape_and_a_run_with_no_change_writes_nothin
     assert list(link["key"]) == ["from_id", "to_table", "to_id", "category", "type_id"]
 
 
+def test_values_are_spelled_as_an_export_spells_them(make_world, request):
+    place = Events(world := make_world(contacts=0, others=False), request)
+    odd = {
+        "number": ["0", "100", "-0.5", "0.000000001", "-0.0000001", "1e20", "no number"],
+        "datetime": ["2026-01-01T00:00:00Z", "1969-12-31T23:59:59.120Z", "0001-01-01T00:00:00Z"],
+        "date": ["0999-01-01", "9999-12-31"],
+        "bool": ["true", "false"],
+        "string": ['"', "back\\slash", "line\nend\x00\x1f\x7f", "😀 å\u2028", "null"],
+    }
+    for type_, texts in odd.items():
+        world.account.add_property("contacts", f"a_{type_}", type_)
+        for text in texts:
+            world.account.create("contacts", {f"a_{type_}": text})
+    world.sync(tables="contacts")
+    names = ["id", *(f"a_{type_}" for type_ in odd)]
+    crmferry.export("contacts", "out.jsonl", columns=names)
+
+    def cells(file):
+        lines = (json.loads(line, parse_float=str) for line in Path(file).read_bytes().splitlines())
+        records = (line.get("record", line) for line in lines if line.get("op", "upsert") == "upsert")
+        return sorted([record[name] for name in names] for record in records)
+
+    assert len(cells("out.jsonl")) == sum(map(len, odd.values()))
+    assert cells(place.world.destination) == cells("out.jsonl")
+
+
 def test_the_ledger_keeps_no_values(place):
     for file in (place.world.folder / "home").rglob("*"):
         assert file.is_dir() or b"private@" not in file.read_bytes()

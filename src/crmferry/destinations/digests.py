@@ -31,7 +31,7 @@ def whole_names(table: Table) -> list[str]:
 def digest(rows: pa.Table, names: Iterable[str]) -> pa.Array:
     """Nulls are left out, so a new column changes the digests of only the records that have a value in it."""
     cells = [
-        pc.binary_join_element_wise(name, values.cast(pa.string()), "=")
+        pc.binary_replace_slice(_as_text(values), 0, 0, f"{name}=")
         for name in sorted(names)
         if (values := rows[name]).null_count < len(values)
     ]
@@ -40,6 +40,11 @@ def digest(rows: pa.Table, names: Iterable[str]) -> pa.Array:
     )
     digests = (hashlib.blake2b(row, digest_size=8).digest() for row in joined.cast(pa.binary()).to_pylist())
     return pa.array([int.from_bytes(each, signed=True) for each in digests], pa.int64())
+
+
+def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A time goes by its number, which is ten times as quick to spell."""
+    return (values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values).cast(pa.string())
 
 
 def differing(ledger: Destination, table: Table, rows: pa.Table, ids: Collection[int]) -> set[int]:

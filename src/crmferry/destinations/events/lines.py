@@ -1,60 +1,74 @@
-"""Changes as lines of JSON."""
+"""Changes as lines of JSON. They are put together in Arrow, a column at a time, and never as Python rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from crmferry.catalog.cells import converted, for_json
 from crmferry.catalog.schema import Type
 from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import spell
+from crmferry.destinations.events.cells import json_columns
 from crmferry.destinations.ledger.outlet import Change
 
 START = b'{"op":"'
 _NOT_SENT = (DELETED_RECORDS.name, SYNC_STATUS.name)  # a delete event says why, and a run alone is no change
-_ROWS_AT_ONCE = 1000
-_encode = msgspec.json.Encoder().encode
+_WHY = {"reason": Type.TEXT, "merged_into": Type.BIGINT}
+_CELLS_AT_ONCE = 400_000
+
+Fragments = list[str | pa.Array]
+"""Pieces of JSON to be joined. A text is the same in every line, and an array has a piece for each."""
 
 
 def batches(changes: Sequence[Change]) -> Iterator[list[bytes]]:
     """The lines, each with its line end."""
     for change in changes:
-        table, head = change.table, {"op": change.op, "table": change.table.name}
-        if table.name in _NOT_SENT:
+        if change.table.name in _NOT_SENT:
             continue
-        if change.op in ("reset", "schema"):
-            columns = {"columns": [{"name": each.name, "type": each.type} for each in table.columns]}
-            yield [
-                _encode(head | (columns if change.op == "schema" else {}) | {"at": spell(change.at)}) + b"\n"
-            ]
-            continue
-        for rows in change.rows().to_batches(_ROWS_AT_ONCE):
-            yield list(_row_lines(change, rows))
+        if change.op == "reset":
+            yield _lines(change, {})
+        elif change.op == "schema":
+            columns = [{"name": each.name, "type": each.type} for each in change.table.columns]
+            yield _lines(change, {"columns": _constant(columns)})
+        else:
+            for rows in change.rows().to_batches(max(1, _CELLS_AT_ONCE // len(change.table.columns))):
+                yield _lines(change, _row_fields(change, rows))
 
 
-def _row_lines(change: Change, rows: pa.RecordBatch) -> Iterator[bytes]:
-    table, names, at = change.table, rows.schema.names, spell(change.at)
-    types = (table.by_name[name].type if name in table.by_name else Type.TEXT for name in names)
-    cells = [converted(values, for_json(type_)) for values, type_ in zip(rows.columns, types, strict=True)]
-    for row in zip(*cells, strict=True):
-        record = dict(zip(names, row, strict=True))
-        key = {name: record[name] for name in table.key}
-        event: dict[str, object] = {
-            "op": change.op,
-            "table": table.name,
-            "key": key,
-            "record": record,
-            "at": at,
-        }
-        if change.op == "delete":
-            event |= {
-                "record": None,
-                "reason": record.get("reason"),
-                "merged_into": record.get("merged_into"),
-            }
-        yield _encode(event) + b"\n"
+def _row_fields(change: Change, rows: pa.RecordBatch) -> dict[str, Fragments]:
+    table, null = change.table, _constant(None)
+    types = {column.name: column.type for column in table.columns}
+    spelled = json_columns(rows, types | _WHY if change.op == "delete" else types)
+    cells = {name: [spelled[name]] if name in spelled else null for name in rows.schema.names}
+    key = _object({name: cells[name] for name in table.key})
+    if change.op == "upsert":
+        return {"key": key, "record": _object(cells)}
+    return {"key": key, "record": null} | {name: cells.get(name, null) for name in _WHY}
+
+
+def _lines(change: Change, fields: Mapping[str, Fragments]) -> list[bytes]:
+    head = {"op": _constant(change.op), "table": _constant(change.table.name)}
+    fragments = [*_object({**head, **fields, "at": _constant(spell(change.at))}), "\n"]
+    pieces: Fragments = []
+    for constant, run in groupby(fragments, lambda each: isinstance(each, str)):
+        neighbours = list(run)
+        pieces += ["".join(neighbours)] if constant else neighbours
+    if len(pieces) == 1:
+        return [pieces[0].encode()]
+    lines = pc.binary_join_element_wise(*pieces, "", null_handling="replace", null_replacement="null")
+    return list(lines.cast(pa.binary()).to_pylist())
+
+
+def _object(fields: Mapping[str, Fragments]) -> Fragments:
+    members = [*chain.from_iterable([",", *_constant(name), ":", *value] for name, value in fields.items())]
+    return ["{", *members[1:], "}"]
+
+
+def _constant(value: object) -> Fragments:
+    return [msgspec.json.encode(value).decode()]
 
 
 def write_all(stream: BinaryIO, text: bytes) -> None:
