@@ -175,3 +175,29 @@ def test_json_logs_have_each_polls_figures(make_world, cli):
     assert poll["quota_left"] == pytest.approx(world.sandbox.daily_remaining, abs=10)
     assert poll["tables"]["contacts"]["lag_seconds"] < 5
     assert (code, failure["level"], failure["exit_code"]) == (1, "error", 1)
+
+
+def test_a_job_file_in_a_legacy_code_page_is_refused_and_not_guessed_at():
+    save('[jobs.a]\ncommand = "export"\ntable = "deals"\nsearch = "Århus"\n', "cp1252")
+    with pytest.raises(crmferry.UsageError, match=r"Line 4 of crmferry\.toml is not UTF-8"):
+        crmferry.run("a")
+
+
+def test_a_missing_key_is_placed_at_its_own_job():
+    save('\n[jobs.a]\ntable = "deals"\n\n[jobs.b]\ncommand = "sync"\n')
+    with pytest.raises(crmferry.UsageError, match=r"line 2, jobs\.a\.command"):
+        crmferry.run("b")
+
+
+def test_a_query_can_hold_a_dollar_and_a_brace(make_world):
+    world = make_world(contacts=0, others=False)
+    write_csv("in.csv", [{"email": "a@example.com"}])
+    save("""
+        [jobs.send]
+        command = "push"
+        object = "contacts"
+        source = "in.csv"
+        query = "SELECT email, '$${kept}' AS jobtitle, $${quoted}$$ AS city FROM source"
+    """)
+    crmferry.run("send")
+    assert world.values("contacts", "jobtitle") + world.values("contacts", "city") == ["${kept}", "{quoted}"]

@@ -1,13 +1,12 @@
 """Reads a job file, and reports all of its mistakes together."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
-
-import chardet
 
 from crmferry.errors import UsageError, nearest
 from crmferry.jobs.placeholders import check_placeholders, has_placeholder
@@ -23,6 +22,7 @@ COMMANDS: dict[str, type[Options]] = {
     "audit": AuditOptions,
 }
 _LARGEST = 2**20
+_JOB_HEADER = re.compile(r"^[ \t]*\[\s*jobs\s*\.", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,14 @@ def _read(path: Path) -> str:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}. Run this in the job file's folder, or give --job-file."
         ) from error
-    encoding = chardet.detect(data, max_bytes=len(data))["encoding"] if data else "utf-8"
-    if len(data) > _LARGEST or not encoding:
+    if len(data) > _LARGEST:
         raise UsageError(f"{path} is no job file, which is text of up to {_LARGEST // 2**20} MB.")
-    return data.decode(encoding, errors="replace")
+    # TOML is UTF-8, but PowerShell writes UTF-16. A legacy code page cannot be told from so few letters.
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
 
 
 def _mistakes(table: object, settings: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -122,12 +126,14 @@ def _checked(name: str, annotation: Any, value: object) -> object:
 
 
 def _line(text: str, place: tuple[str, ...]) -> str:
-    """Where a key is, as far as a look at the text can tell. The parser does not say."""
-    position = 0
-    patterns = [rf"^[ \t]*\[\s*jobs\s*\.\s*[\"']?{re.escape(place[1])}[\"']?\s*\]"] if len(place) > 1 else []
-    patterns += [rf"^[ \t\[]*[\"']?{re.escape(place[-1])}\b"] * (len(place) != 2)
-    for pattern in patterns:
-        if found := re.compile(pattern, re.MULTILINE).search(text, position):
-            position = found.end()
-    number = text.count("\n", 0, position) + 1
-    return f"line {number}, " if position else ""
+    """Where a key is, or else its job, as far as a look at the text can tell. The parser does not say."""
+    start, end, found = 0, len(text), None
+    if len(place) > 1:
+        header = re.compile(rf"^[ \t]*\[\s*jobs\s*\.\s*[\"']?{re.escape(place[1])}[\"']?\s*\]", re.MULTILINE)
+        if found := header.search(text):
+            start = found.end()
+            end = following.start() if (following := _JOB_HEADER.search(text, start)) else end
+    if len(place) != 2:
+        key = re.compile(rf"^[ \t\[]*[\"']?{re.escape(place[-1])}\b", re.MULTILINE)
+        found = key.search(text, start, end) or found
+    return f"line {len(text[: found.end()].splitlines())}, " if found else ""

@@ -9,7 +9,7 @@ from crmferry.errors import UsageError
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 # A query's comments, quoted names, texts and placeholders, so that each is seen for what it is.
-_SQL = re.compile(r"""--[^\n]*|/\*.*?\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|\$\{[^{}]*\}""", re.DOTALL)
+_SQL = re.compile(r"""--[^\n]*|/\*.*?\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|\$\$\{|\$\{[^{}]*\}""", re.DOTALL)
 _SECRETS = ("HUBSPOT_TOKEN", "HUBSPOT_CLIENT_SECRET", "HUBSPOT_REFRESH_TOKEN")
 
 Values = Callable[[str], object]
@@ -64,8 +64,10 @@ def _bound(query: str, values: Values, parameters: list[object]) -> str:
 
     def bind(found: re.Match[str]) -> str:
         token = found[0]
-        if token.startswith(("--", "/*")) or not has_placeholder(token):
+        if token.startswith(("--", "/*", "$$")):  # outside quotes, `$${` is SQL's own dollar quoting
             return token
+        if not has_placeholder(token):
+            return token.replace("$${", "${")
         whole = _PLACEHOLDER.fullmatch(token[1:-1] if token.startswith("'") else token)
         if whole is None:
             raise UsageError(
