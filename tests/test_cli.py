@@ -79,3 +79,18 @@ def test_an_error_is_json_too_and_has_a_traceback_on_request(make_world, cli):
     code, out, err = cli("sync", "--json", "-v")
     assert (code, json.loads(out)["api_calls"], "Traceback" in err) == (1, world.sandbox.call_count, True)
     assert world.sandbox.token not in out + err
+
+
+@pytest.mark.parametrize("mistake", [["--tabels", "contacts"], ["--workers", "-1"], ["-", "--json"]])
+def test_a_wrong_call_is_logged_as_json_too(cli, mistake):
+    code, _, err = cli("sync", *mistake, "--log-format", "json")
+    assert (code, json.loads(err)["exit_code"]) == (2, 2)
+
+
+def test_an_interrupt_is_logged_as_json_too(cli, monkeypatch):
+    def interrupt(options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("crmferry.sync.run", interrupt)
+    code, _, err = cli("sync", "--log-format=json")
+    assert (code, json.loads(err)["exit_code"]) == (130, 130)

@@ -201,3 +201,21 @@ def test_a_query_can_hold_a_dollar_and_a_brace(make_world):
     """)
     crmferry.run("send")
     assert world.values("contacts", "jobtitle") + world.values("contacts", "city") == ["${kept}", "{quoted}"]
+
+
+def test_a_job_that_writes_to_standard_output_has_it_to_itself(make_world, cli):
+    make_world(contacts=3, others=False)
+    save("""
+        [jobs.events]
+        command = "sync"
+        destination = "-"
+        tables = "contacts"
+        [jobs.rows]
+        command = "export"
+        table = "contacts"
+        format = "jsonl"
+    """)
+    code, out, err = cli("run", "events")
+    assert (code, all(map(json.loads, out.splitlines())), "1 table, with 3 rows" in err) == (0, True, True)
+    code, out, err = cli("run", "rows", "--json")
+    assert (code, len(out.splitlines()), json.loads(err)["rows"]) == (0, 3, 3)

@@ -80,10 +80,11 @@ def run(arguments: Sequence[str]) -> int:
     except (CycloptsError, UsageError) as error:
         from crmferry.cli.output import Output, fail
 
-        return fail(UsageError(str(error)), Output(json="--json" in arguments))
+        return fail(UsageError(str(error)), Output.among(arguments))
     except KeyboardInterrupt as interrupt:
-        print("Interrupted. A sync or push goes on from here when you run it again.", file=sys.stderr)
-        return 143 if isinstance(interrupt, Terminated) else 130
+        from crmferry.cli.output import Output, interrupted
+
+        return interrupted(143 if isinstance(interrupt, Terminated) else 130, Output.among(arguments))
     return code or 0
 
 
@@ -100,9 +101,8 @@ def main() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
-            stream.reconfigure(
-                encoding="utf-8", errors="replace"
-            )  # on Windows, a pipe has a narrow code page
+            # On Windows, a pipe has a narrow code page.
+            stream.reconfigure(encoding="utf-8", errors="replace")
     signal.signal(signal.SIGTERM, _terminate)
     code = run(sys.argv[1:])
     gc.freeze()  # so that the exit does not begin with a collection of everything

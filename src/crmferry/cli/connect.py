@@ -12,7 +12,6 @@ from functools import partial
 from crmferry import api
 from crmferry.cli.jobs import command
 from crmferry.cli.output import Output, perform
-from crmferry.cli.show import show
 from crmferry.errors import UsageError
 from crmferry.options.connect import CheckOptions, LoginOptions
 from crmferry.text import printable
@@ -69,7 +68,7 @@ def _read_line() -> str | None:
 def _login(options: LoginOptions, output: Output) -> int:
     from crmferry.connecting import login
 
-    return perform(lambda: login.login(options, _Terminal()), show, output)
+    return perform(lambda: login.login(options, _Terminal()), output)
 
 
 login = command(LoginOptions, _login)
@@ -83,9 +82,8 @@ class _CheckFlags(CheckOptions):
     """Instead, try each undocumented behaviour that crmferry relies on, for a bug report."""
 
 
-check = command(
-    _CheckFlags,
-    lambda given, output: perform(
-        partial((api.probe if given.probe else api.check).run, given), show, output
-    ),
-)
+def _check(options: _CheckFlags, output: Output) -> int:
+    return perform(partial((api.probe if options.probe else api.check).run, options), output)
+
+
+check = command(_CheckFlags, _check)

@@ -45,7 +45,7 @@ WHERE h.left_at IS NOT NULL GROUP BY s.label, s.display_order ORDER BY s.display
 
 def demo() -> int:
     """See it work on a pretend account, in crmferry-demo.duckdb. No HubSpot key is needed."""
-    return perform(_tour, lambda _: None, Output())
+    return perform(_tour, Output())
 
 
 def _tour() -> Summary:

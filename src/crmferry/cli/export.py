@@ -1,67 +1,56 @@
 """`crmferry export`, which on a terminal shows the first rows or asks before replacing a file."""
 
 import sys
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 
 from crmferry import api
 from crmferry.cli.jobs import command
-from crmferry.cli.output import Output, fail, perform
+from crmferry.cli.output import Output, perform
 from crmferry.cli.prompts import agrees, interactive
 from crmferry.cli.screen import console
-from crmferry.cli.show import show
-from crmferry.cli.show.common import print_table, say
+from crmferry.cli.show.common import counted, print_table, say
 from crmferry.errors import UsageError
 from crmferry.options.export import ExportOptions, ReadOptions
 from crmferry.summaries.common import Summary
 
 _PREVIEW_ROWS = 20
 _LONGEST_CELL = 32
-_TELLING = (
+# The columns that a preview shows first, where not all fit.
+_TELLING = {
     "id",
+    "email",
     "firstname",
     "lastname",
-    "email",
     "name",
     "domain",
     "dealname",
     "amount",
     "dealstage",
     "subject",
-)
+}
 
 
-def run_export(options: ExportOptions, output: Output) -> int:
+def _export(options: ExportOptions, output: Output) -> int:
     from crmferry.exporting.export import target_of
 
     path = target_of(options)
     if path is None and output.json:
-        return fail(
-            UsageError("--json prints the summary to standard output, so name a file for the data."), output
-        )
-    if (
-        options.file is None
-        and not (options.format or options.raw or options.delimiter)
-        and sys.stdout.isatty()
-    ):
-        return perform(partial(_preview, options), lambda _: None, output)
-    if (
-        path
-        and path.exists()
-        and interactive()
-        and not options.yes
-        and not agrees(f"{path} exists. Replace it?")
-    ):
-        return fail(UsageError(f"{path} was left as it is."), output)
-    return perform(partial(api.export.run, options), show, output)
+        raise UsageError("--json prints the summary to standard output, so name a file for the data.")
+    if not (options.file or options.format or options.raw or options.delimiter) and sys.stdout.isatty():
+        return perform(partial(_preview, options), output)
+    must_ask = path and path.exists() and interactive() and not options.yes
+    if must_ask and not agrees(f"{path} exists. Replace it?"):
+        raise UsageError(f"{path} was left as it is.")
+    return perform(partial(api.export.run, options), output)
 
 
 def _preview(options: ExportOptions) -> Summary:
     from crmferry.catalog.values import spell
 
     limit = _PREVIEW_ROWS + 1 if options.limit is None else options.limit
-    given = {field.name: getattr(replace(options, limit=limit), field.name) for field in fields(ReadOptions)}
-    rows = api.read(**given).read_all()
+    given = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
+    rows = api.read(**given | {"limit": limit}).read_all()
     more = options.limit is None and rows.num_rows > _PREVIEW_ROWS
     cells = {
         name: [_short(spell(value)) for value in values]
@@ -75,7 +64,7 @@ def _preview(options: ExportOptions) -> Summary:
         room = console().width
         names = [name for name in names if (room := room - max(map(len, [name, *cells[name]])) - 2) > 0]
     print_table(names, zip(*(cells[name] for name in names), strict=True))
-    shown = f"The first {_PREVIEW_ROWS} records" if more else f"{rows.num_rows:,} records"
+    shown = f"The first {_PREVIEW_ROWS} records" if more else counted(rows.num_rows, "record")
     hidden = (
         "" if options.columns or len(names) == len(cells) else f", in {len(names)} of {len(cells)} columns"
     )
@@ -88,4 +77,4 @@ def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 
-export = command(ExportOptions, run_export)
+export = command(ExportOptions, _export)

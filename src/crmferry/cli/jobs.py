@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 from docstring_parser.attrdoc import AttributeDocstrings
 
 from crmferry import api
-from crmferry.cli.output import PLAIN, Output, fail, perform
-from crmferry.cli.show import show, show_aside
+from crmferry.cli.output import PLAIN, Output, perform
 from crmferry.errors import UsageError
+from crmferry.options.sync import SyncOptions
 
 
 def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[..., int]:
@@ -42,22 +43,10 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
     return call
 
 
-def job(verb: api.Verb[..., Any]) -> Callable[..., int]:
-    options: Any = verb.options
-
-    def run(given: object, output: Output) -> int:
-        if not (verb is api.sync and getattr(given, "destination", None) == "-"):
-            return perform(lambda: verb.run(given), show, output)
-        if output.json:
-            return fail(
-                UsageError(
-                    "The change events go to standard output, so --json cannot. Use --log-format json."
-                ),
-                output,
-            )
-        return perform(lambda: verb.run(given), show_aside, output)
-
-    return command(options, run)
+def _sync(options: SyncOptions, output: Output) -> int:
+    if options.destination == "-" and output.json:
+        raise UsageError("The change events go to standard output, so --json cannot. Use --log-format json.")
+    return perform(partial(api.sync.run, options), output)
 
 
 def __getattr__(name: str) -> Callable[..., int]:
@@ -65,4 +54,7 @@ def __getattr__(name: str) -> Callable[..., int]:
     verb = getattr(api, name, None)
     if not isinstance(verb, api.Verb):
         raise AttributeError(name)
-    return job(verb)
+    if verb is api.sync:
+        return command(SyncOptions, _sync)
+    options: Any = verb.options
+    return command(options, lambda given, output: perform(partial(verb.run, given), output))

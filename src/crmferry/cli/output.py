@@ -1,11 +1,13 @@
 """Where a command's words go: data to standard output, everything else to standard error."""
 
+import contextlib
+import itertools
 import logging
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from cyclopts import Group, Parameter
@@ -30,6 +32,13 @@ class Output:
     """Log retries too, and show the traceback of an error."""
     log_format: Annotated[Literal["text", "json"], Parameter(group=_GROUP)] = "text"
     """How to write log lines to standard error."""
+
+    @classmethod
+    def among(cls, arguments: Sequence[str]) -> "Output":
+        """How to report on a command line that may not parse."""
+        words = [part for word in arguments for part in word.split("=", 1)]
+        as_json = ("--log-format", "json") in itertools.pairwise(words)
+        return cls(json="--json" in words, log_format="json" if as_json else "text")
 
     @property
     def level(self) -> int:
@@ -59,16 +68,27 @@ def fail(error: Exception, output: Output) -> int:
     return known.exit_code
 
 
-def perform(job: Callable[[], Summary], show: Callable[[Any], None], output: Output) -> int:
+def interrupted(exit_code: int, output: Output) -> int:
+    message = "Interrupted. A sync or push goes on from here when you run it again."
+    if output.log_format == "json":
+        log_json("warning", message, exit_code=exit_code)
+    else:
+        print(message, file=sys.stderr)
+    return exit_code
+
+
+def perform(job: Callable[[], Summary], output: Output) -> int:
     """Run a job with progress and logs, show its summary, and return the exit code."""
     from crmferry import runtime
     from crmferry.cli.progress import display
+    from crmferry.cli.show import aside, show
 
     def report(summary: object) -> None:
-        if output.json:
-            print_json(summary)
-        elif not output.quiet:
-            show(summary)
+        with aside() if isinstance(summary, Summary) and summary.took_stdout else contextlib.nullcontext():
+            if output.json:
+                print_json(summary)
+            elif not output.quiet:
+                show(summary)
 
     try:
         with (

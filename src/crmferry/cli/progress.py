@@ -15,7 +15,7 @@ from rich.text import Text
 
 from crmferry.cli.prompts import agrees, interactive
 from crmferry.cli.screen import console
-from crmferry.cli.show import show_aside
+from crmferry.cli.show import aside, show
 from crmferry.runtime import Progress
 from crmferry.text import printable
 
@@ -39,7 +39,8 @@ class _Lines(Progress):
     async def approves(self, plan: object) -> bool | None:
         if not interactive():
             return None
-        show_aside(plan)
+        with aside():
+            show(plan)
         # In a thread that cannot keep the process alive, should the answer be Ctrl-C.
         answer: Future[bool] = Future()
         answer.set_running_or_notify_cancel()

@@ -19,3 +19,8 @@ class Summary:
     def needs_attention(self) -> bool:
         """Whether the run finished with something to look at, for which the command exits 3."""
         return False
+
+    @property
+    def took_stdout(self) -> bool:
+        """Whether the run wrote its data to standard output, which the summary must then stay out of."""
+        return False

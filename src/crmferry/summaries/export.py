@@ -13,6 +13,10 @@ class ExportSummary(Summary):
     columns: list[str] = field(default_factory=list)
     odd_values: int = 0
 
+    @property
+    def took_stdout(self) -> bool:
+        return self.file is None
+
 
 @dataclass(kw_only=True)
 class ColumnInfo:

@@ -54,6 +54,10 @@ class SyncSummary(Summary):
     def needs_attention(self) -> bool:
         return any(skipped.in_copy for skipped in self.skipped.values())
 
+    @property
+    def took_stdout(self) -> bool:
+        return self.destination == "standard output"
+
 
 @dataclass(kw_only=True)
 class Difference:

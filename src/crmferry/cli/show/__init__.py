@@ -48,7 +48,6 @@ def show(summary: object) -> None:
             connect.show_profiles(summary)
 
 
-def show_aside(summary: object) -> None:
-    """On standard error: for a plan that a question follows, or while standard output carries data."""
-    with contextlib.redirect_stdout(sys.stderr):
-        show(summary)
+def aside() -> contextlib.AbstractContextManager[object]:
+    """Print to standard error: for a plan that a question follows, or while standard output carries data."""
+    return contextlib.redirect_stdout(sys.stderr)

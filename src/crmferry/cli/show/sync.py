@@ -49,10 +49,8 @@ def show_sync(summary: SyncSummary) -> None:
     ]
     oldest = f" The oldest check was {ago(min(checks))}." if checks else ""
     news = "" if changed else " Nothing had changed."
-    say(
-        f"{summary.destination} holds {counted(rows, 'row')} in {counted(len(tables), 'table')}.{news}",
-        "bold",
-    )
+    if tables:
+        say(f"This run covered {counted(len(tables), 'table')}, with {counted(rows, 'row')}.{news}", "bold")
     say(f"Took {cost(summary)}.{oldest}")
 
 
