@@ -1,5 +1,6 @@
 """A document as a Word file."""
 
+import html
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -7,8 +8,8 @@ from typing import BinaryIO
 import docx
 from docx.document import Document
 from docx.enum.section import WD_ORIENT
-from docx.oxml import OxmlElement
-from docx.oxml.ns import qn
+from docx.oxml import OxmlElement, parse_xml
+from docx.oxml.ns import nsdecls, qn
 from docx.shared import Cm, Emu, Pt
 
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
@@ -49,10 +50,17 @@ def _add_grid(document: Document, grid: Grid) -> None:
     table.autofit = False
     # Each column gets room in proportion to its longest text, within reason.
     needs = [min(max(map(len, column)), 45) + 4 for column in zip(*rows, strict=True)]
-    for column, need in zip(table.columns, needs, strict=True):
-        column.width = Emu((_PAGE[0] - 2 * _MARGIN) * need // sum(needs))
-    for cells in rows:
-        for cell, text in zip(table.add_row().cells, cells, strict=True):
-            cell.text = _plain(text)
+    widths = [Emu((_PAGE[0] - 2 * _MARGIN) * need // sum(needs)) for need in needs]
+    for column, width in zip(table.columns, widths, strict=True):
+        column.width = width
+    # The rows are written as XML, since python-docx is slow to add them cell by cell.
+    markup = "".join(f"<w:tr>{''.join(map(_cell, cells, widths))}</w:tr>" for cells in rows)
+    table._tbl.extend(parse_xml(f"<w:tbl {nsdecls('w')}>{markup}</w:tbl>"))
     table.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))  # repeat it on every page
     document.add_paragraph()
+
+
+def _cell(text: str, width: Emu) -> str:
+    lines = (f'<w:t xml:space="preserve">{html.escape(line)}</w:t>' for line in _plain(text).split("\n"))
+    size = f'<w:tcPr><w:tcW w:type="dxa" w:w="{width.twips}"/></w:tcPr>'
+    return f"<w:tc>{size}<w:p><w:r>{'<w:br/>'.join(lines)}</w:r></w:p></w:tc>"
