@@ -24,7 +24,7 @@ first, last = (
     next(at for at, line in enumerate(lines) if start in line)
     for start in ("In HubSpot, someone", "Preview a price")
 )
-console = Console(record=True, width=96, file=io.StringIO())
+console = Console(record=True, width=104, file=io.StringIO())
 console.print(Text.from_ansi("\n".join(lines[first : last - 1])))
 # Without the web font, so that the picture loads nothing.
 picture = re.sub(r"@font-face \{.*?\}", "", console.export_svg(title="crmferry demo"), flags=re.DOTALL)

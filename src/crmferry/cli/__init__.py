@@ -77,10 +77,12 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
     try:
         code: int | None = app(_with_default_interval(arguments), exit_on_error=False, print_error=False)
-    except (CycloptsError, UsageError) as error:
+    except Exception as error:
         from crmferry.cli.output import Output, fail
 
-        return fail(UsageError(str(error)), Output.among(arguments))
+        return fail(
+            UsageError(str(error)) if isinstance(error, CycloptsError) else error, Output.among(arguments)
+        )
     except KeyboardInterrupt as interrupt:
         from crmferry.cli.output import Output, interrupted
 

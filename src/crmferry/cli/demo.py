@@ -2,27 +2,27 @@
 
 import contextlib
 import os
+import shlex
 import tempfile
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
 import duckdb
 
 import crmferry
+from crmferry import cli
 from crmferry.catalog.schema import tuples
-from crmferry.cli.output import Output, perform
-from crmferry.cli.show import show
 from crmferry.cli.show.common import print_table, say
 from crmferry.errors import UsageError
-from crmferry.sandbox import Account, Sandbox
-from crmferry.summaries.common import Summary
+from crmferry.sandbox import Account, Sandbox, Switches
 
 FILE = "crmferry-demo.duckdb"
 _ACCOUNT_ID = 4242
-_TABLES = (
-    "contacts,companies,deals,tickets,notes,contact_associations,deal_associations,owners,deal_pipeline*"
+_SYNC = f'sync {FILE} --tables "contact*,compan*,deal*,owners" --history deals.dealstage'
+_PUSH = (
+    f'push deals {FILE} --query "SELECT hs_object_id, round(amount * 1.1) AS amount '
+    "FROM deals WHERE dealstage = 'contractsent' ORDER BY id LIMIT 3\""
 )
 _QUESTIONS = {
     "What is in the sales pipeline?": """
@@ -35,50 +35,60 @@ FROM deals d
 JOIN deal_associations a ON a.from_id = d.id AND a.to_table = 'companies' AND a.label = 'Primary'
 JOIN companies c ON c.id = a.to_id
 WHERE d.dealstage = 'closedwon' GROUP BY c.id, c.name ORDER BY won DESC LIMIT 3""",
-    "How long does a deal stay in each stage?": """
-SELECT s.label AS stage, round(avg(date_diff('hour', h.changed_at, h.left_at)) / 24)::int AS days
-FROM (SELECT *, lead(changed_at) OVER (PARTITION BY id ORDER BY changed_at) AS left_at FROM property_history) h
-JOIN deal_pipeline_stages s ON s.id = h.value AND s.pipeline_id = 'default'
-WHERE h.left_at IS NOT NULL GROUP BY s.label, s.display_order ORDER BY s.display_order""",
+    "Where have deals gone from their first stage?": """
+SELECT s.label AS stage, count(*) AS deals
+FROM (SELECT lead(value) OVER (PARTITION BY id ORDER BY changed_at, sequence) AS next FROM property_history) h
+JOIN deal_pipeline_stages s ON s.id = h.next AND s.pipeline_id = 'default'
+GROUP BY s.label ORDER BY deals DESC, stage LIMIT 3""",
 }
 
 
 def demo() -> int:
-    """See it work on a pretend account, in crmferry-demo.duckdb. No HubSpot key is needed."""
-    return perform(_tour, Output())
-
-
-def _tour() -> Summary:
     _remove_last_demo()
-    sandbox = Sandbox(contacts=1500, latency=0.02, tier="unlimited", portal_id=_ACCOUNT_ID, keep_calls=False)
+    # With no limits, so that the demo is quick, and so with no quota to tell of.
+    sandbox = Sandbox(
+        contacts=1500,
+        latency=0.02,
+        tier="unlimited",
+        switches=Switches(daily_headers=False),
+        portal_id=_ACCOUNT_ID,
+        keep_calls=False,
+    )
     with (
         sandbox.serve() as url,
         tempfile.TemporaryDirectory() as home,
         patch.dict(os.environ, HUBSPOT_API_URL=url, HUBSPOT_TOKEN=sandbox.token, CRMFERRY_HOME=home),
     ):
-        _step(
-            "Copy a pretend HubSpot account, which runs on this machine",
-            f"sync {FILE} --history deals.dealstage",
-            lambda: crmferry.sync(FILE, history="deals.dealstage"),
-        )
-        for question, sql in _QUESTIONS.items():
-            _ask(question, sql)
-        _change(sandbox.account)
-        _step(
-            "In HubSpot, someone edits, archives, erases, merges and links records, and a formula changes",
-            f"sync {FILE}",
-            lambda: crmferry.sync(FILE),
-        )
-        _ask(
-            "What left the copy, and why?",
-            "\nSELECT table_name, id::text AS id, reason FROM deleted_records ORDER BY ALL",
-        )
-        _step("Prove that the copy is exact", f"audit {FILE}", lambda: crmferry.audit(FILE))
-        _push_and_undo()
-    say("\nTo connect your own account", "bold cyan")
+        for title, command in _tour(sandbox.account):
+            _heading(title)
+            say(f"$ crmferry {command}", "dim")
+            if exit_code := cli.run(shlex.split(command)):
+                return exit_code
+    _heading("To connect your own account")
     say("1. In HubSpot, make a Service Key with read scopes: Development > Keys > Service keys.")
     say("2. Run `crmferry login` and paste it, or set HUBSPOT_TOKEN to it. Then run `crmferry sync`.")
-    return Summary()
+    say(f"\nThe demo's copy stays in {FILE}, for you to query or delete.", "dim")
+    return 0
+
+
+def _tour(account: Account) -> Iterator[tuple[str, str]]:
+    """Gives each command with its title, and goes on once that has run."""
+    yield "Copy a pretend HubSpot account, which runs on this machine", _SYNC
+    for question, sql in _QUESTIONS.items():
+        _ask(question, sql)
+    _change(account)
+    yield (
+        "In HubSpot, someone edits, archives, erases, merges and links records, and a formula changes",
+        _SYNC,
+    )
+    _ask(
+        "What left the copy, and why?",
+        "SELECT table_name, id::text AS id, reason FROM deleted_records ORDER BY ALL",
+    )
+    yield "Prove that the copy is exact", f"audit {FILE}"
+    yield "Preview a price rise, computed in SQL", f"{_PUSH} --dry-run"
+    yield "Write it", f"{_PUSH} --yes"
+    yield "Think better of it", "undo last --yes"
 
 
 def _remove_last_demo() -> None:
@@ -92,35 +102,17 @@ def _remove_last_demo() -> None:
     raise UsageError(f"{FILE} was not made by the demo. Move it, or run the demo in another folder.")
 
 
-def _step(title: str, command: str, job: Callable[[], Summary]) -> None:
-    say(f"\n{title}", "bold cyan")
-    say(f"$ crmferry {command}", "dim")
-    summary = job()
-    summary.quota_left = None  # this sandbox has no limits, so that the demo is quick
-    if isinstance(summary, crmferry.SyncSummary):
-        summary.skipped.clear()
-    show(summary)
+def _heading(text: str) -> None:
+    say(f"\n{text}", "bold cyan")
 
 
 def _ask(question: str, sql: str) -> None:
-    say(f"\n{question}", "bold cyan")
+    _heading(question)
     for line in sql.strip().splitlines():
         say(line, "dim")
     with duckdb.connect(FILE, read_only=True) as db:
         answer = db.sql(sql).to_arrow_table()
     print_table(answer.column_names, tuples(answer))
-
-
-def _push_and_undo() -> None:
-    query = "SELECT hs_object_id, round(amount * 1.1) AS amount FROM deals WHERE dealstage = 'contractsent' LIMIT 3"
-    push = partial(crmferry.push, "deals", FILE, query=query)
-    _step(
-        "Preview a price rise, computed in SQL",
-        f'push deals {FILE} --query "{query}" --dry-run',
-        partial(push, dry_run=True),
-    )
-    _step("Write it", "push …", partial(push, yes=True))
-    _step("Think better of it", "undo last --yes", partial(crmferry.undo, "last", yes=True))
 
 
 def _change(account: Account) -> None:

@@ -38,7 +38,8 @@ class Output:
         """How to report on a command line that may not parse."""
         words = [part for word in arguments for part in word.split("=", 1)]
         as_json = ("--log-format", "json") in itertools.pairwise(words)
-        return cls(json="--json" in words, log_format="json" if as_json else "text")
+        verbose = "-v" in words or "--verbose" in words
+        return cls(json="--json" in words, verbose=verbose, log_format="json" if as_json else "text")
 
     @property
     def level(self) -> int:
