@@ -18,6 +18,7 @@ from crmferry.files import replacing
 from crmferry.jobs import placeholders
 from crmferry.jobs.file import COMMANDS, Job, load_job
 from crmferry.options.common import ConnectionOptions, checked_value, split_pairs
+from crmferry.options.connect import DEFAULT_PROFILE
 from crmferry.options.jobs import RunOptions
 from crmferry.pushing.push import push
 from crmferry.reading.search_values import INDEX_LAG
@@ -33,7 +34,8 @@ _RUNNERS: dict[str, Callable[[Any], Awaitable[Summary]]] = {
     "push": push,
     "audit": audit,
 }
-_AUTOMATIC = ("profile", "today", "now", "last_success")
+_REHEARSALS = {"push": "dry_run", "sync": "estimate"}
+_AUTOMATIC = {"profile", "today", "now", "last_success"}
 
 
 class _Success(msgspec.Struct):
@@ -43,60 +45,67 @@ class _Success(msgspec.Struct):
 
 async def run(options: RunOptions) -> Summary:
     job = load_job(Path(options.job_file), options.job)
-    given = dict(split_pairs(options.set, "--set", "NAME=VALUE"))
     used = set(placeholders.names_in(dict(job.settings)))
-    if unused := sorted(given.keys() - used):
-        raise UsageError(f"--set: job {job.name} has no ${{{unused[0]}}}. {nearest(unused[0], used)}")
-    values: dict[str, object] = {
-        name: os.environ[name] for name in used - set(_AUTOMATIC) if name in os.environ
-    }
-    values.update(given)
-    if unset := sorted(used - values.keys() - set(_AUTOMATIC)):
-        raise UsageError(
-            f"Job {job.name} needs a value for {' and '.join(unset)}. "
-            f"Give --set {unset[0]}=VALUE, or set that variable."
-        )
-
-    overrides: dict[str, Any] = {"profile": options.profile} if options.profile else {}
-    profile = (
-        options.profile
-        or placeholders.filled({"profile": job.settings.get("profile")}, lambda name: values.get(name, ""))[
-            "profile"
-        ]
-    )
-    profile = profile_name(ConnectionOptions(profile=profile or None)) or ""
-    record = _record_of(job, profile, values)
+    given = _given_values(job, used, options)
+    profile = _profile(job, given, options)
+    record = _record_of(job, profile, given)
     now = datetime.fromtimestamp(runtime.current().clock(), UTC)
     values = {
-        "profile": profile or "default",
+        "profile": profile or DEFAULT_PROFILE,
         "today": now.date(),
         "now": now,
         "last_success": _last_success(record),
-    } | values
+    } | given
 
-    if options.yes and job.command == "push":
-        overrides["yes"] = True
-    if options.dry_run:
-        if job.command not in ("push", "sync"):
-            raise UsageError(f"--dry-run is for jobs that push or sync, and {job.name} is an {job.command}.")
-        overrides["dry_run" if job.command == "push" else "estimate"] = True
     declared = {field.name: field.type for field in fields(COMMANDS[job.command])}
     settings = {
         name: checked_value(name, declared[name], value, from_text=True)
         for name, value in placeholders.filled(job.settings, values.__getitem__).items()
-    } | overrides
-    summary: Summary = await _RUNNERS[job.command](COMMANDS[job.command](**settings))
+    } | _overrides(job, options)
+    summary = await _RUNNERS[job.command](COMMANDS[job.command](**settings))
 
-    rehearsal = settings.get("dry_run") or settings.get("estimate")
+    rehearsal = any(map(settings.get, _REHEARSALS.values()))
     if (
-        "last_success" in used
+        "last_success" in used - given.keys()
         and summary.started
-        and not (rehearsal or summary.needs_attention or "last_success" in given)
+        and not (rehearsal or summary.needs_attention)
     ):
         record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(record) as stream:
             stream.write(msgspec.json.encode(_Success(FORMAT, summary.started)))
     return summary
+
+
+def _given_values(job: Job, used: set[str], options: RunOptions) -> dict[str, str]:
+    """The placeholders' values from --set, or else from the environment."""
+    given = dict(split_pairs(options.set, "--set", "NAME=VALUE"))
+    if unused := sorted(given.keys() - used):
+        raise UsageError(f"--set: job {job.name} has no ${{{unused[0]}}}. {nearest(unused[0], used)}")
+    wanted = used - _AUTOMATIC
+    values = {name: os.environ[name] for name in wanted if name in os.environ} | given
+    if unset := sorted(wanted - values.keys()):
+        raise UsageError(
+            f"Job {job.name} needs a value for {' and '.join(unset)}. "
+            f"Give --set {unset[0]}=VALUE, or set that variable."
+        )
+    return values
+
+
+def _profile(job: Job, given: Mapping[str, str], options: RunOptions) -> str:
+    """The profile that the job will use. Empty if it will use the variables."""
+    own = placeholders.filled_value(job.settings.get("profile"), lambda name: given.get(name, ""))
+    return profile_name(ConnectionOptions(profile=options.profile or own or None)) or ""
+
+
+def _overrides(job: Job, options: RunOptions) -> dict[str, object]:
+    overrides: dict[str, object] = {"profile": options.profile} if options.profile else {}
+    if options.yes and job.command == "push":
+        overrides["yes"] = True
+    if options.dry_run:
+        if job.command not in _REHEARSALS:
+            raise UsageError(f"--dry-run is for jobs that push or sync, and {job.name} is an {job.command}.")
+        overrides[_REHEARSALS[job.command]] = True
+    return overrides
 
 
 def _record_of(job: Job, profile: str, values: Mapping[str, object]) -> Path:

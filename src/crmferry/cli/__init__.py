@@ -10,28 +10,33 @@ from types import FrameType
 
 from cyclopts import App, CycloptsError, Parameter
 
+from crmferry import api
 from crmferry.errors import UsageError
+from crmferry.options.connect import LoginOptions
 from crmferry.options.sync import DEFAULT_INTERVAL
 
-# Commands are imported when called, so that help comes at once.
+# Each command's module, which is imported only when it is called, so that help comes at once; and its help.
 COMMANDS = {
     "demo": ("demo", "See it work on a pretend account. No HubSpot key is needed."),
-    "login": ("connect", "Connect to a HubSpot account, and save the connection as a profile."),
-    "check": ("connect", "Show the account, its limits, and which tables can be read and written."),
-    "sync": ("jobs", "Copy a HubSpot account into a database, or bring the copy up to date."),
-    "audit": ("jobs", "Compare a copy with HubSpot, cell by cell and link by link."),
-    "status": ("jobs", "Show how fresh a copy is, without calling HubSpot."),
-    "export": ("export", "Write a table's records, filtered, to a file or to standard output."),
-    "describe": ("jobs", "List the tables and the scopes that they need, or one table's columns."),
-    "docs": ("jobs", "Write a data dictionary as Word or Markdown."),
-    "push": ("jobs", "Write a file or a query to HubSpot, with a preview and no duplicates."),
-    "runs": ("jobs", "List the pushes made from this machine, or one's rejected rows."),
-    "undo": ("jobs", "Take back a push."),
-    "run": ("jobs", "Run a job that is saved in crmferry.toml."),
-    "profiles": ("jobs", "List the saved connections."),
-    "logout": ("jobs", "Remove a saved connection from this machine."),
+    "login": ("connect", LoginOptions.__doc__),
+    "check": ("connect", api.check.__doc__),
+    "sync": ("jobs", api.sync.__doc__),
+    "audit": ("jobs", api.audit.__doc__),
+    "status": ("jobs", api.status.__doc__),
+    "export": ("export", api.export.__doc__),
+    "describe": ("jobs", api.describe.__doc__),
+    "docs": ("jobs", api.docs.__doc__),
+    "push": ("jobs", api.push.__doc__),
+    "runs": ("jobs", api.runs.__doc__),
+    "undo": ("jobs", api.undo.__doc__),
+    "run": ("jobs", api.run.__doc__),
+    "profiles": ("jobs", api.profiles.__doc__),
+    "logout": ("jobs", api.logout.__doc__),
     "completion": ("completion", "Print a script for completion in bash, zsh or fish."),
-    "sandbox": ("sandbox", "Serve a pretend HubSpot on this machine."),
+    "sandbox": (
+        "sandbox",
+        "Serve a pretend HubSpot on this machine, and print the variables that point at it.",
+    ),
 }
 
 

@@ -6,8 +6,7 @@ from crmferry.cli import app
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print a script that completes commands and flags. Save it where your shell looks for those.
-
+    """
     Args:
         shell: The shell to write it for.
     """

@@ -76,8 +76,6 @@ login = command(LoginOptions, _login)
 
 @dataclass(frozen=True, kw_only=True)
 class _CheckFlags(CheckOptions):
-    __doc__ = CheckOptions.__doc__
-
     probe: bool = False
     """Instead, try each undocumented behaviour that crmferry relies on, for a bug report."""
 

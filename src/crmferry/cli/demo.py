@@ -15,6 +15,7 @@ from crmferry import cli
 from crmferry.catalog.schema import tuples
 from crmferry.cli.show.common import print_table, say
 from crmferry.errors import UsageError
+from crmferry.hubspot.credentials import WHERE_KEYS_ARE
 from crmferry.sandbox import Account, Sandbox, Switches
 
 FILE = "crmferry-demo.duckdb"
@@ -65,7 +66,7 @@ def demo() -> int:
             if exit_code := cli.run(shlex.split(command)):
                 return exit_code
     _heading("To connect your own account")
-    say("1. In HubSpot, make a Service Key with read scopes: Development > Keys > Service keys.")
+    say(f"1. In HubSpot, make a Service Key with read scopes: {WHERE_KEYS_ARE}.")
     say("2. Run `crmferry login` and paste it, or set HUBSPOT_TOKEN to it. Then run `crmferry sync`.")
     say(f"\nThe demo's copy stays in {FILE}, for you to query or delete.", "dim")
     return 0

@@ -39,7 +39,6 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
     )
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in parameters}
-    call.__doc__ = options.__doc__
     return call
 
 

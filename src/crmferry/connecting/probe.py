@@ -13,6 +13,7 @@ from crmferry.catalog.columns import columns_for
 from crmferry.errors import RefusedError
 from crmferry.hubspot import associations, records
 from crmferry.hubspot.account import granted_scopes
+from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.records import ID, SEARCH_DEPTH, Filter, Query, Record
 from crmferry.hubspot.types import BY_TABLE
@@ -31,31 +32,32 @@ class _Trials:
     """Each gives True if HubSpot behaves as expected, and None if this account cannot show it."""
 
     catalog: Catalog
+    client: Client
     definitions: Sequence[Property]
     sample: Sequence[Record]
 
     async def _count(self, *filters: Filter) -> int:
-        return await records.count(self.catalog.client, _CONTACTS, Query().where(*filters))
+        return await records.count(self.client, _CONTACTS, Query().where(*filters))
 
     async def order(self) -> bool | None:
         ids = [record.id for record in self.sample]
         return ids == sorted(ids) if len(ids) > 1 else None
 
     async def cursors(self) -> bool | None:
-        await records.cursors_are_ids(self.catalog.client, _CONTACTS)
-        return self.catalog.client.cursors_are_ids
+        await records.cursors_are_ids(self.client, _CONTACTS)
+        return self.client.cursors_are_ids
 
     async def long_url(self) -> bool:
         names = [f"no_such_property_{n:04}" for n in range(660)]  # about 14,500 characters
-        return await records.list_page(self.catalog.client, _CONTACTS, names, None, 1) is not None
+        return await records.list_page(self.client, _CONTACTS, names, None, 1) is not None
 
     async def long_batch(self) -> bool:
-        client, before = self.catalog.client, self.catalog.client.most_properties
+        client, before = self.client, self.client.most_properties
         await records.batch_read(client, _CONTACTS, [_NO_SUCH_ID], [each.name for each in self.definitions])
         return client.most_properties == before
 
     async def search_values(self) -> bool | None:
-        client, shape = self.catalog.client, Shape(columns_for(self.definitions))
+        client, shape = self.client, Shape(columns_for(self.definitions))
         found = (await records.search(client, _CONTACTS, Query(), shape.names, limit=records.PAGE)).results
         if not found:
             return None
@@ -80,7 +82,7 @@ class _Trials:
         for each in (BY_TABLE[name] for name in ("leads", "invoices", "orders", "notes")):
             if (await self.catalog.access(each)).has_records:
                 dated = Query().where(Filter(await self.catalog.created_property(each), "GTE", 0))
-                agree.append(await records.count(self.catalog.client, each, dated) > 0)
+                agree.append(await records.count(self.client, each, dated) > 0)
         return all(agree) if agree else None
 
     async def wildcards(self) -> bool | None:
@@ -91,46 +93,40 @@ class _Trials:
         return None
 
     async def not_found(self) -> bool:
-        return (
-            str(_NO_SUCH_ID)
-            in (await records.batch_read(self.catalog.client, _CONTACTS, [_NO_SUCH_ID], ())).not_found
-        )
+        read = await records.batch_read(self.client, _CONTACTS, [_NO_SUCH_ID], ())
+        return str(_NO_SUCH_ID) in read.not_found
 
     async def recycle_bin(self) -> bool:
-        await records.batch_read(self.catalog.client, BY_TABLE["meetings"], [_NO_SUCH_ID], (), archived=True)
+        await records.batch_read(self.client, BY_TABLE["meetings"], [_NO_SUCH_ID], (), archived=True)
         return True
 
     async def history(self) -> bool | None:
         with_email = [record.id for record in self.sample if record.properties.get("email")][:1]
         if not with_email:
             return None
-        [record] = (
-            await records.batch_read(self.catalog.client, _CONTACTS, with_email, (), history=["email"])
-        ).results
-        return bool((record.history or {}).get("email"))
+        read = await records.batch_read(self.client, _CONTACTS, with_email, (), history=["email"])
+        return any((record.history or {}).get("email") for record in read.results)
 
     async def no_links(self) -> bool | None:
         ids = [record.id for record in self.sample]
         return (
-            len(await associations.read(self.catalog.client, _CONTACTS, _CONTACTS, ids)) == len(ids)
-            if ids
-            else None
+            len(await associations.read(self.client, _CONTACTS, _CONTACTS, ids)) == len(ids) if ids else None
         )
 
     async def impossible_pair(self) -> bool:
-        return not await associations.link_types(self.catalog.client, _CONTACTS, BY_TABLE["products"])
+        return not await associations.link_types(self.client, _CONTACTS, BY_TABLE["products"])
 
     async def rate_headers(self) -> bool:
-        return self.catalog.client.calls_per_window is not None
+        return self.client.calls_per_window is not None
 
     async def daily_headers(self) -> bool:
-        return self.catalog.client.quota.daily is not None
+        return self.client.quota.daily is not None
 
     async def scopes(self) -> bool:
-        return await granted_scopes(self.catalog.client) is not None
+        return await granted_scopes(self.client) is not None
 
     async def clock(self) -> bool:
-        return abs(self.catalog.client.now().timestamp() - runtime.current().clock()) < 60
+        return abs(self.client.now().timestamp() - runtime.current().clock()) < 60
 
 
 _REPORT = "Results can be wrong. Please report it."
@@ -187,16 +183,15 @@ _BEHAVIOURS: list[tuple[str, Callable[[_Trials], Awaitable[bool | None]], str]] 
 async def probe(options: CheckOptions) -> ProbeSummary:
     async with open_account(options) as catalog:
         sample = await records.list_page(catalog.client, _CONTACTS, ["email"], None, 20)
-        trials = _Trials(catalog, await catalog.properties(_CONTACTS), sample.results if sample else [])
+        trials = _Trials(
+            catalog, catalog.client, await catalog.properties(_CONTACTS), sample.results if sample else []
+        )
         findings = []
         for behaviour, trial, otherwise in _BEHAVIOURS:
             try:
                 holds, refusal = await trial(trials), ""
             except RefusedError as error:
                 holds, refusal = None if error.status == 403 else False, f"HubSpot answered {error.status}. "
-            findings.append(
-                Finding(
-                    behaviour=behaviour, holds=holds, note=(refusal + otherwise * (holds is False)).strip()
-                )
-            )
+            note = refusal + (otherwise if holds is False else "")
+            findings.append(Finding(behaviour=behaviour, holds=holds, note=note.strip()))
         return metered(ProbeSummary(findings=findings), catalog.client)

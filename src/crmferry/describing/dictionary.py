@@ -4,6 +4,7 @@ import contextlib
 import os
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 from crmferry import tasks
@@ -51,29 +52,28 @@ async def docs(options: DocsOptions) -> DocsSummary:
             tables = await describe_tables(catalog, list(chosen))
             readable = [entry for entry in chosen if tables[entry.name].readable]
             sections = await tasks.gather(_section(catalog, entry) for entry in readable)
-            blocks = [*await _opening(catalog, tables), *(block for section in sections for block in section)]
-            if job:
-                known = not has_placeholder([job.settings.get(key) for key in ("table", "object")])
-                blocks[2:2] = await job_section(catalog, job, next(iter(of_job), None) if known else None)
-            writer.write(stream, blocks)
+            about_job = await job_section(catalog, job, next(iter(of_job), None)) if job else []
+            writer.write(stream, chain(await _title(catalog), about_job, _contents(tables), *sections))
         return metered(DocsSummary(file=str(path), tables=[entry.name for entry in readable]), catalog.client)
 
 
-async def _opening(catalog: Catalog, tables: dict[str, TableInfo]) -> list[Block]:
+async def _title(catalog: Catalog) -> list[Block]:
     account = await catalog.account()
-    rows = [
-        [name, each.kind, "yes" if each.readable else "no", " and ".join(each.scopes)]
-        for name, each in tables.items()
-    ]
     return [
         Heading(f"HubSpot account {account.id}: data dictionary", 0),
         Paragraph(
             f"As of {catalog.client.now():%Y-%m-%d %H:%M} UTC. The account's time zone is {account.time_zone}, "
             f"and its currency is {account.company_currency}."
         ),
-        Heading("Tables", 1),
-        Grid(["Table", "Kind", "Readable with this key", "Scopes"], rows),
     ]
+
+
+def _contents(tables: dict[str, TableInfo]) -> list[Block]:
+    rows = [
+        [name, each.kind, "yes" if each.readable else "no", " and ".join(each.scopes)]
+        for name, each in tables.items()
+    ]
+    return [Heading("Tables", 1), Grid(["Table", "Kind", "Readable with this key", "Scopes"], rows)]
 
 
 async def _section(catalog: Catalog, entry: Entry) -> list[Block]:
@@ -89,12 +89,7 @@ async def _section(catalog: Catalog, entry: Entry) -> list[Block]:
     blocks.append(Grid(["Column", "Label", "Type", "Notes", "Description"], described))
     staged = {*PIPELINE_OF_STAGE, *PIPELINE_OF_STAGE.values()}
     options = [
-        [
-            each.name,
-            "; ".join(
-                value if value == label else f"{value} ({label})" for value, label in each.options.items()
-            ),
-        ]
+        [each.name, "; ".join(each.labelled_options)]
         for each in columns
         if each.options and each.name not in staged
     ]

@@ -54,7 +54,8 @@ async def job_section(catalog: Catalog, job: Job, entry: Entry | None) -> list[B
     ]
     if filters := [[name, text] for name in _FILTERS for text in _listed(settings.get(name))]:
         blocks += [Heading("Filters", 2), Grid(["Filter", "Condition"], filters)]
-    if job.command in ("export", "push") and entry:
+    known = not has_placeholder([settings.get("table"), settings.get("object")])
+    if job.command in ("export", "push") and entry and known:
         columns = (
             [ID, *columns_for(await catalog.properties(entry.type))]
             if isinstance(entry, Objects)

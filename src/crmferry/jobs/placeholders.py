@@ -38,7 +38,7 @@ def check_placeholders(key: str, value: object) -> None:
 
 
 def filled(settings: Mapping[str, Any], values: Values) -> dict[str, Any]:
-    result = {key: _filled(value, values) for key, value in settings.items() if key != "query"}
+    result = {key: filled_value(value, values) for key, value in settings.items() if key != "query"}
     if "query" in settings:
         parameters = list(result.get("parameter", ()))
         result["query"] = _bound(settings["query"], values, parameters)
@@ -46,9 +46,9 @@ def filled(settings: Mapping[str, Any], values: Values) -> dict[str, Any]:
     return result
 
 
-def _filled(value: Any, values: Values) -> Any:
+def filled_value(value: Any, values: Values) -> Any:
     if isinstance(value, list):
-        return [_filled(each, values) for each in value]
+        return [filled_value(each, values) for each in value]
     if not isinstance(value, str):
         return value
     return _PLACEHOLDER.sub(lambda found: "${" if found[1] is None else _text(values(found[1])), value)

@@ -26,7 +26,7 @@ def checked_name(profile: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class LoginOptions(Options):
-    """Connect to a HubSpot account, and save the connection. The key is asked for, or read from standard input."""
+    """Connect to a HubSpot account, and save the connection as a profile."""
 
     profile: str = DEFAULT_PROFILE
     """The name to save it under."""
@@ -65,9 +65,9 @@ class LogoutOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ProfilesOptions(Options):
-    """List the saved connections, without calling HubSpot."""
+    """List the saved connections."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(ConnectionOptions):
-    """Show the account, its limits, and which tables can be read and written. Nothing is written."""
+    """Show the account, its limits, and which tables can be read and written."""

@@ -1,6 +1,9 @@
 """The options of `run`."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from crmferry.options.common import DEFAULT_JOB_FILE, Location, Options, Pairs
 
@@ -20,5 +23,5 @@ class RunOptions(Options):
     """A saved connection to use instead of the job's own."""
     dry_run: bool = False
     """Preview a push, or estimate a sync."""
-    yes: bool = False
+    yes: Annotated[bool, Parameter(alias="-y")] = False
     """Let a push go ahead without asking."""

@@ -67,7 +67,7 @@ class SyncOptions(ConnectionOptions):
         super().__post_init__()
         if self.tables is not None and not split_list(self.tables):
             raise UsageError("--tables names no table. Leave it out to sync them all.")
-        check_range(self.workers, "--workers", 0)
+        check_range(self.workers, "--workers", 0)  # 0 works as 1
         if self.every is not None:
             parse_interval(self.every, "--every")
             if self.mode == "initial":

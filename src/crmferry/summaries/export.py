@@ -41,6 +41,10 @@ class ColumnInfo:
         }
         return [name for name, holds in flags.items() if holds]
 
+    @property
+    def labelled_options(self) -> list[str]:
+        return [value if value == label else f"{value} ({label})" for value, label in self.options.items()]
+
 
 @dataclass(kw_only=True)
 class TableInfo:

@@ -3,6 +3,7 @@
 import platform
 
 from crmferry.cli.show.common import print_table, say
+from crmferry.hubspot.credentials import WHERE_KEYS_ARE
 from crmferry.summaries.connect import (
     CheckSummary,
     LoginSummary,
@@ -75,7 +76,7 @@ def show_check(summary: CheckSummary) -> None:
         say(
             "Add only the scopes that you need, to the app, and log in again with --oauth --scopes."
             if summary.credential == "oauth"
-            else "Add only the scopes that you need, under Development > Keys > Service keys. The key stays the same."
+            else f"Add only the scopes that you need, under {WHERE_KEYS_ARE}. The key stays the same."
         )
 
 

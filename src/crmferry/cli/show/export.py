@@ -42,6 +42,6 @@ def show_description(description: Description) -> None:
 
 
 def _options(column: ColumnInfo) -> str:
-    options = [value if value == label else f"{value} ({label})" for value, label in column.options.items()]
+    options = column.labelled_options
     more = [f"and {len(options) - _OPTIONS_SHOWN} more (see --json)"] * (len(options) > _OPTIONS_SHOWN)
     return ", ".join(options[:_OPTIONS_SHOWN] + more)
