@@ -1,5 +1,6 @@
 """`crmferry export`, which on a terminal shows the first rows or asks before replacing a file."""
 
+import re
 import sys
 from dataclasses import fields
 from functools import partial
@@ -16,19 +17,10 @@ from crmferry.summaries.common import Summary
 
 _PREVIEW_ROWS = 20
 _LONGEST_CELL = 32
-# The columns that a preview shows first, where not all fit.
-_TELLING = {
-    "id",
-    "email",
-    "firstname",
-    "lastname",
-    "name",
-    "domain",
-    "dealname",
-    "amount",
-    "dealstage",
-    "subject",
-}
+# The columns that a preview shows first where not all fit, by name or by label.
+_TELLING = re.compile(
+    r"(record )?id|email|(first|last|company|deal)? ?name|domain|amount|deal ?stage|subject", re.IGNORECASE
+)
 
 
 def _export(options: ExportOptions, output: Output) -> int:
@@ -59,7 +51,8 @@ def _preview(options: ExportOptions) -> Summary:
     names = list(cells)
     if not options.columns:
         names = sorted(
-            names, key=lambda name: (name not in _TELLING, name.startswith("hs_"), cells[name].count(""))
+            names,
+            key=lambda name: (not _TELLING.fullmatch(name), name.startswith("hs_"), cells[name].count("")),
         )
         room = console().width
         names = [name for name in names if (room := room - max(map(len, [name, *cells[name]])) - 2) > 0]
