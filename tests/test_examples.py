@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,7 @@ def test_the_queries_and_the_score(world, cli):
 
 
 @pytest.mark.integration
+@pytest.mark.skipif(not (find_spec("dbt") or os.environ.get("CI")), reason="needs the integrations group")
 def test_the_dbt_project_follows_edits_and_deletes(world):
     [command] = manual.blocks("examples/README.md", "sh")
     for _ in range(2):
