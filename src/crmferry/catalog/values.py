@@ -107,14 +107,17 @@ def parse_column(texts: pa.Array, type_: Type) -> tuple[pa.Array, dict[int, str]
         return pc.if_else(pc.equal(texts, ""), None, texts), {}
     # Columns repeat themselves, so each distinct text is parsed once.
     encoded = texts.dictionary_encode()
-    values, unfit = [], set()
+    values, unfit = [], []
     for text in encoded.dictionary.to_pylist():
         try:
             values.append(parse(text, type_))
         except ValueError:
             values.append(None)
-            unfit.add(text)
-    odd = {row: text for row, text in enumerate(texts.to_pylist()) if text in unfit} if unfit else {}
+            unfit.append(text)
+    odd = {}
+    if unfit:
+        rows = pc.indices_nonzero(pc.is_in(texts, pa.array(unfit)))
+        odd = dict(zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True))
     return pa.array(values, type_.arrow).take(encoded.indices), odd
 
 

@@ -30,6 +30,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "memory_limit": "400MB",
     "threads": 2,
+    # Each checkpoint compresses the last row group again.
+    "checkpoint_threshold": "128MB",
 }
 # DuckDB holds a row group in memory whole, and ours can be 1,500 columns wide.
 _ROW_GROUP = "ROW_GROUP_SIZE 8192"

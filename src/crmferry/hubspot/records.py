@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from crmferry import tasks
 from crmferry.errors import RefusedError
-from crmferry.hubspot import VERSION
+from crmferry.hubspot import VERSION, values
 from crmferry.hubspot.client import Call, Client
 from crmferry.hubspot.limiter import Budget
 from crmferry.hubspot.paging import Paged
@@ -55,20 +56,28 @@ class Version(msgspec.Struct, rename="camel", gc=False):
         return self.source_type in ("API", "INTEGRATION")
 
 
-class Record(msgspec.Struct, rename="camel", gc=False):
+class Record(msgspec.Struct, rename="camel", dict=True):
     id: int
-    properties: dict[str, str | None] = {}
+    raw: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"{}"), name="properties")
+    """The properties' JSON, which a read in bulk decodes with `values.row_reader`."""
     created_at: str | None = None
     updated_at: str | None = None
     archived_at: str | None = None
     history: dict[str, list[Version]] | None = msgspec.field(default=None, name="propertiesWithHistory")
     """Newest first."""
 
+    @cached_property
+    def properties(self) -> dict[str, str | None]:
+        return values.by_name(self.raw)
+
     @property
     def merged_ids(self) -> set[int]:
-        """The records that were merged into this one. HubSpot's list can name the survivor too."""
-        named = (self.properties.get(MERGED_IDS) or "").split(";")
-        return {int(part) for part in named if part.strip().isdecimal()} - {self.id}
+        return merged_into(self.id, self.properties.get(MERGED_IDS))
+
+
+def merged_into(id_: int, named: str | None) -> set[int]:
+    """The records that were merged into this one, from its `MERGED_IDS`, which can name the survivor too."""
+    return {int(part) for part in (named or "").split(";") if part.strip().isdecimal()} - {id_}
 
 
 class RecordPage(Paged):
@@ -225,11 +234,12 @@ def _joined(one: RecordBatch, other: RecordBatch) -> RecordBatch:
     results = []
     for record in one.results:
         if twin := rest.get(record.id):
-            record.properties = record.properties | twin.properties
-            record.updated_at = min(
-                filter(None, (record.updated_at, twin.updated_at)), key=datetime.fromisoformat, default=None
+            raw = msgspec.Raw(msgspec.json.encode(record.properties | twin.properties))
+            dates = filter(None, (record.updated_at, twin.updated_at))
+            older = min(dates, key=datetime.fromisoformat, default=None)
+            results.append(
+                Record(record.id, raw, record.created_at, older, record.archived_at, record.history)
             )
-            results.append(record)
     return RecordBatch(results, one.errors + other.errors)
 
 

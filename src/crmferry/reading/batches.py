@@ -1,17 +1,21 @@
 """Records as Arrow: first as HubSpot's text, which is cheap to hold, and then typed in bulk."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
 import pyarrow as pa
 
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse_column, spell_unparsed
-from crmferry.hubspot.records import HISTORY_PAGE, MERGED_IDS, PAGE, Record, Version
+from crmferry.hubspot.records import HISTORY_PAGE, MERGED_IDS, PAGE, Record, Version, merged_into
+from crmferry.hubspot.values import Row, row_reader
 from crmferry.spans import Span
+
+_TEXTS = pa.list_(pa.string())
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,8 @@ class Page:
     ids: list[int]
     created: list[str | None]
     updated: list[str | None]
-    texts: pa.StructArray
+    texts: pa.ListArray
+    """For each property, its text in each record."""
     merged: dict[int, int]
     """For each record that was merged into one of these, its survivor."""
     span: Span | None = None
@@ -50,32 +55,46 @@ class Shape:
         return [column.property_name for column in self.columns]
 
     @cached_property
-    def _struct(self) -> pa.DataType:
-        # One field is always there, since a struct without any has no length.
-        return pa.struct([(name, pa.string()) for name in self.names or [MERGED_IDS]])
+    def _positions(self) -> dict[str, int]:
+        """Where each property is in a page's texts."""
+        return {name: position for position, name in enumerate(sorted({*self.names, MERGED_IDS}))}
+
+    @cached_property
+    def _read_row(self) -> Callable[[msgspec.Raw], Row]:
+        return row_reader(self._positions)
 
     def page(self, records: Sequence[Record], span: Span | None = None) -> Page:
+        rows = [self._read_row(record.raw) for record in records]
+        texts = list(zip(*rows, strict=True)) or [()] * len(self._positions)
+        merged = zip(records, texts[self._positions[MERGED_IDS]], strict=True)
         return Page(
             [record.id for record in records],
             [record.created_at for record in records],
             [record.updated_at for record in records],
-            pa.array([record.properties for record in records], self._struct),
-            {loser: record.id for record in records for loser in record.merged_ids},
+            pa.array(texts, _TEXTS),
+            {loser: record.id for record, named in merged for loser in merged_into(record.id, named)},
             span,
             {record.id: record.history for record in records if record.history},
         )
 
     def typed(self, pages: Sequence[Page]) -> pa.Table:
-        """The pages as rows of an object table. Typing many at once is twice as fast as each alone."""
-        texts = pa.concat_arrays([page.texts for page in pages] or [pa.array([], self._struct)])
+        """The pages as rows of an object table.
+
+        All the columns of one type are parsed as one, since each call into Arrow waits for the interpreter's lock.
+        """
+        texts = pa.concat_arrays([page.texts for page in pages] or [pa.array([], _TEXTS)])
+        starts = range(0, len(texts), len(self._positions))
         ids = [id_ for page in pages for id_ in page.ids]
         unparsed: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        arrays = [pa.array(ids, pa.int64())]
-        for position, column in enumerate(self.columns):
-            values, odd = parse_column(texts.field(position), column.type)
-            arrays.append(values)
-            for row, text in odd.items():
-                unparsed[row][column.property_name] = text
+        typed: dict[tuple[str, Type], pa.Array] = {}
+        for type_ in {column.type for column in self.columns}:
+            names = [column.property_name for column in self.columns if column.type == type_]
+            runs = pa.array([start + self._positions[name] for name in names for start in starts], pa.int64())
+            values, odd = parse_column(texts.take(runs).values, type_)
+            typed |= {(name, type_): values.slice(n * len(ids), len(ids)) for n, name in enumerate(names)}
+            for cell, text in odd.items():
+                unparsed[cell % len(ids)][names[cell // len(ids)]] = text
+        arrays = [pa.array(ids, pa.int64()), *(typed[each.property_name, each.type] for each in self.columns)]
         for times in (
             [t for page in pages for t in page.created],
             [t for page in pages for t in page.updated],

@@ -1,7 +1,6 @@
 """The sandbox: an account behind HubSpot's front door."""
 
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -13,6 +12,7 @@ from uuid import UUID
 
 import httpx2
 import msgspec
+from isal import isal_zlib
 
 from . import faults, server
 from .api import find_route
@@ -167,7 +167,9 @@ class Sandbox:
             content = self._encode(response)
         delay = self.latency + self.latency_per_mb * len(content) / 1e6
         if len(content) >= _GZIP_FROM and "gzip" in request.headers.get("accept-encoding", ""):
-            content = zlib.compress(content, level=1, wbits=31)
+            content = isal_zlib.compress(
+                content, level=1, wbits=31
+            )  # zlib would take half of an answer's time
             response.headers["Content-Encoding"] = "gzip"
         if response.status != 204:
             response.headers["Content-Length"] = str(len(content))
