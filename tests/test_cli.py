@@ -60,6 +60,9 @@ def test_sync_audit_and_status_report_to_people_and_to_programs(make_world, cli)
         (["sync", "--quota-reserve", "100"], 75, "Run it again after"),
         (["audit"], 2, "no copy"),
         (["sandbox", "--switches", "opaque=true"], 2, "no switch"),
+        (["sandbox", "--contacts", "-1"], 2, "contacts must be 0 or more"),
+        (["sandbox", "--fail-rate", "5"], 2, "fail_rate must be from 0 to 1"),
+        (["sandbox", "--counts", "deals=-1"], 2, ">= 0"),
     ],
 )
 def test_exit_codes_and_messages(make_world, cli, arguments, code, message):

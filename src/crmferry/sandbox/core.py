@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from email.utils import formatdate
 from random import Random
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from .faults import Fault, Faults
 from .limits import Limits
 from .model.account import Account
 from .seed import Shape, default_scopes, populate
+from .settings import Settings
 from .switches import Switches
 from .transport import Transport
 from .wire import ApiError, Delivery, Request, Response, html_page
@@ -47,49 +48,36 @@ class Call:
     records: int
 
 
-class Sandbox:
+@dataclass(eq=False, kw_only=True)
+class Sandbox(Settings):
     """A pretend HubSpot account. Reach it with `serve()` or `transport()`; change it through `account`."""
 
-    def __init__(
-        self,
-        seed: int = 0,
-        contacts: int = 200,
-        *,
-        counts: Mapping[str, int] | None = None,
-        others: bool = True,
-        contact_properties: int = 60,
-        long_names: bool = False,
-        fill: float = 0.14,
-        odd_values: float = 0.0,
-        latency: float = 0.0,
-        latency_per_mb: float = 0.0,
-        tier: str = "professional",
-        index_lag: float = 0.0,
-        url_limit: int = 16_200,
-        fail_rate: float = 0.0,
-        switches: Switches | None = None,
-        portal_id: int = 42,
-        clock: Callable[[], float] = time.time,
-        keep_calls: bool = True,
-    ) -> None:
-        self.latency = latency
-        self.latency_per_mb = latency_per_mb
-        self.url_limit = url_limit
-        self.fail_rate = fail_rate
-        self.keep_calls = keep_calls
+    counts: Mapping[str, int] = field(default_factory=dict)
+    others: bool = True
+    switches: Switches = field(default_factory=Switches)
+    clock: Callable[[], float] = time.time
+    keep_calls: bool = True
+
+    def __post_init__(self) -> None:
+        self._check_ranges()
         self.before_call: Callable[[Request], object] | None = None
         self.calls: list[Call] = []
         self.statuses: Counter[int] = Counter()
         """How many calls got each status; kept even without `keep_calls`."""
 
-        self._limits = Limits(tier, portal_id, clock)
-        self._access = Access(seed, portal_id, default_scopes(tier), clock)
-        self._faults = Faults(seed)
-        self._random = Random(f"{seed} answers")
-        self.account = Account(portal_id, clock, switches or Switches(), index_lag, lambda: self.scopes)
+        self._limits = Limits(self.tier, self.portal_id, self.clock)
+        self._access = Access(self.seed, self.portal_id, default_scopes(self.tier), self.clock)
+        self._faults = Faults(self.seed)
+        self._random = Random(f"{self.seed} answers")
+        self.account = Account(self.portal_id, self.clock, self.switches, self.index_lag, lambda: self.scopes)
         self._portal = Portal(self.account, self._access, self._limits, self._random)
-        shape = Shape(seed, contacts, counts or {}, others, contact_properties, long_names, fill, odd_values)
-        populate(self.account, shape)
+        populate(self.account, Shape(**{each.name: getattr(self, each.name) for each in fields(Shape)}))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """The account acts on two of the settings, so it is told when they change."""
+        super().__setattr__(name, value)
+        if name in ("switches", "index_lag") and hasattr(self, "account"):
+            setattr(self.account, name, value)
 
     @property
     def token(self) -> str:
@@ -106,22 +94,6 @@ class Sandbox:
     @scopes.setter
     def scopes(self, scopes: set[str]) -> None:
         self._access.scopes = scopes
-
-    @property
-    def switches(self) -> Switches:
-        return self.account.switches
-
-    @switches.setter
-    def switches(self, switches: Switches) -> None:
-        self.account.switches = switches
-
-    @property
-    def index_lag(self) -> float:
-        return self.account.index_lag
-
-    @index_lag.setter
-    def index_lag(self, seconds: float) -> None:
-        self.account.index_lag = seconds
 
     @property
     def oauth(self) -> OAuthApp:
