@@ -154,9 +154,12 @@ def test_special_cells_in_text():
     assert row.cells[1:] == ['"Best" deal', "00123", "#1 city", "-5"]
 
 
-def test_the_encoding_of_a_huge_file_is_judged_where_it_shows(monkeypatch):
+def test_a_huge_file_whose_start_does_not_show_its_encoding_is_not_misread(monkeypatch):
     monkeypatch.setattr(decoding, "_SAMPLE_BYTES", 4096)
-    assert records(("email,name\n" + "a,b\n" * 3000 + TEXT).encode())[-2:] == CLEAN
+    data = ("email,name\n" + "a,b\n" * 3000 + TEXT).encode()
+    with pytest.raises(UsageError, match="Give its --encoding"):
+        records(data)
+    assert records(data, encoding="utf-8")[-2:] == CLEAN
 
 
 @pytest.mark.parametrize(

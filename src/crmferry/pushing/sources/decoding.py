@@ -23,8 +23,9 @@ class TextFile:
     @classmethod
     def at(cls, name: str, path: Path, encoding: str | None) -> Self:
         if encoding is None:
-            sample = _sample(path)
-            encoding = chardet.detect(sample, max_bytes=len(sample) or 1, prefer_superset=True)["encoding"]
+            with path.open("rb") as stream:
+                # The extra byte tells chardet that the sample may end within a character.
+                encoding = chardet.detect(stream.read(_SAMPLE_BYTES + 1), max_bytes=_SAMPLE_BYTES)["encoding"]
         if encoding is None:
             raise UsageError(
                 f"{name} is not text, a workbook or Parquet. Save it as CSV or .xlsx; "
@@ -53,14 +54,5 @@ class TextFile:
                     line = stream.readline(LONGEST_LINE)
             except UnicodeError:
                 raise UsageError(
-                    f"{self.name} is not all {self.encoding} text. Give its --encoding, or save it as UTF-8."
+                    f"{self.name} is not all {self.encoding} text. Give its --encoding, such as utf-8 or cp1252."
                 ) from None
-
-
-def _sample(path: Path) -> bytes:
-    """The whole of any ordinary file. Of a huge one, the first part that has more than ASCII in it."""
-    with path.open("rb") as stream:
-        first = part = stream.read(_SAMPLE_BYTES)
-        while part and part.isascii():
-            part = stream.read(_SAMPLE_BYTES)
-        return part or first
