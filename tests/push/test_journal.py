@@ -256,3 +256,12 @@ def test_a_resumed_push_does_not_write_a_finished_row_again(world):
     world.account.update("contacts", first, {"city": "A colleague's"})
     assert counts(world.push("contacts", people(200))) == {"created": 200}
     assert world.value("contacts", first, "city") == "A colleague's"
+
+
+def test_a_push_that_is_stopped_and_given_another_date_format_mends_its_rows(world):
+    rows = people(200, date_of_birth="03/04/1990")
+    world.after_calls(1, world.kill, path="/batch/create")
+    with world.cut_short():
+        world.push("contacts", rows, date_format="MM/DD/YYYY", connections=1)
+    world.push("contacts", rows, date_format="DD/MM/YYYY")
+    assert world.values("contacts", "date_of_birth") == ["1990-04-03"] * 200

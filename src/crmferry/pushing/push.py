@@ -40,6 +40,9 @@ _DEFINING = (
     "value",
     "clear_blanks",
     "link",
+    "date_format",
+    "decimal",
+    "timezone",
     "again",
     "compare",
 )
