@@ -21,6 +21,15 @@ _LAST_YEAR = date(9999, 1, 1)
 _WAY_OUT = "Name a .csv or .parquet file instead"
 
 
+def length(text: str) -> int:
+    """As Excel counts it, in UTF-16."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _is_exact_as_number(number: int | Decimal) -> bool:
+    return len(str(number).replace(".", "").strip("-0")) <= _DIGITS
+
+
 @contextlib.contextmanager
 def sheet(
     stream: BinaryIO, name: str, headers: Sequence[str]
@@ -56,17 +65,15 @@ def sheet(
                     )
                 if isinstance(cell, bool):
                     page.write_boolean(row, column, cell)
-                elif (
-                    isinstance(cell, int | Decimal) and len(str(cell).replace(".", "").strip("-0")) <= _DIGITS
-                ):
+                elif isinstance(cell, int | Decimal) and _is_exact_as_number(cell):
                     page.write_number(row, column, float(cell))
                 elif isinstance(cell, datetime) and _FIRST_DAY <= cell.date() < _LAST_YEAR:
                     page.write_datetime(row, column, cell.replace(tzinfo=None), moment)
                 elif type(cell) is date and cell >= _FIRST_DAY:
                     page.write_datetime(row, column, cell, day)
-                elif (length := len((text := str(cell)).encode("utf-16-le")) // 2) > LONGEST_CELL:
+                elif length(text := str(cell)) > LONGEST_CELL:
                     raise UsageError(
-                        f"Row {row + 1} ({cells[0]!s:.40}) has {length:,} characters in {headers[column]}, "
+                        f"Row {row + 1} ({cells[0]!s:.40}) has {length(text):,} characters in {headers[column]}, "
                         f"and an Excel cell holds {LONGEST_CELL:,}. {_WAY_OUT}, or leave that column out."
                     )
                 elif text.startswith("<r>") and text.endswith("</r>"):

@@ -34,13 +34,11 @@ CLEAN = [
 TEXT = "email,name\nzoe@example.com,Zoë Müller\nrene@example.com,René Noël\n"
 
 
-def opened(source, parameters=(), **options):
+def opened(source, **options):
     if isinstance(source, bytes):
         Path("file.csv").write_bytes(source)
         source = "file.csv"
-    return open_source(
-        PushOptions("contacts", source, **options), lambda text: text.lower() in KNOWN, parameters
-    )
+    return open_source(PushOptions("contacts", source, **options), lambda text: text.lower() in KNOWN)
 
 
 def rows(source, **options):
@@ -345,7 +343,7 @@ def test_open_document_is_sized_by_its_values_however_they_are_repeated():
 def test_a_query_over_a_file_can_do_arithmetic():
     data = b"zip;amount;count\n00123;1.234,50;2\n45678;7;3\nTotal;1.241,50;5\n"
     query = "SELECT zip, amount * count AS amount FROM source WHERE count >= $1"
-    assert records(data, query=query, parameters=[2], limit=1) == [{"zip": "00123", "amount": 2469}]
+    assert records(data, query=query, parameter=[2], limit=1) == [{"zip": "00123", "amount": 2469}]
     path = book([["amount", "at"], [0.5, date(2026, 3, 4)], [2, None]])
     assert records(path, query='SELECT sum(amount) AS a, max(year("at")) AS y FROM source') == [
         {"a": 2.5, "y": 2026}
@@ -366,7 +364,7 @@ def test_a_duckdb_file_is_only_read():
     with duckdb.connect("crm.duckdb") as connection:
         connection.execute("CREATE TABLE t AS SELECT 'a' AS email, TIMESTAMPTZ '2026-03-04 05:00Z' AS seen")
     before = Path("crm.duckdb").read_bytes()
-    found = records("crm.duckdb", query="FROM t WHERE email = $1;", parameters=["a"])
+    found = records("crm.duckdb", query="FROM t WHERE email = $1;", parameter=["a"])
     assert found == [{"email": "a", "seen": datetime(2026, 3, 4, 5, tzinfo=UTC)}]
     with pytest.raises(UsageError, match="one SELECT"):
         rows("crm.duckdb", query="DELETE FROM t RETURNING *")

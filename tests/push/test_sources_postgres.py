@@ -13,9 +13,9 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing import sources
 
 
-def read(url, query, parameters=(), **options):
+def read(url, query, parameter=(), **options):
     with sources.open_source(
-        PushOptions("contacts", url, query=query, **options), bool, parameters
+        PushOptions("contacts", url, query=query, parameter=parameter, **options), bool
     ) as source:
         return source.name, source.headers, [row.cells for row in source.rows()]
 

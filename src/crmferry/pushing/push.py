@@ -69,8 +69,7 @@ async def push(options: PushOptions) -> PushSummary:
 
         results = stack.enter_context(results_file(options, summary))
         is_header = recogniser(await kind.finder(), options)
-        opening = open_source(options, is_header, options.parameter or ())
-        source = await tasks.off_loop(stack.enter_context, opening)
+        source = await tasks.off_loop(stack.enter_context, open_source(options, is_header))
         summary.warnings += source.warnings
         if source.headers:  # JSON Lines and dicts have none without a row
             sheet = stack.enter_context(contextlib.closing(Worksheet()))

@@ -34,15 +34,10 @@ class Results:
     def check(self, source: Source, rows: int) -> None:
         """Refuse now what could not be written later, when it would be too late to stop."""
         if self._ending == ".xlsx":
-            from crmferry.workbook import LONGEST_CELL, MOST_ROWS
+            from crmferry.workbook import LONGEST_CELL, MOST_ROWS, length
 
-            long = (
-                cell
-                for row in source.rows()
-                for cell in row.cells
-                if isinstance(cell, str) and len(cell) > LONGEST_CELL // 2
-            )
-            if rows >= MOST_ROWS or any(len(cell.encode("utf-16-le")) > 2 * LONGEST_CELL for cell in long):
+            texts = (cell for row in source.rows() for cell in row.cells if isinstance(cell, str))
+            if rows >= MOST_ROWS or any(length(text) > LONGEST_CELL for text in texts):
                 raise UsageError("--results: Excel has no room for these rows. Name a .csv file instead.")
 
     def write(self, source: Source, verdicts: Iterator[Verdict]) -> None:

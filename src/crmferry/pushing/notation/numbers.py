@@ -128,7 +128,7 @@ def _parts(text: str) -> _Parts | None:
     if found is None:
         return None
     before, after = found["before"], found["after"]
-    signs = re.sub(r"[^-+()]", "", f"{before}") + "|" + re.sub(r"[^-+()]", "", after)
+    signs = re.sub(r"[^-+()]", "", before) + "|" + re.sub(r"[^-+()]", "", after)
     if signs not in ("|", "+|", "-|", "|-", "(|)") or re.search("[⁰¹²³⁴-⁹]", text):
         return None
     meanings = [currencies(sign) for sign in re.findall(r"[^-+()\s]+", f"{before} {after}")]

@@ -35,10 +35,10 @@ def find_header(rows: Iterable[SourceRow], known: Known) -> Header | None:
     return max(candidates, key=lambda each: (each.matches, each.filled * 2 > widest), default=None)
 
 
-def column_letters(index: int) -> str:
-    """As a spreadsheet calls the column at this place from 0."""
-    before, last = divmod(index, 26)
-    return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
+def _unnamed(index: int) -> str:
+    from xlsxwriter.utility import xl_col_to_name  # slow to import, and seldom needed
+
+    return f"Column {xl_col_to_name(index)}"
 
 
 def column_names(cells: Sequence[Cell]) -> list[str]:
@@ -46,7 +46,7 @@ def column_names(cells: Sequence[Cell]) -> list[str]:
     names: dict[str, None] = {}
     repeats: dict[str, int] = {}
     for index, cell in enumerate(cells):
-        name = given = _name(cell) or f"Column {column_letters(index)}"
+        name = given = _name(cell) or _unnamed(index)
         while name in names:
             repeats[given] = repeats.get(given, 1) + 1
             name = f"{given} ({repeats[given]})"

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from crmferry.errors import UsageError
+from crmferry.options.common import flag_of
 from crmferry.options.push import PushOptions
 
 
@@ -74,8 +75,9 @@ def kind_of_file(name: str, path: Path) -> Kind:
 def check_options(options: PushOptions, kind: Kind) -> None:
     for option, (meant_for, kinds) in _ONLY_FOR.items():
         if getattr(options, option) is not None and kind not in kinds:
-            flag = f"--{option.replace('_', '-')}"
-            raise UsageError(f"{flag} is for {meant_for}, and the source is {kind.value}. Leave it out.")
+            raise UsageError(
+                f"{flag_of(option)} is for {meant_for}, and the source is {kind.value}. Leave it out."
+            )
     if kind in (Kind.DUCKDB, Kind.POSTGRES) and not options.query:
         raise UsageError(
             f'The source is {kind.value}. Say which rows to push, as in --query "SELECT email, score FROM scores".'

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -22,14 +22,14 @@ from crmferry.pushing.sources.limits import check_size
 
 
 @contextlib.contextmanager
-def open_source(options: PushOptions, known: Known, parameters: Sequence[object] = ()) -> Iterator[Source]:
-    """`known` says whether a text names an expected column. `parameters` are the query's `$1`, `$2`…"""
+def open_source(options: PushOptions, known: Known) -> Iterator[Source]:
+    """`known` says whether a text names an expected column."""
     with tempfile.TemporaryDirectory(prefix="crmferry-", ignore_cleanup_errors=True) as scratch:
-        source = _open(options, functools.cache(known), parameters, Path(scratch))
+        source = _open(options, functools.cache(known), Path(scratch))
         yield replace(source, rows=lambda: islice(source.rows(), options.limit))
 
 
-def _open(options: PushOptions, known: Known, parameters: Sequence[object], scratch: Path) -> Source:
+def _open(options: PushOptions, known: Known, scratch: Path) -> Source:
     limit = None if options.query else options.limit  # a query sees every row, and the limit is on its result
     if kind := kind_of_object(options.source):
         name, path = "", scratch
@@ -44,6 +44,7 @@ def _open(options: PushOptions, known: Known, parameters: Sequence[object], scra
 
     if not options.query:
         return rows()
+    parameters = options.parameter or ()
     if kind is Kind.POSTGRES:
         from crmferry.pushing.sources import postgres
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from crmferry.pushing.sources.headers import column_letters
+from xlsxwriter.utility import xl_rowcol_to_cell
+
 from crmferry.pushing.sources.limits import LARGEST_SHEET_IN_MEMORY
 
 _BYTES_A_CELL = 32  # for the whole rectangle, so one far-off cell can cost more than all the others
@@ -28,5 +29,5 @@ class SheetSize:
         if needed > LARGEST_SHEET_IN_MEMORY:
             raise TooLargeError(
                 f"has a sheet that would take more than {LARGEST_SHEET_IN_MEMORY >> 20} MB of memory by cell "
-                f"{column_letters(self.width - 1)}{self.height}. Save it as CSV, or delete any stray cells out there."
+                f"{xl_rowcol_to_cell(self.height - 1, self.width - 1)}. Save it as CSV, or delete any stray cells out there."
             )

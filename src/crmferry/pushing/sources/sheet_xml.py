@@ -6,8 +6,10 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache
 from xml.parsers import expat
+
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from crmferry.pushing.sources.base import BadCell
 from crmferry.pushing.sources.number_formats import Show, shown_as
@@ -205,4 +207,4 @@ def _local(name: str) -> str:
 def _index(letters: str) -> int:
     if not re.fullmatch("[A-Za-z]{1,3}", letters):
         raise ValueError(f"{letters[:20]!r} is not a column")
-    return reduce(lambda number, letter: number * 26 + ord(letter) - ord("A") + 1, letters.upper(), 0) - 1
+    return int(xl_cell_to_rowcol(f"{letters.upper()}1")[1])

@@ -2,9 +2,9 @@
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
+from crmferry import tasks
 from crmferry.pushing.sources.base import Cell, Source, SourceRow
 from crmferry.pushing.sources.grid import filled
 from crmferry.pushing.sources.headers import column_names
@@ -16,9 +16,9 @@ def spooled(
     name: str, headers: Sequence[Cell], rows: Iterable[tuple[int, list[Cell]]], scratch: Path
 ) -> Source:
     """`headers` may grow while the rows are read. Earlier rows are blank in the later columns."""
-    path, remaining, batches = scratch / "rows.pickle", iter(rows), 0
+    path, batches = scratch / "rows.pickle", 0
     with path.open("wb") as stream:
-        while batch := list(islice(remaining, _BATCH)):
+        for batch in tasks.batched(rows, _BATCH):
             pickle.dump(batch, stream, pickle.HIGHEST_PROTOCOL)
             batches += 1
 

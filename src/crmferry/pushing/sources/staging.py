@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from crmferry import tasks
 from crmferry.catalog.schema import PRECISION, SCALE
 from crmferry.errors import UsageError
 from crmferry.pushing.notation.base import Conventions
@@ -87,9 +87,7 @@ class _Column:
         if kinds == {"moment"}:
             return pa.timestamp("us", "UTC"), lambda moment: moment
         if kinds in ({"clock"}, {"clock", "date"}):
-            return pa.timestamp(
-                "us"
-            ), lambda day: day if type(day) is datetime else datetime.combine(day, time())
+            return pa.timestamp("us"), _as_datetime
         if kinds and kinds <= {"integer", "decimal", "float"} and (read := self._number_reader()):
             if "float" in kinds:
                 return pa.float64(), lambda cell: float(read(cell) if type(cell) is str else cell)
@@ -105,6 +103,10 @@ class _Column:
         except (UsageError, ValueError):
             return None
         return read
+
+
+def _as_datetime(day: date) -> datetime:
+    return day if isinstance(day, datetime) else datetime.combine(day, time())
 
 
 def stage(source: Source, path: Path, numbers_as_text: bool, decimal: str | None) -> list[str]:
@@ -125,7 +127,7 @@ def stage(source: Source, path: Path, numbers_as_text: bool, decimal: str | None
     schema = pa.schema(zip(source.headers, types, strict=True))
     rows = (row.cells for row in source.rows() if not row.flaw)
     with pq.ParquetWriter(path, schema) as writer:
-        while batch := list(islice(rows, batch_rows(len(columns)))):
+        for batch in tasks.batched(rows, batch_rows(len(columns))):
             arrays = [
                 pa.array([None if cell is None else convert(cell) for cell in cells], type_)
                 for cells, convert, type_ in zip(zip(*batch, strict=True), converters, types, strict=True)
