@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import spell
 from crmferry.errors import UsageError
-from crmferry.pushing.notation import cell_text, survey
+from crmferry.pushing.cell import BadCell, cell_text
+from crmferry.pushing.notation import survey
 from crmferry.pushing.notation.base import Conventions, Money
-from crmferry.pushing.sources.base import BadCell
 
 OSLO = ZoneInfo("Europe/Oslo")
 DAY = date(2026, 3, 25)

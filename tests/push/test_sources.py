@@ -21,8 +21,8 @@ from crmferry import workbook
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
 from crmferry.options.push import PushOptions
+from crmferry.pushing.cell import BadCell
 from crmferry.pushing.sources import decoding, limits, open_source
-from crmferry.pushing.sources.base import BadCell
 from crmferry.pushing.sources.totals import NOTE, TOTALS
 from crmferry.text import guarded
 

@@ -1,19 +1,18 @@
-"""From a cell to the text that HubSpot takes, and whether two such texts are the same value."""
+"""From a cell to the text that HubSpot takes."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from crmferry.catalog.labels import Choice, Choices, fold
-from crmferry.catalog.schema import Column, Type
-from crmferry.catalog.values import parse, spell
+from crmferry.catalog.labels import Choice, Choices
+from crmferry.catalog.schema import Column
+from crmferry.catalog.values import spell
 from crmferry.hubspot.writes import LONGEST_TEXT
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import Mapped
-from crmferry.pushing.notation import cell_text
 from crmferry.pushing.notation.base import Money, Reader, Value
-from crmferry.pushing.sources.base import BadCell, Cell
+from crmferry.pushing.sameness import comparable, same
 from crmferry.text import unguarded
 
 _EMAIL = re.compile(r"[^@\s]{1,64}@[^@\s.]{1,63}(\.[^@\s.]{1,63})+")
@@ -24,37 +23,10 @@ class RowError(Exception):
     """The row cannot be written, for this reason."""
 
 
-def comparable(text: str | None, column: Column) -> object:
-    """Equal for two of HubSpot's texts that are the same value, as far as a file can show it."""
-    text = (text or "").strip()
-    if column.type != Type.TEXT:
-        try:
-            return parse(text, column.type)
-        except ValueError:
-            return text
-    if column.source and column.source.multiple:
-        return frozenset(filter(None, text.split(";")))
-    return text.lower() if column.name == "email" else text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def same(one: str | None, other: str | None, column: Column) -> bool:
-    return one == other or comparable(one, column) == comparable(other, column)
-
-
-def alike(text: str | None, column: Column) -> object:
-    """Like `comparable`, but blind to how HubSpot may tidy a text as it stores it."""
-    value = comparable(text, column)
-    return fold(re.sub("<[^<>]*>", " ", value)) if isinstance(value, str) else value
-
-
 def wire(value: Value) -> str:
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return value if isinstance(value, str) else spell(value.amount if isinstance(value, Money) else value)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()
 
 
 @dataclass

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import BinaryIO
 
-from crmferry.pushing.notation import cell_text
-from crmferry.pushing.sources.base import Cell
+from crmferry.pushing.cell import Cell, cell_text
 from crmferry.summaries.push import PushSummary, Verdict
 from crmferry.text import printable
 

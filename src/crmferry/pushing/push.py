@@ -13,15 +13,15 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.push import PushOptions
 from crmferry.pushing import subscriptions
 from crmferry.pushing.consent import ask
-from crmferry.pushing.fields import digest
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.journal_file import open_journal
 from crmferry.pushing.kind import PLANNING, Kind
 from crmferry.pushing.lock import exclusively
 from crmferry.pushing.mapping import recogniser
 from crmferry.pushing.notation.base import Conventions
-from crmferry.pushing.records.kind import Records
+from crmferry.pushing.records.record_push import RecordPush
 from crmferry.pushing.results import Results, results_file
+from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.surveying import survey_source
@@ -61,7 +61,7 @@ async def push(options: PushOptions) -> PushSummary:
             open_journal(account.id, catalog.client.now(), create=not options.dry_run)
         )
         kind: Kind = (
-            Records(catalog, object_type, journal, options)
+            RecordPush(catalog, object_type, journal, options)
             if object_type
             else subscriptions.SubscriptionPush(catalog, journal, options)
         )

@@ -15,10 +15,10 @@ import msgspec
 from crmferry.errors import UsageError
 from crmferry.files import replacing
 from crmferry.options.push import PushOptions
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import RESULT_COLUMNS
-from crmferry.pushing.notation import cell_text
 from crmferry.pushing.page import write_page
-from crmferry.pushing.sources.base import BadCell, Cell, Source
+from crmferry.pushing.sources.base import Source
 from crmferry.summaries.push import PushSummary, Verdict
 from crmferry.text import guarded
 

@@ -6,7 +6,7 @@ from datetime import date, datetime, tzinfo
 from decimal import Decimal
 from typing import Protocol
 
-from crmferry.pushing.sources.base import Cell
+from crmferry.pushing.cell import Cell
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ from functools import lru_cache
 
 from crmferry.catalog.values import from_milliseconds
 from crmferry.errors import UsageError
+from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.notation.base import Conventions, Reader
 from crmferry.pushing.notation.calendars import DateFormat, take_apart
 from crmferry.pushing.notation.refusals import quoted, refusal
-from crmferry.pushing.sources.base import Cell
-from crmferry.pushing.sources.cells import cell_text
 
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|[T ][0-9]{2}:)").match
 _COMPACT = re.compile(r"(19|20)[0-9]{6}(T[0-9]{4,6}(Z|[-+][0-9]{4})?)?")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from crmferry.catalog.schema import PRECISION, SCALE
 from crmferry.errors import UsageError
+from crmferry.pushing.cell import Amount, Cell
 from crmferry.pushing.notation.base import Conventions, Money, Reader
 from crmferry.pushing.notation.currencies import currencies
 from crmferry.pushing.notation.refusals import EXACT_BELOW, quoted, refusal, rounded
-from crmferry.pushing.sources.base import Amount, Cell
 
 _LONGEST = 80
 _EXCEL_ROUNDS_FROM = 11  # the power of ten at which it stops showing every digit

@@ -3,9 +3,8 @@
 import re
 from decimal import Decimal
 
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.notation.refusals import EXACT_BELOW, refusal, rounded
-from crmferry.pushing.sources.base import BadCell, Cell
-from crmferry.pushing.sources.cells import cell_text
 
 _SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]{1,20})?[eE]\+[0-9]{2,3}")
 _WHOLE = re.compile(

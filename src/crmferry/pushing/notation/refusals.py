@@ -1,7 +1,6 @@
 """Why a cell cannot be read."""
 
-from crmferry.pushing.sources.base import BadCell, Cell
-from crmferry.pushing.sources.cells import cell_text
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 
 EXACT_BELOW = 1e15
 """A spreadsheet keeps 15 digits."""

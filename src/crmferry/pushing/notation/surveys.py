@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from crmferry.catalog.schema import Type
+from crmferry.pushing.cell import Cell
 from crmferry.pushing.notation.base import Conventions, Reader, Survey
 from crmferry.pushing.notation.dates import DateSurvey
 from crmferry.pushing.notation.numbers import NumberSurvey
 from crmferry.pushing.notation.plain import read_boolean, read_id, read_text
-from crmferry.pushing.sources.base import Cell
 
 
 @dataclass(frozen=True)

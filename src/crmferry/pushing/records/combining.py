@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crmferry.pushing.fields import Field
 from crmferry.pushing.plan import Action, Write
-from crmferry.pushing.records.cells import quoted
+from crmferry.pushing.records.cell_rules import quoted
 from crmferry.pushing.records.context import STATUS_OF, Context
 from crmferry.pushing.records.targets import joined
 from crmferry.pushing.worksheet import Worksheet

@@ -8,12 +8,13 @@ from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse
 from crmferry.hubspot import records
 from crmferry.hubspot.records import HISTORY_PAGE, Version
-from crmferry.pushing.fields import Field, RowError, same
-from crmferry.pushing.records.cells import CellRules, Cells, quoted
+from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.records.cell_rules import CellRules, Cells, quoted
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
 from crmferry.pushing.records.layout import Layout
-from crmferry.pushing.records.settling import created_at
+from crmferry.pushing.records.lookup import created_at
+from crmferry.pushing.sameness import same
 
 _History = Mapping[str, Sequence[Version]]
 

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from crmferry.catalog.account import Catalog
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import LIFECYCLE, Written
-from crmferry.pushing.fields import alike, same
 from crmferry.pushing.plan import Action, Write
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.existing_links import read_comparable
-from crmferry.pushing.records.lookup import Lookup
+from crmferry.pushing.records.lookup import Lookup, created_at
 from crmferry.pushing.records.matching import pair_alike, pair_named
-from crmferry.pushing.records.settling import created_at
+from crmferry.pushing.sameness import alike, same
 from crmferry.summaries.push import Status
 
 _ROUNDING = timedelta(milliseconds=1)

@@ -12,14 +12,15 @@ from functools import partial
 from pathlib import Path
 
 from crmferry import tasks
-from crmferry.pushing.fields import RowError, alike
+from crmferry.pushing.fields import RowError
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.cells import quoted
+from crmferry.pushing.records.cell_rules import quoted
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
 from crmferry.pushing.records.layout import Layout
+from crmferry.pushing.sameness import alike
 from crmferry.pushing.sources.base import Source
 
 _MOST_ORPHANS = 20_000  # bounds the memory, far past what is edited by hand

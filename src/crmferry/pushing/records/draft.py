@@ -6,9 +6,10 @@ from datetime import datetime
 
 from crmferry.catalog.schema import ID
 from crmferry.hubspot.records import Record
-from crmferry.pushing.fields import Field, RowError, digest
-from crmferry.pushing.records.cells import Cells
+from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.records.cell_rules import Cells
 from crmferry.pushing.records.targets import Wanted
+from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources.base import SourceRow
 from crmferry.pushing.worksheet import Line
 

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 from crmferry.catalog.schema import ID
-from crmferry.pushing.fields import Field, RowError, digest
-from crmferry.pushing.records.cells import CellRules
+from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.records.cell_rules import CellRules
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft
 from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.records.lookup import key_form
 from crmferry.pushing.records.targets import Targets
+from crmferry.pushing.sameness import digest
 
 
 def content_digest(values: Mapping[str, str], targets: list[tuple[str, ...]]) -> str:

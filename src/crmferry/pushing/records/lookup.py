@@ -3,20 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Column, Type
-from crmferry.catalog.values import spell
+from crmferry.catalog.values import EPOCH, parse, spell
 from crmferry.errors import UsageError
 from crmferry.hubspot import records
 from crmferry.hubspot.metadata import is_key
 from crmferry.hubspot.records import MOST_IN_VALUES, PAGE, Filter, Query, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import SECONDARY_EMAILS
-from crmferry.pushing.fields import comparable
 from crmferry.pushing.journal import Journal
+from crmferry.pushing.sameness import comparable
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
@@ -30,6 +31,11 @@ def key_form(text: str | None, column: Column) -> str:
     """The same for two spellings of one key."""
     form = spell(comparable(text, column)).lower()
     return re.sub(r"^(https?://)?(www\.)?|/$", "", form) if column.name == _DOMAIN else form
+
+
+def created_at(record: Record) -> datetime:
+    created: datetime = parse(record.created_at, Type.TIMESTAMP) or EPOCH
+    return created
 
 
 async def search_ids(catalog: Catalog, object_type: ObjectType, query: Query) -> list[int]:

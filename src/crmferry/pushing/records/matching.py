@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import Written
-from crmferry.pushing.fields import alike
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.existing_links import Existing, lacking
 from crmferry.pushing.records.lookup import key_form
+from crmferry.pushing.sameness import alike
 
 
 def pair_named(

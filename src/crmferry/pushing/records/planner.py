@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from crmferry import tasks
 from crmferry.hubspot import records
-from crmferry.pushing.fields import digest
 from crmferry.pushing.plan import Action, Link, Write
-from crmferry.pushing.records.cells import CellRules, Current
+from crmferry.pushing.records.cell_rules import CellRules, Current
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.comparing import Comparer
 from crmferry.pushing.records.context import Context
@@ -19,6 +18,7 @@ from crmferry.pushing.records.identifying import Identifier, content_digest
 from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.records.settling import Fates
 from crmferry.pushing.records.targets import Resolved, Targets
+from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.worksheet import Line
 

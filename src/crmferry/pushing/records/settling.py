@@ -4,20 +4,19 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.schema import Type
-from crmferry.catalog.values import EPOCH, parse, to_milliseconds
+from crmferry.catalog.values import to_milliseconds
 from crmferry.hubspot.records import Filter, Query, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.pushing.journal import Entry, Journal
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.existing_links import read_comparable, read_existing
-from crmferry.pushing.records.lookup import Lookup, search_ids
+from crmferry.pushing.records.lookup import Lookup, created_at, search_ids
 from crmferry.pushing.records.matching import pair_alike
 
 UNCONFIRMED = (
@@ -43,11 +42,6 @@ class Fates:
             journal.confirm(entry.run, [entry.write], entry.at)
         for entry in self.absent:
             journal.withdraw(entry.run, [entry.write])
-
-
-def created_at(record: Record) -> datetime:
-    created: datetime = parse(record.created_at, Type.TIMESTAMP) or EPOCH
-    return created
 
 
 async def settle(catalog: Catalog, lookup: Lookup, columns: Columns, entries: Sequence[Entry]) -> Fates:

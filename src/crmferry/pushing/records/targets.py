@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.hubspot import associations
+from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import wire
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.link_columns import LinkColumn
 from crmferry.pushing.records.lookup import Lookup
-from crmferry.pushing.sources.base import Cell
 
 Wanted = list[tuple[int, str]]
 """A row's targets: the number of the link column, and the target's key."""

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
-from crmferry.pushing.sources.base import BadCell, Cell, Source, SourceRow
+from crmferry.pushing.cell import BadCell, Cell
+from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.pushing.sources.cells import from_text, from_value
 from crmferry.pushing.sources.grid import filled
 from crmferry.pushing.sources.headers import column_names

@@ -2,28 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import datetime
 from typing import NamedTuple
 
-
-@dataclass(frozen=True)
-class BadCell:
-    """A cell that must never be written, such as Excel's `#N/A`."""
-
-    text: str
-    reason: str
-
-
-class Amount(float):
-    """A workbook's number whose format shows a currency's sign or code."""
-
-    __slots__ = ("sign",)
-    sign: str
-
-
-Cell = str | bool | int | float | Decimal | date | datetime | BadCell | None
-"""Text is trimmed, and a blank is None. Other types come only from sources that have them."""
+from crmferry.pushing.cell import Cell
 
 
 class SourceRow(NamedTuple):

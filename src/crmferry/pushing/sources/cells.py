@@ -8,7 +8,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 
-from crmferry.pushing.sources.base import BadCell, Cell
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.sources.limits import LONGEST_CELL
 
 # As Excel, Google Sheets and LibreOffice save them, in English and the larger European languages.
@@ -96,23 +96,3 @@ def _joined(values: Iterable[object]) -> Cell:
     cells = [cell for cell in map(from_value, values) if cell is not None]
     bad = next((cell for cell in cells if isinstance(cell, BadCell)), None)
     return bad or from_text(";".join(map(cell_text, cells)))
-
-
-def cell_text(cell: Cell) -> str:
-    """A cell as the user would recognise it."""
-    match cell:
-        case str():
-            return cell
-        case None:
-            return ""
-        case BadCell():
-            return cell.text
-        case bool():
-            return "true" if cell else "false"
-        case float():
-            return cell_text(Decimal(f"{cell:.15g}")) if abs(cell) < 1e15 else repr(cell)
-        case Decimal() if abs(cell.adjusted()) < 50:
-            return f"{cell.to_integral_value() if cell == cell.to_integral_value() else cell:f}"
-        case date():
-            return cell.isoformat()
-    return str(cell)

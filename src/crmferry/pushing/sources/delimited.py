@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from crmferry.errors import UsageError
-from crmferry.pushing.sources.base import Cell, Source, SourceRow
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.pushing.sources.cells import ASCII_PADDING, from_text
 from crmferry.pushing.sources.decoding import TextFile
 from crmferry.pushing.sources.grid import table_in

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from crmferry.pushing.sources.base import Cell, SourceRow
-from crmferry.pushing.sources.cells import cell_text
+from crmferry.pushing.cell import Cell, cell_text
+from crmferry.pushing.sources.base import SourceRow
 
 Known = Callable[[str], bool]
 """Whether a text names a column that the push expects."""

@@ -11,7 +11,7 @@ from crmferry.options.common import flag_of
 from crmferry.options.push import PushOptions
 
 
-class Kind(Enum):
+class SourceKind(Enum):
     DELIMITED = "delimited text"
     JSON = "JSON Lines"
     WORKBOOK = "a workbook"
@@ -23,16 +23,16 @@ class Kind(Enum):
 
 
 _ONLY_FOR = {
-    "sheet": ("workbooks", {Kind.WORKBOOK}),
-    "hidden_rows": ("workbooks", {Kind.WORKBOOK}),
-    "encoding": ("text files", {Kind.DELIMITED, Kind.JSON}),
+    "sheet": ("workbooks", {SourceKind.WORKBOOK}),
+    "hidden_rows": ("workbooks", {SourceKind.WORKBOOK}),
+    "encoding": ("text files", {SourceKind.DELIMITED, SourceKind.JSON}),
 }
 # By content and not by ending, since standard input has none and many an ".xls" download is text.
 _SIGNATURES = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": Kind.WORKBOOK,
-    rb"PAR1[\x00-\x1f]": Kind.PARQUET,
-    rb".{8}DUCK..\x00\x00": Kind.DUCKDB,
-    rb"[\xef\xbb\xbf\xff\xfe\x00\s]*(\[[\x00\s]*)?\{[\x00\s]*[\"}]": Kind.JSON,
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": SourceKind.WORKBOOK,
+    rb"PAR1[\x00-\x1f]": SourceKind.PARQUET,
+    rb".{8}DUCK..\x00\x00": SourceKind.DUCKDB,
+    rb"[\xef\xbb\xbf\xff\xfe\x00\s]*(\[[\x00\s]*)?\{[\x00\s]*[\"}]": SourceKind.JSON,
 }
 _UNREADABLE = {
     rb"\x1f\x8b|BZh\d1AY|\x28\xb5\x2f\xfd|\xfd7zXZ": "is compressed. Unpack it first",
@@ -43,24 +43,24 @@ _UNREADABLE = {
 }
 
 
-def kind_of_object(source: object) -> Kind | None:
+def kind_of_object(source: object) -> SourceKind | None:
     """None for a file."""
     if isinstance(source, str) and (url := re.match(r"([a-zA-Z][\w+]+)://", source)):
         if url[1].lower() in ("postgres", "postgresql"):
-            return Kind.POSTGRES
+            return SourceKind.POSTGRES
         raise UsageError(f"Cannot read from a {url[1]}:// URL. Give a file, or a postgresql:// URL.")
     if isinstance(source, str | PathLike):
         return None
     if hasattr(source, "__arrow_c_stream__"):
-        return Kind.FRAME
+        return SourceKind.FRAME
     if isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
-        return Kind.DICTS
+        return SourceKind.DICTS
     raise UsageError(
         f"Cannot push a {type(source).__name__}. Give a file's path, a data frame or a list of dicts."
     )
 
 
-def kind_of_file(name: str, path: Path) -> Kind:
+def kind_of_file(name: str, path: Path) -> SourceKind:
     with path.open("rb") as stream:
         start = stream.read(1024)
     for signature, problem in _UNREADABLE.items():
@@ -69,16 +69,16 @@ def kind_of_file(name: str, path: Path) -> Kind:
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return kind
-    return Kind.JSON if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else Kind.DELIMITED
+    return SourceKind.JSON if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else SourceKind.DELIMITED
 
 
-def check_options(options: PushOptions, kind: Kind) -> None:
+def check_options(options: PushOptions, kind: SourceKind) -> None:
     for option, (meant_for, kinds) in _ONLY_FOR.items():
         if getattr(options, option) is not None and kind not in kinds:
             raise UsageError(
                 f"{flag_of(option)} is for {meant_for}, and the source is {kind.value}. Leave it out."
             )
-    if kind in (Kind.DUCKDB, Kind.POSTGRES) and not options.query:
+    if kind in (SourceKind.DUCKDB, SourceKind.POSTGRES) and not options.query:
         raise UsageError(
             f'The source is {kind.value}. Say which rows to push, as in --query "SELECT email, score FROM scores".'
         )

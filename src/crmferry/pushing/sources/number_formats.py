@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from crmferry.pushing.sources.base import Amount, Cell
-from crmferry.pushing.sources.cells import cell_text
+from crmferry.pushing.cell import Amount, Cell, cell_text
 
 Show = Callable[[float], Cell]
 

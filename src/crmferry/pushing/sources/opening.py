@@ -17,7 +17,7 @@ from crmferry.pushing.sources import delimited, records
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.sources.decoding import TextFile
 from crmferry.pushing.sources.headers import Known
-from crmferry.pushing.sources.kinds import Kind, check_options, kind_of_file, kind_of_object
+from crmferry.pushing.sources.kinds import SourceKind, check_options, kind_of_file, kind_of_object
 from crmferry.pushing.sources.limits import check_size
 
 
@@ -38,29 +38,29 @@ def _open(options: PushOptions, known: Known, scratch: Path) -> Source:
     check_options(options, kind)
 
     def rows() -> Source:
-        if kind in (Kind.FRAME, Kind.DICTS):
+        if kind in (SourceKind.FRAME, SourceKind.DICTS):
             return _from_python(options.source, kind, scratch, limit)
         return _from_file(name, path, kind, options, known, scratch, limit)
 
     if not options.query:
         return rows()
     parameters = options.parameter or ()
-    if kind is Kind.POSTGRES:
+    if kind is SourceKind.POSTGRES:
         from crmferry.pushing.sources import postgres
 
         return postgres.read(options.source, options.query, parameters, scratch, options.limit)
     from crmferry.pushing.sources.query import Query
 
     query = Query(options.query, parameters, scratch, options.limit)
-    if kind is Kind.DUCKDB:
+    if kind is SourceKind.DUCKDB:
         return query.on_database(name, path)
-    if kind is Kind.PARQUET:
+    if kind is SourceKind.PARQUET:
         return query.on_parquet(rows(), path)
-    return query.on_rows(rows(), kind in (Kind.DELIMITED, Kind.WORKBOOK), options.decimal)
+    return query.on_rows(rows(), kind in (SourceKind.DELIMITED, SourceKind.WORKBOOK), options.decimal)
 
 
-def _from_python(given: Any, kind: Kind, scratch: Path, limit: int | None) -> Source:
-    if kind is Kind.DICTS:
+def _from_python(given: Any, kind: SourceKind, scratch: Path, limit: int | None) -> Source:
+    if kind is SourceKind.DICTS:
         return records.read_dicts("the records", enumerate(given, 1), scratch, limit)
     from crmferry.pushing.sources import arrow
 
@@ -76,21 +76,27 @@ def _from_python(given: Any, kind: Kind, scratch: Path, limit: int | None) -> So
 
 
 def _from_file(
-    name: str, path: Path, kind: Kind, options: PushOptions, known: Known, scratch: Path, limit: int | None
+    name: str,
+    path: Path,
+    kind: SourceKind,
+    options: PushOptions,
+    known: Known,
+    scratch: Path,
+    limit: int | None,
 ) -> Source:
-    if kind is Kind.PARQUET:
+    if kind is SourceKind.PARQUET:
         from crmferry.pushing.sources import arrow
 
         return arrow.read_parquet(name, path)
-    if kind is Kind.WORKBOOK:
+    if kind is SourceKind.WORKBOOK:
         from crmferry.pushing.sources import workbook
 
         return workbook.read(name, path, known, options.sheet, options.hidden_rows)
     file = TextFile.at(name, path, options.encoding)
-    return records.read_json(file, scratch, limit) if kind is Kind.JSON else delimited.read(file, known)
+    return records.read_json(file, scratch, limit) if kind is SourceKind.JSON else delimited.read(file, known)
 
 
-def _locate(given: str, scratch: Path) -> tuple[str, Path, Kind]:
+def _locate(given: str, scratch: Path) -> tuple[str, Path, SourceKind]:
     """A private copy, so that every pass sees the same rows even if the file is saved again meanwhile."""
     name, path = "standard input" if given == "-" else given, Path(given).expanduser()
     if "password=" in given.lower():
@@ -101,8 +107,8 @@ def _locate(given: str, scratch: Path) -> tuple[str, Path, Kind]:
             if sys.stdin is None or sys.stdin.isatty():
                 raise UsageError("Nothing is piped to standard input. Pipe the rows in, or name a file.")
             _copy(name, sys.stdin.buffer, copy)
-        elif path.is_file() and kind_of_file(name, path) is Kind.DUCKDB:
-            return name, path, Kind.DUCKDB
+        elif path.is_file() and kind_of_file(name, path) is SourceKind.DUCKDB:
+            return name, path, SourceKind.DUCKDB
         else:
             check_size(name, path.stat().st_size)
             with path.open("rb") as stream:

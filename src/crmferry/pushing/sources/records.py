@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from crmferry.errors import UsageError
-from crmferry.pushing.sources.base import Cell, Source
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.sources.base import Source
 from crmferry.pushing.sources.cells import from_value
 from crmferry.pushing.sources.decoding import TextFile
 from crmferry.pushing.sources.limits import LARGEST_JSON_ARRAY, check_width

@@ -27,7 +27,8 @@ class SheetSize:
     def check(self) -> None:
         needed = self.height * self.width * _BYTES_A_CELL + self.values * _BYTES_A_VALUE + self.text
         if needed > LARGEST_SHEET_IN_MEMORY:
+            corner = xl_rowcol_to_cell(self.height - 1, self.width - 1)
             raise TooLargeError(
                 f"has a sheet that would take more than {LARGEST_SHEET_IN_MEMORY >> 20} MB of memory by cell "
-                f"{xl_rowcol_to_cell(self.height - 1, self.width - 1)}. Save it as CSV, or delete any stray cells out there."
+                f"{corner}. Save it as CSV, or delete any stray cells out there."
             )

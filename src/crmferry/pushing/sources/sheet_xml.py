@@ -11,7 +11,7 @@ from xml.parsers import expat
 
 from xlsxwriter.utility import xl_cell_to_rowcol
 
-from crmferry.pushing.sources.base import BadCell
+from crmferry.pushing.cell import BadCell
 from crmferry.pushing.sources.number_formats import Show, shown_as
 from crmferry.pushing.sources.sheet_size import SheetSize
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crmferry import tasks
-from crmferry.pushing.sources.base import Cell, Source, SourceRow
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.pushing.sources.grid import filled
 from crmferry.pushing.sources.headers import column_names
 

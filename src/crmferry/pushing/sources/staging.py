@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from crmferry import tasks
 from crmferry.catalog.schema import PRECISION, SCALE
 from crmferry.errors import UsageError
+from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.notation.base import Conventions
 from crmferry.pushing.notation.numbers import NumberSurvey
 from crmferry.pushing.sources.arrow import batch_rows
-from crmferry.pushing.sources.base import Cell, Source
-from crmferry.pushing.sources.cells import cell_text
+from crmferry.pushing.sources.base import Source
 from crmferry.pushing.sources.totals import NOTE, TOTALS
 
 # Text becomes a number only if nothing is lost by it: not 00123, +4722 or 555 123 456.

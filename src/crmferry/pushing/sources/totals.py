@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from crmferry.pushing.sources.base import BadCell, Cell, SourceRow
+from crmferry.pushing.cell import BadCell, Cell
+from crmferry.pushing.sources.base import SourceRow
 
 TOTALS = "This is a totals row, not a record."
 NOTE = "This is a note under the table, not a record. If it is a record, remove the empty row above it."

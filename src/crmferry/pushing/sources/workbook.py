@@ -12,7 +12,8 @@ from xml.parsers.expat import ExpatError
 import python_calamine as calamine
 
 from crmferry.errors import UsageError, nearest
-from crmferry.pushing.sources.base import BadCell, Cell, Source, SourceRow
+from crmferry.pushing.cell import BadCell, Cell
+from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.pushing.sources.cells import error_cell, from_value
 from crmferry.pushing.sources.grid import filled, table_in
 from crmferry.pushing.sources.headers import Known, find_header

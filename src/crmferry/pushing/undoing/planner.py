@@ -9,14 +9,14 @@ from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import BATCH, LIFECYCLE
-from crmferry.pushing.fields import alike, same
 from crmferry.pushing.journal import Entry, Journal
 from crmferry.pushing.plan import Action, Link, Write
-from crmferry.pushing.records.cells import quoted
+from crmferry.pushing.records.cell_rules import quoted
 from crmferry.pushing.records.columns import Columns, finder_for
 from crmferry.pushing.records.existing_links import read_existing, types_between
 from crmferry.pushing.records.lookup import Lookup
 from crmferry.pushing.records.settling import settle_earlier
+from crmferry.pushing.sameness import alike, same
 from crmferry.pushing.undoing.later_work import later_work
 from crmferry.pushing.undoing.reversal import Reversal
 from crmferry.summaries.push import UndoSummary

@@ -6,10 +6,10 @@ from crmferry.catalog.labels import PIPELINE_OF_STAGE, Choices
 from crmferry.catalog.schema import Type
 from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.options.push import PushOptions
+from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, wire
 from crmferry.pushing.notation.base import Money
 from crmferry.pushing.records.layout import Layout
-from crmferry.pushing.sources.base import Cell
 
 CURRENCIES = ("deal_currency_code", "hs_currency", "hs_line_item_currency_code", "hs_currency_code")
 _LONGEST_QUOTE = 60

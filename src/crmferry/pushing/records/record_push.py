@@ -11,12 +11,12 @@ from crmferry.hubspot.account import granted_scopes, lacking_scopes
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import BATCH
 from crmferry.options.push import PushOptions
-from crmferry.pushing.fields import Field, digest
+from crmferry.pushing.fields import Field
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.kind import PLANNING
 from crmferry.pushing.plan import Action
 from crmferry.pushing.records.applier import Applier
-from crmferry.pushing.records.cells import CellRules
+from crmferry.pushing.records.cell_rules import CellRules
 from crmferry.pushing.records.columns import Columns, finder_for
 from crmferry.pushing.records.combining import combine
 from crmferry.pushing.records.context import Context
@@ -25,12 +25,13 @@ from crmferry.pushing.records.layout import Layout, lay_out
 from crmferry.pushing.records.lookup import Lookup
 from crmferry.pushing.records.planner import Planner
 from crmferry.pushing.records.settling import settle_earlier
+from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.worksheet import Worksheet
 from crmferry.summaries.push import PushSummary
 
 
-class Records:
+class RecordPush:
     def __init__(
         self, catalog: Catalog, object_type: ObjectType, journal: Journal, options: PushOptions
     ) -> None:
