@@ -176,6 +176,13 @@ def test_a_table_grows_into_a_further_part(make_place, monkeypatch):
     place.assert_records_exact("contacts")
 
 
+def test_a_load_that_needs_more_than_duckdbs_limit_gets_it(make_place, monkeypatch):
+    monkeypatch.setattr("crmferry.destinations.warehouse.duckdb._LEAST_MB", 1)
+    world, place = make_place()
+    world.sync(tables=TABLES)
+    place.assert_exact("contacts")
+
+
 @in_sql_and_lake
 def test_audit_and_status_read_back_and_only_a_repair_writes(make_place):
     world, place = make_place()

@@ -8,6 +8,7 @@ from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from dlt.pipeline.exceptions import PipelineStepFailed
 
 from crmferry.catalog.schema import ID, UNPARSED, Table, Type
 from crmferry.destinations.ledger.outlet import Change
@@ -39,7 +40,7 @@ class DltWarehouse:
         self.name = f"dlt:{name}"
         self._explained = Explainer(self.name, kind)
         with self._explained():
-            loader = Loader(kind, dataset.lower())
+            self._loader = loader = Loader(kind, dataset.lower())
             client = loader.client()
             self._explained.learn_secrets(client.config)
             # Without the secrets, so that a new password does not cost the ledger.
@@ -72,7 +73,14 @@ class DltWarehouse:
     def deliver(self, changes: Sequence[Change]) -> None:
         with self._explained():
             for package in packages(changes):
-                self._write(package)
+                try:
+                    self._write(package)
+                except PipelineStepFailed:
+                    if not self._loader.limits_memory:
+                        raise
+                    # Long texts can need more. To write a package again is harmless.
+                    self._loader.limits_memory = False
+                    self._write(package)
 
     def _write(self, package: Sequence[Net]) -> None:
         there = self._store.tables()

@@ -16,6 +16,7 @@ from dlt.extract import DltResource
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
 from crmferry.destinations.warehouse import settings
+from crmferry.destinations.warehouse.duckdb import limited_memory
 from crmferry.destinations.warehouse.kinds import Kind
 
 _TYPES: dict[Type, TDataType] = {
@@ -47,6 +48,7 @@ class Loader:
         disable_anon_tracker()  # the program that calls crmferry may have used dlt already
         self._kind = kind
         self._dataset = dataset
+        self.limits_memory = kind.destination == "duckdb"
 
     def _destination(self) -> Any:
         options: dict[str, Any] = {"staging_dataset_name_layout": _STAGING}
@@ -59,6 +61,8 @@ class Loader:
                 from crmferry.destinations.warehouse.postgres import TypeMapper
 
                 options["type_mapper"] = TypeMapper
+            case "duckdb":
+                options["max_parallel_load_jobs"] = 1
             case "filesystem":
                 options["layout"] = "{table_name}/{load_id}.{file_id}.{ext}"
         return Destination.from_reference(self._kind.destination, **options)
@@ -86,7 +90,10 @@ class Loader:
         with self._pipeline() as pipeline:
             pipeline.extract([self._resource(load) for load in loads])
             pipeline.normalize()
-            pipeline.load()
+            pa.default_memory_pool().release_unused()  # the rows are in files by now
+            widest = max((len(load.table.columns) for load in loads), default=0)
+            with limited_memory(pipeline, widest) if self.limits_memory else contextlib.nullcontext():
+                pipeline.load()
 
     def _resource(self, load: Load) -> DltResource:
         table, kind = load.table, self._kind
