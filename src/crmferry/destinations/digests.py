@@ -13,7 +13,19 @@ WHOLE = Column("_whole_digest", Type.BIGINT)
 """Of all the values. Null where it is not known, as in a ledger that was rebuilt."""
 COMPUTED = Column("_computed_digest", Type.BIGINT)
 """Of the computed values alone, which is what a sweep reads."""
-COLUMNS = (ID, CREATED_AT, UPDATED_AT, WHOLE, COMPUTED)
+_COLUMNS = (ID, CREATED_AT, UPDATED_AT, WHOLE, COMPUTED)
+
+
+def digested(table: Table) -> Table:
+    """An object table, as a ledger keeps it."""
+    return Table(table.name, _COLUMNS)
+
+
+def of_records(table: Table, rows: pa.Table) -> pa.Table:
+    """Whole records, as the rows of the digested table."""
+    dates = [rows[column.name] for column in (ID, CREATED_AT, UPDATED_AT)]
+    digests = [digest(rows, _whole_names(table)), digest(rows, computed_names(table))]
+    return pa.table([*dates, *digests], schema=digested(table).arrow)
 
 
 def computed_names(table: Table) -> list[str]:
@@ -24,7 +36,7 @@ def computed_names(table: Table) -> list[str]:
     ]
 
 
-def whole_names(table: Table) -> list[str]:
+def _whole_names(table: Table) -> list[str]:
     return [column.name for column in table.columns if not column.ticking and column != SYNCED_AT]
 
 
@@ -38,8 +50,8 @@ def digest(rows: pa.Table, names: Iterable[str]) -> pa.Array:
     joined = pc.binary_join_element_wise(
         rows[ID.name].cast(pa.string()), *cells, "\x1f", null_handling="skip"
     )
-    digests = (hashlib.blake2b(row, digest_size=8).digest() for row in joined.cast(pa.binary()).to_pylist())
-    return pa.array([int.from_bytes(each, signed=True) for each in digests], pa.int64())
+    hashes = (hashlib.blake2b(row, digest_size=8).digest() for row in joined.cast(pa.binary()).to_pylist())
+    return pa.array(hashes, pa.binary(8)).view(pa.int64())
 
 
 def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -51,11 +63,11 @@ def differing(ledger: Destination, table: Table, rows: pa.Table, ids: Collection
     """Which of these records may differ from the rows, which have some or all of the table's columns."""
     given = table.only(rows.schema.names)
     if given == table:
-        column, names = WHOLE, whole_names(table)
+        column, names = WHOLE, _whole_names(table)
     elif (names := computed_names(table)) and names == computed_names(given):
         column = COMPUTED
     else:
-        compared = set(whole_names(given)) - {each.name for each in (*COLUMNS, UNPARSED)}
+        compared = set(_whole_names(given)) - {each.name for each in (*_COLUMNS, UNPARSED)}
         return set(ids) if compared else set()
     held = dict(
         zip(*ledger.read(Table(table.name, (ID, column)), Among(ID, ids)).to_pydict().values(), strict=True)

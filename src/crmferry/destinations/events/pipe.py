@@ -53,9 +53,9 @@ class Pipe:
                 self._wait_for(_on_own_thread(partial(self._write, lines)))
         except OSError as error:
             silence_stdout()
-            self._given_up = ReaderGoneError(
-                "The reader of the events has gone. The next run sends what it was not given."
-            )
+            gone = "The reader of the events has gone. The next run sends what it was not given."
+            # Ctrl-C stops the reader too, which is then no news.
+            self._given_up = Postponed() if self._is_stopping() else ReaderGoneError(gone)
             raise self._given_up from error
 
     def _wait_for(self, writing: Future[None]) -> None:

@@ -86,7 +86,7 @@ class Folder:
     def held(self, table: Table) -> Table:
         """The table as the ledger keeps it."""
         digested = UNPARSED.name in table.by_name and not self._with_values and not is_local(table.name)
-        return Table(table.name, digests.COLUMNS) if digested else table
+        return digests.digested(table) if digested else table
 
     def send(self, op: Op, name: str, rows: pa.Table | None = None) -> None:
         if not is_local(name):

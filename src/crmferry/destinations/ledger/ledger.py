@@ -18,7 +18,7 @@ from crmferry.destinations import digests
 from crmferry.destinations.base import Where
 from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
-from crmferry.destinations.ledger.outlet import Outlet, Postponed, Warehouse
+from crmferry.destinations.ledger.outlet import Outlet, Postponed, Stream, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
 from crmferry.destinations.limits import parts
@@ -49,7 +49,10 @@ class Ledger:
             self._folder = Folder(path, self.name, with_values=with_values)
             self._db = self._folder.db
             closing.callback(self._folder.close)
-            self._catch_up()
+            if isinstance(outlet, Warehouse):
+                self._open_warehouse(outlet)
+            elif not read_only:
+                self._open_stream(outlet)
             self._closing = closing.pop_all()
 
     @contextlib.contextmanager
@@ -61,22 +64,22 @@ class Ledger:
                 f"Cannot keep the ledger of {self.name} in {home.folder()}: {error}. Mend that, and run it again."
             ) from error
 
-    def _catch_up(self) -> None:
-        if isinstance(self._outlet, Warehouse):
-            self._shipper = Shipper(self._folder, self._outlet)
-            reconciler = Reconciler(self._folder, self._outlet, self._shipper)
-            if self._read_only and not self.limits.keeps_values:
-                self._counted = reconciler.glance()
-            else:
-                reconciler.reconcile()
-            self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
-            self._counted |= dict.fromkeys(self._foreign, 0)
-        elif not self._read_only:
-            book, waiting = self._folder.book, self._folder.outbox.changes()
-            self._outlet.check_ledger(
-                folder_of(self._outlet), begun=bool(book.tables), delivered=book.last_change > len(waiting)
-            )
-            self.finish()
+    def _open_warehouse(self, warehouse: Warehouse) -> None:
+        self._shipper = Shipper(self._folder, warehouse)
+        reconciler = Reconciler(self._folder, warehouse, self._shipper)
+        if self._read_only and not self.limits.keeps_values:
+            self._counted = reconciler.glance()
+        else:
+            reconciler.reconcile()
+        self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
+        self._counted |= dict.fromkeys(self._foreign, 0)
+
+    def _open_stream(self, stream: Stream) -> None:
+        book, waiting = self._folder.book, self._folder.outbox.changes()
+        stream.check_ledger(
+            folder_of(stream), begun=bool(book.tables), delivered=book.last_change > len(waiting)
+        )
+        self.finish()
 
     def finish(self) -> None:
         """Deliver what waits, and then give a warehouse the state, which must never be ahead of its rows."""
@@ -88,13 +91,13 @@ class Ledger:
                 self._shipper.ship_state()
                 self._unshipped = False
 
-    def _digests(self, name: str) -> bool:
+    def _is_digested(self, name: str) -> bool:
         return digests.WHOLE.name in self._db.columns()[name]
 
     def columns(self) -> dict[str, list[str]]:
         """Others' tables are shown without columns, so that they are neither replaced nor used."""
         return {name: [] for name in self._foreign} | {
-            name: [column[0] for column in each.columns] for name, each in self._folder.book.tables.items()
+            name: [column for column, _, _ in each.columns] for name, each in self._folder.book.tables.items()
         }
 
     def create(self, table: Table) -> None:
@@ -112,7 +115,7 @@ class Ledger:
 
     def add_column(self, table: str, column: Column) -> None:
         self._folder.book.tables[table].columns.append((column.name, column.type, column.part))
-        if not self._digests(table):
+        if not self._is_digested(table):
             self._db.add_column(table, column)
         self._folder.send("schema", table)
 
@@ -130,12 +133,9 @@ class Ledger:
 
     def upsert(self, table: Table, rows: pa.Table) -> None:
         self._folder.send("upsert", table.name, rows)
-        if self._digests(table.name):
-            self._folder.book.tables[table.name].computed = computed = digests.computed_names(table)
-            kept = [rows[column.name] for column in digests.COLUMNS[:-2]]
-            kept += [digests.digest(rows, digests.whole_names(table)), digests.digest(rows, computed)]
-            table = Table(table.name, digests.COLUMNS)
-            rows = pa.table(kept, schema=table.arrow)
+        if self._is_digested(table.name):
+            self._folder.book.tables[table.name].computed = digests.computed_names(table)
+            table, rows = digests.digested(table), digests.of_records(table, rows)
         self._db.upsert(table, rows)
 
     def refresh(self, table: Table, rows: pa.Table) -> None:

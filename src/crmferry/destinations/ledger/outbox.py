@@ -36,7 +36,7 @@ class _Label(msgspec.Struct):
     op: Op
     table: Definition
     at: datetime
-    size: int = 0
+    size: int
 
 
 class Outbox:

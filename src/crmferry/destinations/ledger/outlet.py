@@ -72,7 +72,7 @@ class Warehouse(_Receiver, Protocol):
     def drop(self, names: Collection[str]) -> None: ...
 
     def count(self, tables: Sequence[Table]) -> dict[str, int]:
-        """The rows of each of these tables, which exist. Minus one if a table's parts disagree."""
+        """The rows of each of these tables, which exist. One whose parts disagree is left out."""
 
     def read(self, table: Table) -> Iterator[pa.Table]:
         """All the rows, in batches of bounded size, with exactly `table.arrow`'s columns and types."""

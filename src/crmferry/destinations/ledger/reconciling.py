@@ -77,9 +77,8 @@ class Reconciler:
         """The rows of the tables that are sound. The others are forgotten."""
         tables = [each.table() for name, each in self._folder.book.tables.items() if not is_local(name)]
         counts = self._warehouse.count([table for table in tables if self._is_whole(table)])
-        sound = {name: count for name, count in counts.items() if count >= 0}
-        self._forget({table.name for table in tables} - sound.keys())
-        return sound
+        self._forget({table.name for table in tables} - counts.keys())
+        return counts
 
     def _forget(self, names: set[str]) -> None:
         if known := names & self._folder.book.tables.keys():

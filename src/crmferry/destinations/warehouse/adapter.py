@@ -78,13 +78,15 @@ class DltWarehouse:
                 except PipelineStepFailed:
                     if not self._loader.limits_memory:
                         raise
-                    # Long texts can need more. To write a package again is harmless.
+                    # Long texts can need more than the limit. To write a package again is harmless.
                     self._loader.limits_memory = False
                     self._write(package)
 
     def _write(self, package: Sequence[Net]) -> None:
         there = self._store.tables()
-        first, further, deletes = list[Load](), list[Load](), list[tuple[Table, pa.Table]]()
+        first: list[Load] = []
+        further: list[Load] = []
+        deletes: list[tuple[Table, pa.Table]] = []
         for net in package:
             for part in parts(net.table):
                 if net.has_rows or part.by_name.keys() - set(there.get(part.name, ())):
@@ -112,8 +114,9 @@ class DltWarehouse:
         with self._explained():
             counts = self._store.count([*chain(*names.values())]) if names else {}
         return {
-            name: counts[name] if all(counts[part] == counts[name] for part in stored) else -1
+            name: counts[name]
             for name, stored in names.items()
+            if all(counts[part] == counts[name] for part in stored)
         }
 
     def read(self, table: Table) -> Iterator[pa.Table]:
