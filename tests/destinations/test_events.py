@@ -142,16 +142,16 @@ def test_the_ledger_that_the_refusal_names_is_deleted_to_begin_again(place):
 
 @pytest.mark.integration
 def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
-    with served(tmp_path, contacts=10_000, others=False, contact_properties=400, fill=1) as hub:
+    with served(tmp_path, contacts=12_000, others=False, contact_properties=400, fill=1) as hub:
         process = hub.start("sync", "-", "--tables", "contacts", "--connections", "2")
         hub.wait_for_calls(8, process)
         calls = 0
         while calls < (calls := hub.sandbox.call_count):
             time.sleep(1)
+        read = sum(call.records for call in hub.sandbox.calls)
         process.stdout.close()
         assert ("reader of the events has gone" in process.stderr.read(), process.wait()) == (True, 1)
-        # One commit's worth is stuck at the pipe, and one waits behind it.
-        assert sum(call.records for call in hub.sandbox.calls) < 9000
+        assert read < 11_000  # one commit's worth is stuck at the pipe, and one waits behind it
         code, out, _ = hub.run("sync", "-", "--tables", "contacts", "--mode", "initial")
     sent = {
         json.loads(line[: line.index(',"record"')] + "}")["key"]["id"]

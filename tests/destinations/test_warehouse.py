@@ -177,10 +177,12 @@ def test_a_table_grows_into_a_further_part(make_place, monkeypatch):
 
 
 def test_a_load_that_needs_more_than_duckdbs_limit_gets_it(make_place, monkeypatch):
-    monkeypatch.setattr("crmferry.destinations.warehouse.duckdb._LEAST_MB", 1)
+    monkeypatch.setattr("crmferry.destinations.warehouse.duckdb._BYTES_A_COLUMN", 20_000)
     world, place = make_place()
-    world.sync(tables=TABLES)
-    place.assert_exact("contacts")
+    for number in range(200):
+        world.account.create("contacts", {"city": f"{number:<60000}."})
+    world.sync(tables="contacts")
+    place.assert_records_exact("contacts")
 
 
 @in_sql_and_lake

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import dlt
 
-_LEAST_MB = 400
+_BYTES_A_COLUMN = 10**6
+_LEAST_COLUMNS = 400
 
 
 @contextlib.contextmanager
@@ -14,8 +15,9 @@ def limited_memory(pipeline: dlt.Pipeline, columns: int) -> Iterator[None]:
 
     The settings hold for dlt's connections too, while this one keeps the file open.
     """
+    limit = _BYTES_A_COLUMN * max(columns, _LEAST_COLUMNS)
     with pipeline.sql_client() as sql:
-        sql.execute_sql(f"SET memory_limit = '{max(_LEAST_MB, columns):d}MB'; SET threads = 1")
+        sql.execute_sql(f"SET memory_limit = '{limit:d}B'; SET threads = 1")
         try:
             yield
         finally:

@@ -19,10 +19,12 @@ _EXACT_TABLES = {
     "RESTORE_FROM_DESTINATION": "false",
     "USE_SINGLE_DATASET": "true",
 }
+# dlt would gather 5,000 rows for a row group, however long they are. Our batches are bounded in bytes.
+_FLAT_MEMORY = {"DATA_WRITER__BUFFER_MAX_ITEMS": "1"}
 
 
 def impose() -> None:
     """The environment outranks dlt's files, and a setting for one pipeline outranks that for all."""
     os.environ.update(_NO_TELEMETRY)
-    for name, value in (_NO_TELEMETRY | _EXACT_TABLES).items():
+    for name, value in (_NO_TELEMETRY | _EXACT_TABLES | _FLAT_MEMORY).items():
         os.environ[f"{PIPELINE.upper()}__{name}"] = value
