@@ -1,9 +1,10 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing files: whole or not at all, and with an error that names the way out."""
 
 import contextlib
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def spilling() -> Iterator[None]:
+    """Explains a failure to write a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise DestinationError(
+            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror or error}. "
+            "Make room there, or set TMPDIR to another folder, and run it again."
+        ) from error
 
 
 def silence_stdout() -> None:

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -213,6 +214,18 @@ def test_a_limit_spends_no_more_calls_than_it_needs(make_world, switches, limit,
         world.account.create("contacts", {})  # a whole export must not depend on search
     assert exported_ids(limit=limit) == world.account.ids("contacts")[:limit]
     assert world.sandbox.call_count <= most_calls
+
+
+def test_long_records_that_are_read_far_ahead_come_out_whole_and_in_order(make_world):
+    world = make_world(contacts=0, others=False, latency=0.25)
+    bodies = ["short"] * 2000 + ["a" * 60_000, "b" * 60_000] * 2000
+    for body in bodies:
+        world.account.create("notes", {"hs_timestamp": "2026-01-01T00:00:00Z", "hs_note_body": body})
+    crmferry.export("notes", "out.parquet", columns="id,hs_note_body")
+    found = duckdb.sql("SELECT id, hs_note_body[1], length(hs_note_body) FROM 'out.parquet'").fetchall()
+    assert found == [
+        (id_, body[0], len(body)) for id_, body in zip(world.account.ids("notes"), bodies, strict=True)
+    ]
 
 
 def test_the_batch_size_is_obeyed_and_only_the_columns_are_fetched(make_world):

@@ -13,6 +13,7 @@ from crmferry.catalog.schema import Type
 from crmferry.exporting.layout import labelled
 from crmferry.exporting.plan import Sort
 from crmferry.exporting.readers.reading import Deliver
+from crmferry.files import spilling
 
 _IN_MEMORY = 32 * 2**20
 _BATCH_ROWS = 2048
@@ -40,6 +41,7 @@ class Sorter(contextlib.ExitStack):
         if sum(each.get_total_buffer_size() for each in self._held) > _IN_MEMORY:
             await asyncio.to_thread(self._spill)
 
+    @spilling()
     def _spill(self) -> Path:
         import pyarrow.parquet as pq
 
