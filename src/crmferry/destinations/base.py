@@ -1,6 +1,6 @@
 """What a sync needs from the place where the copy lives. Every method blocks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -28,6 +28,13 @@ class Within:
 
     column: Column
     ranges: Sequence[tuple[object, object]]
+
+    def sql(self, cell: str, constant: Callable[[object], str]) -> str:
+        ranges = ["false"]
+        for lo, hi in self.ranges:
+            bounds = [f"{cell} {op} {constant(at)}" for op, at in ((">=", lo), ("<", hi)) if at is not None]
+            ranges.append(" AND ".join(bounds) or "true")
+        return f"({' OR '.join(ranges)})"
 
 
 Where = Among | Within

@@ -5,6 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -30,11 +31,11 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "memory_limit": "400MB",
     "threads": 2,
-    # Each checkpoint compresses the last row group again.
+    # A checkpoint of less than half a row group, even of the longest texts, would compress the last one again.
     "checkpoint_threshold": "128MB",
 }
 # DuckDB holds a row group in memory whole, and ours can be 1,500 columns wide.
-_ROW_GROUP = "ROW_GROUP_SIZE 8192"
+_ROW_GROUP = 4096
 _OLDEST_READER = "STORAGE_VERSION 'v1.4.0'"
 
 
@@ -59,13 +60,14 @@ class DuckDB:
         self._db = duckdb.connect(config=_SETTINGS)
         self._columns: dict[str, list[str]] | None = None
         self._unused = self._reindexed = False
+        self._inserted = 0
         try:
             with self._explained():
                 self._db.execute("SET TimeZone = 'UTC'")
                 self._db.execute(f"SET temp_directory = {_literal(path.with_name(path.name + '.tmp'))}")
                 if not read_only and not path.exists():
                     self._create_file()
-                self._attach("READ_ONLY" if read_only else _ROW_GROUP)
+                self._attach("READ_ONLY" if read_only else f"ROW_GROUP_SIZE {_ROW_GROUP}")
         except BaseException:
             self._db.close()
             raise
@@ -207,6 +209,7 @@ class DuckDB:
     def upsert(self, table: Table, rows: pa.Table) -> None:
         """Delete and insert, which on wide tables is a hundred times faster than MERGE."""
         name, keys = quote(table.name), rows.select(table.key)
+        self._inserted += rows.num_rows
         given = {column.lower() for column in rows.column_names}
         kept = [quote(column) for column in self.columns()[table.name] if column.lower() not in given]
         replaced = f"FROM {name} AS old WHERE EXISTS (FROM _keys WHERE {_same_key(table, '_keys', 'old')})"
@@ -249,8 +252,11 @@ class DuckDB:
                 self._db.execute("ROLLBACK")
             raise
         self._run("COMMIT")
-        if self._reindexed:
-            self._run("CHECKPOINT")  # DuckDB 1.4 cannot replay a new index from the log in read-only mode
+        # DuckDB 1.4 cannot replay a new index from the log in read-only mode. And a row group that is compressed
+        # now, while HubSpot is being read, is not left for the end of the run.
+        if self._reindexed or self._inserted >= _ROW_GROUP:
+            self._run("CHECKPOINT")
+            self._inserted = 0
         self._unused = self._reindexed = False
 
     def finish(self) -> None:
@@ -279,14 +285,6 @@ def _condition(where: Sequence[Where]) -> tuple[str, dict[str, pa.Table]]:
             view = f"_among{len(views)}"
             views[view] = pa.table({"value": pa.array(list(each.values), each.column.type.arrow)})
             parts.append(f"{cell} IN (FROM {view})")
-            continue
-        ranges = ["false"]
-        for lo, hi in each.ranges:
-            bounds = [
-                f"{cell} {op} {_constant(at, each.column)}"
-                for op, at in ((">=", lo), ("<", hi))
-                if at is not None
-            ]
-            ranges.append(" AND ".join(bounds) or "true")
-        parts.append(f"({' OR '.join(ranges)})")
+        else:
+            parts.append(each.sql(cell, partial(_constant, column=each.column)))
     return " AND ".join(parts), views

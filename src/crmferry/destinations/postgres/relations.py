@@ -99,15 +99,7 @@ class Relation:
         if isinstance(where, Among):
             values = f"{sql.quote(list(where.values))}::{_TYPES[column.type]}[]"
             return f"{self.held(column)} = ANY ({values}::{self._type(column)}[])"
-        ranges = ["false"]
-        for lo, hi in where.ranges:
-            bounds = [
-                f"{self.comparable(column)} {op} {sql.quote(at)}"
-                for op, at in ((">=", lo), ("<", hi))
-                if at is not None
-            ]
-            ranges.append(" AND ".join(bounds) or "true")
-        return f"({' OR '.join(ranges)})"
+        return where.sql(self.comparable(column), sql.quote)
 
 
 def relations_in(server: Server, schema: str) -> dict[str, Relation]:
