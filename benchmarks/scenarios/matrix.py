@@ -91,7 +91,7 @@ SHAPES = {
     ),
     "slow": Shape(
         30_000,
-        settings={"latency": 0.1, "latency_per_mb": 1.7},
+        settings={"latency": 0.1, "latency_per_mb": 1.53},  # a full page is 1.24 MB
         call_seconds=2,
         jobs=("first sync", "export"),
     ),

@@ -75,7 +75,7 @@ class _Scanner:
         self._list_size = min(scan.shape.page_size, scan.page_size)
         self._seekable = False
         self._last_page: RecordPage | None = None
-        self._slow = False
+        self._page_seconds = 0.0
         self._working = self._page_bytes = self._delivering = 0
         self._changed = asyncio.Event()
 
@@ -83,25 +83,46 @@ class _Scanner:
         scan, gaps = self._scan, self._gaps.all
         while scan.serial and gaps:
             await (self._list if self._listable(gaps[0]) else self._search)(gaps[0])
-        # Most scans end within one page, and then need no probe and no splitting.
-        if len(gaps) == 1 and gaps[0].lo == 0:
-            clock = asyncio.get_running_loop().time
-            began = clock()
-            await (self._search if scan.query else self._list)(gaps[0])
-            self._slow = clock() - began > _SLOW_PAGE_SECONDS
-        if scan.query is None:
-            self._seekable = bool(gaps) and await records.cursors_are_ids(
-                self._client, scan.type, self._last_page
-            )
-        lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
-        if scan.query is None:
-            lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
         async with tasks.group() as group:
+            # Most scans end within one page, and then need no probe and no splitting.
+            if len(gaps) == 1 and gaps[0].lo == 0:
+                group.create_task(self._first_page(gaps[0]))
+                await self._changed.wait()
+            if scan.query is None and gaps:
+                self._seekable = await records.cursors_are_ids(self._client, scan.type, self._last_page)
+            lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
+            if scan.query is None:
+                lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
             running = [group.create_task(self._lane(*lane)) for lane in lanes]
-            while self._gaps.all or self._delivering:
+            while gaps or self._delivering:
                 await self._changed.wait()
             for task in running:
                 task.cancel()
+
+    async def _first_page(self, gap: Gap) -> None:
+        """A page that is slow to come is a large one, so the other readers do not wait for it."""
+
+        def overdue() -> None:
+            self._page_seconds = max(self._page_seconds, _SLOW_PAGE_SECONDS)
+            self._wake()
+
+        searches = self._scan.query is not None
+        async with self._client.limiter.ahead(Budget.SEARCH if searches else Budget.GENERAL):
+            timer = asyncio.get_running_loop().call_later(_SLOW_PAGE_SECONDS, overdue)
+            try:
+                await (self._search if searches else self._list)(gap)
+            finally:
+                timer.cancel()
+
+    @property
+    def _slow(self) -> bool:
+        return self._page_seconds >= _SLOW_PAGE_SECONDS
+
+    @property
+    def _searches_help(self) -> bool:
+        """Whether to take records from search. It adds nothing while lists alone keep every connection busy."""
+        busy = self._page_seconds * self._client.limiter.rate(Budget.GENERAL)
+        return self._scan.may_lag and busy < self._client.connections
 
     async def _lane(self, budget: Budget, next_step: Callable[[], _Step | None]) -> None:
         while True:
@@ -136,7 +157,7 @@ class _Scanner:
             wanted = len(gaps.all) < self._client.connections + _SEARCHERS
             if wanted and (gap := gaps.to_split(finely=self._slow)):
                 return partial(self._split, gap)
-            gap = next(iter(gaps.free()), None) if may_lag else None
+            gap = next(iter(gaps.free()), None) if self._searches_help else None
             return partial(self._search, gap) if gap else None
         if gap := next((gap for gap in gaps.free() if not self._listable(gap)), None):
             return partial(self._search, gap)
@@ -147,9 +168,12 @@ class _Scanner:
         gap.reading = True
         client, object_type = self._client, self._scan.type
         after = (str(gap.lo) if self._seekable else gap.cursor) if gap.lo else gap.cursor
+        clock = asyncio.get_running_loop().time
+        began = clock()
         page = await records.list_page(
             client, object_type, self._names, after, self._list_size, self._scan.shape.history
         )
+        self._page_seconds = clock() - began
         whole = page is not None
         page = page or await records.list_ids(client, object_type, after, self._list_size)
         self._check_order(page.results, gap.lo)
