@@ -40,14 +40,20 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-async def off_loop(function: Callable[..., T], *arguments: object) -> T:
-    """Run a function in a thread. If cancelled, wait for it, so that nothing is closed under its feet."""
-    work = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
+async def uninterrupted(job: Awaitable[T]) -> T:
+    """If cancelled, wait for the job all the same. The cancellation is then raised, and not the job's failure."""
+    work = asyncio.ensure_future(job)
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
+        work.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([work])
         raise
+
+
+async def off_loop(function: Callable[..., T], *arguments: object) -> T:
+    """Run a function in a thread, and to its end, so that nothing is closed under its feet."""
+    return await uninterrupted(asyncio.to_thread(function, *arguments))
 
 
 async def seen_through(job: Coroutine[Any, Any, T], begun: Callable[[], bool], patience: float) -> T:

@@ -109,6 +109,16 @@ def test_sensitive_properties_are_read_only_when_asked_for(make_world):
     assert copy.sql(world, "SELECT count(passport), count(diagnosis) FROM contacts") == [(0, 0)]
 
 
+def test_a_dropped_table_does_not_take_on_another_tables_sensitive(make_world):
+    world = make_world(contacts=5)
+    world.account.add_property("contacts", "passport", sensitivity="sensitive")
+    world.sync(tables="contacts")
+    world.sync(tables="deals", sensitive=True)
+    copy.sql(world, "DROP TABLE contacts")
+    assert world.sync(tables="contacts,deals").tables["contacts"].inserted == 5
+    assert not asked_for(world.sandbox.calls, "passport")
+
+
 def test_bigint_makes_numbers_integers_and_keeps_a_fraction_as_text(make_world):
     world = make_world(contacts=0, others=False)
     whole = world.account.create("deals", {"amount": "12.0"})

@@ -18,6 +18,7 @@ from crmferry.errors import UsageError
 from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
 from crmferry.options.export import ReadOptions
+from crmferry.reading.feeds import needs_history
 from crmferry.spelling import is_wildcard, matches, parse_time, parse_zone, split_list
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,7 @@ async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
 async def _check_history(catalog: Catalog, plan: Plan) -> None:
     history = split_list(plan.options.history)
     if plan.entry.name == PROPERTY_HISTORY.name and not history:
-        raise UsageError("property_history needs --history, such as --history deals.dealstage.")
+        raise needs_history()
     for pattern in history:
         await catalog.check_property(pattern, "--history")
 

@@ -15,6 +15,7 @@ from crmferry.catalog.names import Objects, means, picked
 from crmferry.catalog.schema import ID, Column, Table, Type
 from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.catalog.values import parse_column
+from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
@@ -60,6 +61,12 @@ class Feed:
     def only_grows(self) -> bool:
         """HubSpot trims old history, which the copy keeps."""
         return self.table == PROPERTY_HISTORY
+
+
+def needs_history() -> UsageError:
+    return UsageError(
+        "property_history needs --history, such as --history deals.dealstage,contacts.lifecyclestage."
+    )
 
 
 async def feeds_of(

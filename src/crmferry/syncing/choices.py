@@ -24,6 +24,7 @@ def updated(stored: Choices, options: SyncOptions) -> Choices:
         _replaced(stored.bigint, options.bigint),
         stored.sensitive if options.sensitive is None else options.sensitive,
         stored.history if options.history is None else split_list(options.history),
+        dict(stored.sensitive_by_table),
     )
 
 
@@ -36,9 +37,9 @@ def _replaced(stored: list[str], flag: str | Sequence[str] | None) -> list[str]:
     return [pattern for pattern in stored if pattern.partition(".")[0].lower() not in named] + given
 
 
-def for_table(choices: Choices, state: TableState | None, sensitive: bool | None = None) -> Choices:
+def for_table(choices: Choices, table: str, sensitive: bool | None = None) -> Choices:
     """Whether sensitive properties are read is remembered for each table."""
-    remembered = state.sensitive if state else choices.sensitive
+    remembered = choices.sensitive_by_table.get(table, choices.sensitive)
     return replace(choices, sensitive=remembered if sensitive is None else sensitive)
 
 

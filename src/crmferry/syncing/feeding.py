@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from crmferry.catalog.names import Events, Objects
+from crmferry.catalog.names import Events, Objects, entries_for
 from crmferry.catalog.schema import ID, Column, Table
 from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.destinations.base import Among
-from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
-from crmferry.hubspot.types import ObjectType
-from crmferry.reading.feeds import Feed, feeds_of
+from crmferry.hubspot.types import BUILT_IN, ObjectType
+from crmferry.reading.feeds import Feed, feeds_of, needs_history
 from crmferry.spans import EVERYTHING
 from crmferry.syncing import choices
 from crmferry.syncing.copy.fed import index_name
@@ -20,12 +19,12 @@ from crmferry.syncing.run import Run
 from crmferry.syncing.state import Choices
 
 
-async def due_for_purge(run: Run, wanted: Mapping[Objects, Wanted]) -> list[Events]:
+def due_for_purge(run: Run, wanted: Mapping[Objects, Wanted]) -> list[Events]:
     """The tables that have values from a forbidden property. They join the run, chosen or not."""
     tables = run.store.state.tables
     return [
         entry
-        for entry in await run.catalog.entries()
+        for entry in entries_for(BUILT_IN)
         if isinstance(entry, Events) and entry.name in tables
         if any(
             set(each.forbidden).intersection(tables[entry.name].sources.get(source.name, ()))
@@ -41,13 +40,11 @@ async def wanted_feeds(
     catalog, tables = run.catalog, run.store.state.tables
     held = [name for name, had in tables[entry.name].sources.items() if had] if entry.name in tables else []
     if entry.table == PROPERTY_HISTORY and not (given.history or entry.name in tables):
-        raise UsageError(
-            "property_history needs --history, such as --history deals.dealstage,contacts.lifecyclestage."
-        )
+        raise needs_history()
     forbidden: dict[ObjectType, set[str]] = {}
 
     async def allowed(object_type: ObjectType) -> Sequence[Property]:
-        chosen = choices.for_table(given, tables.get(object_type.table), sensitive)
+        chosen = choices.for_table(given, object_type.table, sensitive)
         had = tables[entry.name].sources.get(object_type.table, []) if entry.name in tables else []
         wanted, _ = await choices.wanted_properties(catalog, object_type, chosen, None, had)
         forbidden[object_type] = set(wanted.forbidden).intersection(had)

@@ -98,9 +98,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
         run.warn(f"{pattern} is no longer excluded, since --exclude-columns now leaves it out.")
 
     objects = [entry for entry in entries if isinstance(entry, Objects)]
-    table_choices = {
-        entry: choices.for_table(given, state.tables.get(entry.name), options.sensitive) for entry in objects
-    }
+    table_choices = {entry: choices.for_table(given, entry.name, options.sensitive) for entry in objects}
 
     async def want(entry: Objects) -> Wanted:
         wanted, lacking = await choices.wanted_properties(
@@ -115,7 +113,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     wanted = dict(zip(objects, await tasks.gather(map(want, objects)), strict=True))
     marked = await choices.per_table(catalog, options.marker, "--marker", objects)
     run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
-    entries += [entry for entry in await due_for_purge(run, wanted) if entry not in entries]
+    entries += [entry for entry in due_for_purge(run, wanted) if entry not in entries]
     feeds = {
         entry: await wanted_feeds(run, entry, given, options.sensitive)
         for entry in entries
@@ -140,7 +138,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     state.copy.choices = given
     for entry in objects:
         if entry in writable:
-            state.tables[entry.name].sensitive = table_choices[entry].sensitive
+            given.sensitive_by_table[entry.name] = table_choices[entry].sensitive
     for name, absent in migration.missing.items():
         lacks = f"lacks {len(absent)} columns: {', '.join(absent)}" if absent else "does not exist"
         run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")

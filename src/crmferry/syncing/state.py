@@ -26,6 +26,8 @@ class Choices(Struct):
     bigint: list[str] = []
     sensitive: bool = False
     history: list[str] = []
+    sensitive_by_table: dict[str, bool] = {}
+    """Each table keeps its own setting, even once it is dropped. `sensitive` is for those that are new."""
 
 
 class StoredColumn(Struct, array_like=True):
@@ -60,7 +62,6 @@ class Parent(Struct, array_like=True):
 class TableState(Struct):
     ours: bool = True
     """Whether crmferry created the table, and so may alter it."""
-    sensitive: bool = False
     columns: dict[str, StoredColumn] = {}
     """By property name."""
     unfilled: list[str] = []

@@ -72,8 +72,8 @@ class Writer:
             self._waiting, self._bytes = defaultdict(list), 0
             self._room.set()
             if self.saving and ((changes := self.state.take_changes()) or work):
-                # Shielded, since a later commit's state would vouch for these items even if they were dropped.
-                await asyncio.shield(self.ask(self._transact, work, changes))
+                # A later commit's state would vouch for these items even if they were dropped.
+                await tasks.uninterrupted(self.ask(self._transact, work, changes))
 
     def _transact(self, work: list[Callable[[], object]], changes: dict[str, str | None]) -> None:
         if self._failure:
@@ -110,7 +110,7 @@ async def open_writer(
         state = State.load(destination)
         if destination is None or not (create or state.tables):
             raise UsageError(
-                "There is no copy at that destination yet. Check --schema, or make one with `crmferry sync`."
+                "There is no copy there. Check the destination and any --schema, or make one with `crmferry sync`."
             )
         return destination, state
 

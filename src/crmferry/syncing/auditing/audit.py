@@ -114,7 +114,7 @@ async def _source(
             )
         return max(names, key=lambda name: tables[name].watermark or EPOCH), []
     state = tables[object_type.table]
-    chosen = choices.for_table(run.store.state.copy.choices, state)
+    chosen = choices.for_table(run.store.state.copy.choices, object_type.table)
     wanted, _ = await choices.wanted_properties(run.catalog, object_type, chosen, state)
     existing = {
         name.lower() for name in (await run.writer.ask(run.store.destination.columns))[object_type.table]
