@@ -34,7 +34,7 @@ def main() -> int:
     with TemporaryDirectory(prefix="crmferry-benchmarks-") as shared:
         for name in options.names or SCENARIOS:
             print(f"\n### {_title(name)} (`{name}`)\n", flush=True)
-            figures, error = _run(name, options.scale, Path(shared))
+            figures, error = _run(name, options, Path(shared))
             print(f"**Failed.** {error}" if error else markdown(figures), flush=True)
             missed = options.scale == 1 and any(each.met is False for each in figures)
             passed = passed and not error and not missed
@@ -45,10 +45,10 @@ def main() -> int:
     return 0 if passed else 1
 
 
-def _run(name: str, scale: float, shared: Path) -> tuple[list[Figure], str | None]:
+def _run(name: str, options: argparse.Namespace, shared: Path) -> tuple[list[Figure], str | None]:
     with TemporaryDirectory(dir=shared) as scratch:
         try:
-            return list(SCENARIOS[name](Bench(scale, Path(scratch), shared))), None
+            return list(SCENARIOS[name](Bench(options.scale, Path(scratch), shared, options.every_way))), None
         except BenchmarkError as error:
             return [], str(error)
 
@@ -63,6 +63,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--list", action="store_true", help="name the scenarios and run none")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     parser.add_argument("--scale", type=float, default=1, help="multiply the sizes: 0.1 for a quick trial")
+    parser.add_argument(
+        "--every-way", action="store_true", help="run every shape as `shape-ordinary` is; takes hours"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SCENARIOS]:
         parser.error(f"no scenario is named {unknown[0]}; choose from {', '.join(SCENARIOS)}")

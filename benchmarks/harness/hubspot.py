@@ -51,6 +51,7 @@ class Run:
     usage: Usage
     calls: int
     refusals: int
+    sandbox_cpu_seconds: float
 
     def figures(self, who: str) -> list[Figure]:
         return [
@@ -61,15 +62,27 @@ class Run:
         ]
 
 
+class Clock:
+    """Real time that can skip ahead, so that no benchmark sits out a rate-limit window."""
+
+    def __init__(self) -> None:
+        self._skipped = 0.0
+
+    def __call__(self) -> float:
+        return time.time() + self._skipped
+
+    def skip(self, seconds: float) -> None:
+        self._skipped += seconds
+
+
 class HubSpot:
     """A sandbox served from this process, so a scenario can change `account` between runs."""
 
-    def __init__(self, sandbox: Sandbox, url: str, limited: bool) -> None:
+    def __init__(self, sandbox: Sandbox, url: str, clock: Clock) -> None:
         self.sandbox = sandbox
         self.account = sandbox.account
         self.url = url
-        self._window = GENERAL.seconds if limited else 0
-        self._fresh_at = 0.0
+        self.clock = clock
 
     def run(
         self,
@@ -80,12 +93,14 @@ class HubSpot:
         exit_code: int = 0,
     ) -> Run:
         """Measure a command that is pointed at this sandbox, once earlier calls have left the windows."""
-        time.sleep(max(0.0, self._fresh_at - time.monotonic()))
+        if self.sandbox.call_count:
+            self.clock.skip(GENERAL.seconds)
         calls, refusals = self.sandbox.call_count, self.sandbox.statuses[429]
         env = {**(env or {}), "HUBSPOT_API_URL": self.url, "HUBSPOT_TOKEN": self.sandbox.token}
+        cpu = time.process_time()
         usage = measure(command, folder, env, kill_after, exit_code)
-        self._fresh_at = time.monotonic() + self._window
-        return Run(usage, self.sandbox.call_count - calls, self.sandbox.statuses[429] - refusals)
+        calls, refusals = self.sandbox.call_count - calls, self.sandbox.statuses[429] - refusals
+        return Run(usage, calls, refusals, time.process_time() - cpu)
 
 
 @contextmanager
@@ -93,6 +108,7 @@ def serve(contacts: int, limited: bool = True, **settings: Any) -> Iterator[HubS
     """Equal arguments give equal data, so untimed set-up can use a twin that is not `limited`."""
     conditions = {"latency": LATENCY, "tier": "professional"} if limited else {"tier": "unlimited"}
     defaults: dict[str, Any] = {"contact_properties": PROPERTIES, "keep_calls": False, **conditions}
-    sandbox = Sandbox(contacts=contacts, **(defaults | settings))
+    clock = Clock()
+    sandbox = Sandbox(contacts=contacts, clock=clock, **(defaults | settings))
     with sandbox.serve() as url:
-        yield HubSpot(sandbox, url, limited)
+        yield HubSpot(sandbox, url, clock)

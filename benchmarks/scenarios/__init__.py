@@ -2,7 +2,20 @@
 
 from benchmarks.harness.bench import Scenario
 
-from . import changes, day, events, exactness, export, first_load, matrix, postgres, push, startup, warehouse
+from . import (
+    changes,
+    day,
+    events,
+    exactness,
+    export,
+    first_load,
+    matrix,
+    postgres,
+    push,
+    shapes,
+    startup,
+    warehouse,
+)
 
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
@@ -22,6 +35,5 @@ SCENARIOS: dict[str, Scenario] = {
     "export-filtered": export.filtered,
     "push": push.beside_loop,
     "push-million": push.million,
-    "small": matrix.small,
-    **{f"shape-{name}": matrix.scenario(name) for name in matrix.SHAPES},
+    **{f"shape-{name}": matrix.scenario(name) for name in shapes.SHAPES},
 }

@@ -85,11 +85,14 @@ class _Scanner:
             await (self._list if self._listable(gaps[0]) else self._search)(gaps[0])
         async with tasks.group() as group:
             # Most scans end within one page, and then need no probe and no splitting.
-            if len(gaps) == 1 and gaps[0].lo == 0:
+            if from_start := (len(gaps) == 1 and gaps[0].lo == 0):
                 group.create_task(self._first_page(gaps[0]))
                 await self._changed.wait()
             if scan.query is None and gaps:
-                self._seekable = await records.cursors_are_ids(self._client, scan.type, self._last_page)
+                probe = group.create_task(self._probe())
+                # Meanwhile the readers take cursors to be opaque, which holds up only a slow or resumed scan.
+                if self._slow or not from_start:
+                    await probe
             lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
             if scan.query is None:
                 lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
@@ -113,6 +116,10 @@ class _Scanner:
                 await (self._search if searches else self._list)(gap)
             finally:
                 timer.cancel()
+
+    async def _probe(self) -> None:
+        self._seekable = await records.cursors_are_ids(self._client, self._scan.type, self._last_page)
+        self._wake()
 
     @property
     def _slow(self) -> bool:
@@ -155,7 +162,7 @@ class _Scanner:
         if self._seekable:
             # Splitting comes first, until every connection has a gap to list.
             wanted = len(gaps.all) < self._client.connections + _SEARCHERS
-            if wanted and (gap := gaps.to_split(finely=self._slow)):
+            if wanted and (gap := gaps.to_split(finely=self._slow or may_lag)):
                 return partial(self._split, gap)
             gap = next(iter(gaps.free()), None) if self._searches_help else None
             return partial(self._search, gap) if gap else None
