@@ -199,5 +199,6 @@ def test_status_needs_no_call(make_world):
     assert contacts.lag_seconds == pytest.approx(2 * HOUR, abs=10)
     latest, first = (run.tables["contacts"] for run in status.runs)
     assert (first.inserted, latest.deleted, latest.schema_changes) == (30, 1, ["added fresh"])
+    assert list(status.runs[-1].tables) == list(status.tables) == ["contacts"]
     assert status.needs_attention
     assert not crmferry.status(world.destination, max_lag="3h").needs_attention

@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import partial
 
 from crmferry.catalog.schema import Table
-from crmferry.catalog.tables import SYNC_STATUS
+from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import EPOCH
 from crmferry.errors import IncompleteError
 from crmferry.spans import EVERYTHING
@@ -21,7 +21,8 @@ _RUNS_KEPT = 10
 
 
 def row_counts(store: Store) -> dict[str, int]:
-    names = [name for name in store.state.visible() if name != SYNC_STATUS.name]
+    """Of the tables that copy something in HubSpot, which are those that a run reports on."""
+    names = [name for name in store.state.visible() if name not in (DELETED_RECORDS.name, SYNC_STATUS.name)]
     return {name: store.destination.count(Table(name, ())) for name in names}
 
 

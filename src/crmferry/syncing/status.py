@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 
 from crmferry import runtime
-from crmferry.catalog.tables import DELETED_RECORDS
 from crmferry.destinations import Address
 from crmferry.options.sync import StatusOptions
 from crmferry.spelling import parse_interval
@@ -29,7 +28,7 @@ async def status(options: StatusOptions) -> StatusSummary:
             last_error=table.last_error,
         )
         for name, table in state.tables.items()
-        if name in rows and name != DELETED_RECORDS.name
+        if name in rows
     }
     lags = {name: table.lag_seconds for name, table in tables.items()}
     return StatusSummary(
