@@ -29,6 +29,7 @@ def test_the_queries_and_the_score(world, cli):
     stays = sum(len(account.history("deals", id_, "dealstage")) for id_ in account.ids("deals"))
     assert sum(row["deals"] for row in answers["stage_conversion"]) == stays
     assert sum(row["stays"] for row in answers["time_in_stage"]) == stays - len(account.ids("deals"))
+    assert all(row["median_days"] > 0 for row in answers["time_in_stage"])
     assert sum(row["contacts"] for row in answers["contacts_by_company"]) == len(
         {link[:3] for link in account.links("companies") if link[1] == "contacts"}
     )

@@ -17,6 +17,19 @@ def test_a_seed_decides_the_data(clock):
     assert first.links("deals") == again.links("deals")
 
 
+def test_seeded_stays_vary_and_end_before_the_modified_date(sb):
+    account, stays = sb.account, []
+    for id_, deal in account.records("deals").items():
+        history = account.history("deals", id_, "dealstage")
+        if len(history) == 2:
+            (_, left), (_, entered) = history
+            assert deal.created_at == entered < left < deal.updated_at
+            stays.append(left - entered)
+            account.update("deals", id_, {"amount": "1"})
+            assert account.history("deals", id_, "dealstage") == history
+    assert max(stays) > 10 * min(stays)
+
+
 def test_seeded_contacts_are_wide_sparse_and_old(clock):
     records = list(Sandbox(contact_properties=400, clock=clock).account.records("contacts").values())
     values = [value for record in records for value in record.properties.values()]

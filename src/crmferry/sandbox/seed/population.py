@@ -137,7 +137,8 @@ def populate(account: Account, shape: Shape) -> None:
         seed = f"{shape.seed} {name}"
         rows = _rows(Random(seed), counts[name], today)
         fills = [(each, share) for each, share in fills if share]
-        table.load(rows, SeededSource(seed, today, story, fills, owner_ids, shape.odd_values))
+        modified = [row.updated for row in rows]
+        table.load(rows, SeededSource(seed, today, story, fills, owner_ids, shape.odd_values, modified))
         ids[name] = [row.id for row in rows]
     _link(account, ids, stories, random)
     if shape.others:

@@ -10,7 +10,7 @@ from random import Random
 
 from ..model.properties import Property
 from ..model.row import Change
-from ..times import DAY, HOUR, iso, iso_date
+from ..times import DAY, iso, iso_date
 from . import words
 from .stories import Story
 
@@ -23,6 +23,7 @@ _ODD = {
 }
 # The value that came before the seeded one, which gives these properties some history.
 _EARLIER = {"lifecyclestage": "subscriber", "dealstage": "appointmentscheduled", "jobtitle": "Intern"}
+_LONGEST_STAY = 60 * DAY
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class SeededSource:
     """The properties of the background, each with the share of records that have it set."""
     owner_ids: Sequence[str]
     odd_values: float
+    modified: Sequence[int]
+    """By serial number, each record's modified date as it was seeded."""
     _backgrounds: dict[int, dict[str, str | None]] = field(default_factory=dict)
 
     def values(self, serial: int, created: int) -> dict[str, str | None]:
@@ -52,9 +55,15 @@ class SeededSource:
         if serial % 2 == 0 and _EARLIER.get(name, value) != value:
             return [
                 Change(name, _EARLIER[name], created, "FORM"),
-                Change(name, value, created + HOUR, "CRM_UI"),
+                Change(name, value, created + self._stay(serial, created), "CRM_UI"),
             ]
         return [Change(name, value, created, "IMPORT")]
+
+    def _stay(self, serial: int, created: int) -> int:
+        """How long the earlier value lasted: mostly days, sometimes weeks, and never up to the modified date."""
+        longest = min(_LONGEST_STAY, self.modified[serial] - created)
+        chance = created % 997 / 997  # the date's last digits are random, and cost no generator
+        return int(longest * (0.01 + 0.99 * chance**3))
 
     def _background(self, serial: int) -> dict[str, str | None]:
         number = serial % _BACKGROUNDS
