@@ -215,3 +215,20 @@ def test_a_dropped_column_is_loaded_again(make_world, table, column):
 def test_an_export_of_history_that_is_refused_prints_no_header(make_world, cli, flags):
     make_world(contacts=2, others=False)
     assert cli("export", "property_history", *flags)[:2] == (2, "")
+
+
+def test_every_kind_of_engagement_has_its_body(make_world):
+    world = make_world(contacts=0, others=False, tier="unlimited")
+    bodies = {
+        "calls": "hs_call_body",
+        "emails": "hs_email_text",
+        "meetings": "hs_meeting_body",
+        "notes": "hs_note_body",
+        "tasks": "hs_task_body",
+        "communications": "hs_communication_body",
+        "postal_mail": "hs_postal_mail_body",
+    }
+    for name in truth.ACTIVITIES:
+        world.account.create(name, {bodies[name]: name})
+    world.sync(tables="engagements")
+    assert {body for (body,) in copy.sql(world, "SELECT body FROM engagements")} == set(bodies)
