@@ -1,8 +1,10 @@
 """The small notations of flags: lists, wildcards, per-table values, times and intervals."""
 
+import glob
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
+from fnmatch import fnmatchcase
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from crmferry.errors import UsageError, nearest
@@ -11,10 +13,14 @@ _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _INTERVAL = re.compile(r"([0-9]{1,9}) ?([dhms])", re.IGNORECASE)
 
 
+def listed(given: str | Iterable[str] | None) -> Iterable[str]:
+    """The texts of a flag that can be left out, given once, or repeated."""
+    return [given] if isinstance(given, str) else given or ()
+
+
 def split_list(given: str | Iterable[str] | None) -> list[str]:
     """The items of a LIST, which `,` or `;` separate."""
-    texts = [given] if isinstance(given, str) else given or ()
-    return [item for text in texts for part in re.split("[,;]", text) if (item := part.strip())]
+    return [item for text in listed(given) for part in re.split("[,;]", text) if (item := part.strip())]
 
 
 def is_wildcard(pattern: str) -> bool:
@@ -23,20 +29,8 @@ def is_wildcard(pattern: str) -> bool:
 
 def matches(pattern: str, name: str) -> bool:
     """Whether a name fits a pattern, whatever its case. `%` and `*` stand for anything."""
-    first, *rest = re.split("[*%]+", pattern.lower())
-    name = name.lower()
-    if not rest:
-        return name == first
-    *middle, last = rest
-    if not name.startswith(first):
-        return False
-    position = len(first)
-    for part in middle:
-        position = name.find(part, position)
-        if position < 0:
-            return False
-        position += len(part)
-    return name[position:].endswith(last)
+    literal_parts = re.split("[*%]+", pattern.lower())
+    return fnmatchcase(name.lower(), "*".join(map(glob.escape, literal_parts)))
 
 
 def split_spec(spec: str | None, flag: str) -> list[tuple[str, str]]:
