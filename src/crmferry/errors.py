@@ -105,10 +105,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = sorted(set(choices))
     folded = {name.lower(): name for name in known}
     word = word.lower()[:200]
-    if (
-        close := get_close_matches(word, folded, n=3)
-        or [name for name in folded if word and word in name][:3]
-    ):
+    close = get_close_matches(word, folded, n=3) or [name for name in folded if word and word in name][:3]
+    if close:
         return f"Did you mean {' or '.join(folded[name] for name in close)}?"
     more = f" and {len(known) - 12} more" if len(known) > 12 else ""
     return f"The choices are {', '.join(known[:12])}{more}." if known else "There are none to choose from."

@@ -65,11 +65,8 @@ async def run(options: RunOptions) -> Summary:
     summary = await _RUNNERS[job.command](COMMANDS[job.command](**settings))
 
     rehearsal = any(map(settings.get, _REHEARSALS.values()))
-    if (
-        "last_success" in used - given.keys()
-        and summary.started
-        and not (rehearsal or summary.needs_attention)
-    ):
+    keeps_record = "last_success" in used and "last_success" not in given
+    if keeps_record and summary.started and not (rehearsal or summary.needs_attention):
         record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(record) as stream:
             stream.write(msgspec.json.encode(_Success(FORMAT, summary.started)))

@@ -35,11 +35,9 @@ async def open_account(options: ConnectionOptions) -> AsyncIterator[Catalog]:
 
 def metered(summary: S, client: Client) -> S:
     """The summary, with what the client's calls have cost."""
-    summary.api_calls, summary.rate_limited, summary.quota_left = (
-        client.calls,
-        client.rate_limited,
-        client.quota.left,
-    )
+    summary.api_calls = client.calls
+    summary.rate_limited = client.rate_limited
+    summary.quota_left = client.quota.left
     summary.seconds = round(asyncio.get_running_loop().time() - client.opened, 3)
     summary.started = client.now() - timedelta(seconds=summary.seconds)
     return summary

@@ -36,7 +36,14 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
     await gather(worker() for _ in range(max(1, at_once)))
 
 
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    waiting = iter(items)
+    while batch := list(islice(waiting, size)):
+        yield batch
+
+
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Like `batched`, but by slicing, so that a memoryview of ids is not copied."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
@@ -67,9 +74,3 @@ async def seen_through(job: Coroutine[Any, Any, T], begun: Callable[[], bool], p
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
         raise
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    waiting = iter(items)
-    while batch := list(islice(waiting, size)):
-        yield batch

@@ -106,7 +106,7 @@ class Catalog:
                     continue
                 chosen[entry] = chosen.get(entry, False) or not is_wildcard(pattern)
         for pattern in exclude:
-            await self.types()
+            await self.types()  # which settles `customs_refusal`
             if not (self.customs_refusal and names.is_custom(pattern)):
                 for entry in await self.find(pattern, "--exclude"):
                     chosen.pop(entry, None)
@@ -125,8 +125,7 @@ class Catalog:
         if not (table and dot and column):
             raise UsageError(f"{flag}: name the table too, as in contacts.{pattern} or *.{pattern}.")
         found = [entry.type for entry in await self.find(table, flag) if isinstance(entry, names.Objects)]
-        access = await tasks.gather(map(self.access, found))
-        readable = [each for each, has in zip(found, access, strict=True) if not has.refusal]
+        readable = await self.readable(found)
         candidates: list[str] = []
         for lookup in (self.properties, self.sensitive_properties):
             for each, definitions in zip(readable, await tasks.gather(map(lookup, readable)), strict=True):
@@ -161,10 +160,12 @@ class Catalog:
     def saw_records(self, object_type: ObjectType) -> None:
         self._known["access", object_type.id] = Access(has_records=True)
 
-    async def readable_types(self) -> list[ObjectType]:
-        types = await self.types()
+    async def readable(self, types: Sequence[ObjectType]) -> list[ObjectType]:
         access = await tasks.gather(map(self.access, types))
         return [each for each, found in zip(types, access, strict=True) if not found.refusal]
+
+    async def readable_types(self) -> list[ObjectType]:
+        return await self.readable(await self.types())
 
     async def properties(self, object_type: ObjectType, sensitivity: str | None = None) -> list[Property]:
         async def fetch() -> list[Property]:

@@ -31,7 +31,8 @@ def converted(values: pa.Array, convert: Convert) -> list[Any]:
     encoded = values.dictionary_encode()
     distinct = [*map(convert, _python_values(encoded.dictionary)), None]
     positions = encoded.indices.fill_null(len(distinct) - 1)
-    return list(map(distinct.__getitem__, memoryview(positions.buffers()[1]).cast("i")[: len(positions)]))
+    numbers = memoryview(positions.buffers()[1]).cast("i")[: len(positions)]  # quicker than to_pylist
+    return list(map(distinct.__getitem__, numbers))
 
 
 def _python_values(values: pa.Array) -> list[Any]:

@@ -20,12 +20,12 @@ def _label(column: Column) -> str:
 def labelled(columns: Sequence[Column], every: Sequence[Column]) -> list[str]:
     """Labels as headers. One that could mean another of the table's columns is followed by its name."""
     claims = Counter(name for column in every for name in {fold(_label(column)), fold(column.name)})
-    return [
-        _label(column)
-        if column == ID or claims[fold(_label(column))] == 1
-        else f"{_label(column)} ({column.name})"
-        for column in columns
-    ]
+
+    def header(column: Column) -> str:
+        label = _label(column)
+        return label if column == ID or claims[fold(label)] == 1 else f"{label} ({column.name})"
+
+    return list(map(header, columns))
 
 
 def _bare(text: str) -> str:

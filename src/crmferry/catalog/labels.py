@@ -45,7 +45,8 @@ class Choices:
         loosely = self._by_name.get(fold(text), [])
         values = [choice for choice in loosely if choice.value == text]
         labels = [choice for choice in loosely if choice.label == text]
-        return (labels or values if labels_first else values or labels) or loosely
+        first, second = (labels, values) if labels_first else (values, labels)
+        return first or second or loosely
 
     def hint(self, text: str) -> str:
         return nearest(text, (choice.label for choice in self.all))

@@ -97,6 +97,7 @@ def _bare(name: str) -> str:
 
 
 def _singular(name: str) -> str:
+    """As for companies, taxes and deals."""
     return re.sub("(?<=x)es$|s$", "", re.sub("ies$", "y", name))
 
 
@@ -135,11 +136,8 @@ def find(pattern: str, entries: Iterable[Entry], flag: str) -> list[Entry]:
     )
     if not found and not every_custom:
         hint = nearest(pattern, (entry.name for entry in entries))
-        raise UsageError(
-            f"{flag}: no table matches {pattern!r}. {hint}"
-            if flag
-            else f"No table matches {pattern!r}. {hint}"
-        )
+        opening = f"{flag}: no" if flag else "No"
+        raise UsageError(f"{opening} table matches {pattern!r}. {hint}")
     return found
 
 

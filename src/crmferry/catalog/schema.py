@@ -52,6 +52,14 @@ class Column:
         return self.source.name if self.source else self.name
 
     @property
+    def computed(self) -> bool:
+        return self.source is not None and self.source.computed
+
+    @property
+    def multiple(self) -> bool:
+        return self.source is not None and self.source.multiple
+
+    @property
     def ticking(self) -> bool:
         return self.source is not None and self.source.ticking
 

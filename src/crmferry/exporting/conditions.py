@@ -34,6 +34,7 @@ _EXAMPLES = {
     Type.BOOLEAN: "true or false",
 }
 _LONGEST = 100_000
+_OPERATOR_WITHIN = 1000  # characters from the start
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class ConditionReader:
         if len(text) > _LONGEST:
             raise UsageError(f"--where: a condition can have up to {_LONGEST:,} characters.")
         # A label may have an operator's word in it, as in "Time in stage > 5".
-        splits = list(_OPERATOR.finditer(text, 0, 1000))
+        splits = list(_OPERATOR.finditer(text, 0, _OPERATOR_WITHIN))
         if not splits:
             raise UsageError(
                 f"--where cannot use {text!r}. Write a property, then one of = != > >= < <= contains in, then a "
@@ -117,19 +118,16 @@ class ConditionReader:
                 )
 
     def _values(self, column: Column, operator: str, text: str, choices: Choices | None) -> list[Any]:
-        multiple = bool(column.source and column.source.multiple)
         if choices and operator in ("=", "!="):
-            if multiple and not choices.meant(text):
+            if column.multiple and not choices.meant(text):
                 return [";".join(_chosen(column, part.strip(), choices)[0] for part in text.split(";"))]
             return _chosen(column, text, choices)
         if choices and operator == "contains":
             return [text, *(choice.value for choice in choices.meant(text))]
-        if column.type == Type.DATE:
-            return [
-                parse_time(text, f"--where {column.name}", self.now, self.zone).astimezone(self.zone).date()
-            ]
-        if column.type == Type.TIMESTAMP:
+        if column.type in (Type.DATE, Type.TIMESTAMP):
             moment = parse_time(text, f"--where {column.name}", self.now, self.zone)
+            if column.type == Type.DATE:
+                return [moment.astimezone(self.zone).date()]
             if operator in ("=", "!=") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
                 return [Day(moment, datetime.combine(date.fromisoformat(text), time.max, self.zone))]
             return [moment]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -40,7 +39,8 @@ class _Terminal(io.RawIOBase):
 
 
 def target_of(options: ExportOptions) -> Path | None:
-    return None if options.file in (None, "-") else Path(os.fspath(options.file or "")).expanduser()
+    """None for standard output."""
+    return None if options.file is None or options.file == "-" else Path(options.file).expanduser()
 
 
 def _format(options: ExportOptions, path: Path | None) -> Format:
@@ -93,6 +93,12 @@ def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
     return contextlib.nullcontext(cast(BinaryIO, _Terminal() if sys.stdout.isatty() else sys.stdout.buffer))
 
 
+def _delimiter(given: str | None, path: Path | None) -> str:
+    if given:
+        return given if len(given) == 1 else "\t"  # a longer one is a name for the tab
+    return "\t" if path and path.suffix.lower() == ".tsv" else ","
+
+
 def _writer(
     format_: Format, stream: BinaryIO, layout: Layout, options: ExportOptions, *, table: str, began: datetime
 ) -> AbstractContextManager[Callable[[Rows], None]]:
@@ -102,8 +108,7 @@ def _writer(
             from crmferry.exporting.formats import delimited
 
             path = target_of(options)
-            delimiter = options.delimiter or ("tab" if path and path.suffix.lower() == ".tsv" else ",")
-            delimiter = delimiter if len(delimiter) == 1 else "\t"
+            delimiter = _delimiter(options.delimiter, path)
             return delimited.writing(
                 stream, layout, delimiter=delimiter, raw=options.raw, is_file=path is not None
             )

@@ -105,7 +105,5 @@ def _is_number(text: str | None) -> bool:
 
 def labelled(values: pa.ChunkedArray, column: Column, choices: Choices) -> pa.Array:
     distinct: Sequence[str] = values.drop_null().unique().to_pylist()
-    labels = [
-        choices.label(each, multiple=bool(column.source and column.source.multiple)) for each in distinct
-    ]
+    labels = [choices.label(each, multiple=column.multiple) for each in distinct]
     return pa.array(labels, pa.string()).take(pc.index_in(values, pa.array(distinct, pa.string())))

@@ -61,7 +61,7 @@ def _holds(rows: pa.Table, condition: Condition) -> list[bool]:
             cell is not None or column.property_name in read_unparsed(texts)
             for cell, texts in zip(cells, odd, strict=True)
         )
-        return [has != (condition.operator == "is empty") for has in filled]
+        return [not has for has in filled] if condition.operator == "is empty" else list(filled)
     test, negated = _test(condition), condition.operator == "!="
     return [(cell is not None and test(cell)) != negated for cell in cells]
 
@@ -73,7 +73,7 @@ def _test(condition: Condition) -> Callable[[Any], bool]:
         return lambda cell: any(part in cell.lower() for part in parts)
 
     def comparable(value: Any) -> Any:
-        if column.source and column.source.multiple and condition.operator not in _ORDERINGS:
+        if column.multiple and condition.operator not in _ORDERINGS:
             return frozenset(value.lower().split(";"))
         return value.lower() if column.type in (Type.TEXT, Type.JSON) else value
 

@@ -19,7 +19,7 @@ from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
 from crmferry.options.export import ReadOptions
 from crmferry.reading.feeds import needs_history
-from crmferry.spelling import is_wildcard, matches, parse_time, parse_zone, split_list
+from crmferry.spelling import is_wildcard, listed, matches, parse_time, parse_zone, split_list
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ async def _conditions(catalog: Catalog, plan: Plan, finder: Finder) -> list[Cond
     options = plan.options
     reader = ConditionReader(finder, partial(_choices, catalog, plan.entry), catalog.client.now(), plan.zone)
     return [
-        *await tasks.gather(map(reader.read, _listed(options.where))),
+        *await tasks.gather(map(reader.read, listed(options.where))),
         *_since(reader, options.created_since, "--created-since", CREATED_AT),
         *_since(reader, options.modified_since, "--modified-since", UPDATED_AT),
     ]
@@ -126,10 +126,6 @@ async def _add_labels(catalog: Catalog, plan: Plan) -> None:
         plan.warn(
             "Owners are given by id. For their names, add the scope crm.objects.owners.read to the key."
         )
-
-
-def _listed(given: str | Iterable[str] | None) -> Iterable[str]:
-    return [given] if isinstance(given, str) else given or ()
 
 
 async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
@@ -148,8 +144,9 @@ async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
 def _pick(
     finder: Finder, given: str | Iterable[str] | None, flag: str, usual: Sequence[Column] | None = None
 ) -> list[Column]:
+    """The columns that a flag names. A wildcard chooses only among the `usual` ones, if those are given."""
     picked: dict[str, Column] = {}
-    for text in _listed(given):
+    for text in listed(given):
         # A label may have a comma in it.
         for name in [text] if finder.matches(text) else split_list(text):
             found = [

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from crmferry import runtime
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Events, Links, Objects
+from crmferry.catalog.names import Events, Links, Lookup, Objects
 from crmferry.catalog.schema import ID, Type
 from crmferry.errors import RefusedError
 from crmferry.exporting.conditions import Condition
@@ -104,13 +104,14 @@ async def _read_passing(catalog: Catalog, plan: Plan, deliver: Deliver, *, limit
 
     reading, entry = Reading(catalog, plan, limit, filtered), plan.entry
     try:
-        if isinstance(entry, Objects):
-            await read_records(reading, entry.type)
-        elif isinstance(entry, Links):
-            await read_link_rows(reading, entry)
-        elif isinstance(entry, Events):
-            await read_events(reading, entry)
-        else:
-            await filtered(await read_lookup(catalog, entry.table, sensitive=plan.options.sensitive))
+        match entry:
+            case Objects():
+                await read_records(reading, entry.type)
+            case Links():
+                await read_link_rows(reading, entry)
+            case Events():
+                await read_events(reading, entry)
+            case Lookup():
+                await filtered(await read_lookup(catalog, entry.table, sensitive=plan.options.sensitive))
     finally:
         runtime.current().progress.finish(entry.name)

@@ -1,4 +1,4 @@
-"""Sorts any number of rows in flat memory: DuckDB does it, on a temporary file."""
+"""Sorts any number of rows in flat memory: in Arrow while they are few, and else in DuckDB, through temporary files."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from crmferry.files import spilling
 
 _IN_MEMORY = 32 * 2**20
 _BATCH_ROWS = 2048
+_KEY, _ARRIVAL = "_sort key", "_sort arrival"
 
 
 class Sorter(contextlib.ExitStack):
@@ -29,6 +30,7 @@ class Sorter(contextlib.ExitStack):
         self._limit = limit
         self._held: list[pa.Table] = []
         self._folder: Path | None = None
+        self._schema: pa.Schema | None = None
         self.rows = 0
 
     async def add(self, rows: pa.Table) -> None:
@@ -36,7 +38,7 @@ class Sorter(contextlib.ExitStack):
         key = labelled(key, self._sort.column, self._labels) if self._labels else key
         key = pc.utf8_lower(key) if self._sort.column.type == Type.TEXT else key
         arrival = pa.array(range(self.rows, self.rows + rows.num_rows), pa.int64())
-        self._held.append(rows.append_column("_sort key", key).append_column("_sort arrival", arrival))
+        self._held.append(rows.append_column(_KEY, key).append_column(_ARRIVAL, arrival))
         self.rows += rows.num_rows
         if sum(each.get_total_buffer_size() for each in self._held) > _IN_MEMORY:
             await asyncio.to_thread(self._spill)
@@ -45,9 +47,8 @@ class Sorter(contextlib.ExitStack):
     def _spill(self) -> Path:
         import pyarrow.parquet as pq
 
-        self._folder = self._folder or Path(
-            self.enter_context(tempfile.TemporaryDirectory(prefix="crmferry-"))
-        )
+        if self._folder is None:
+            self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="crmferry-")))
         if self._held:
             pq.write_table(
                 pa.concat_tables(self._held),
@@ -59,16 +60,16 @@ class Sorter(contextlib.ExitStack):
 
     def _sorted(self) -> pa.RecordBatchReader:
         if self._folder is None:
-            order = [("_sort key", "descending" if self._sort.descending else "ascending")]
+            order = [(_KEY, "descending" if self._sort.descending else "ascending")]
             return pa.concat_tables(self._held).sort_by(order)[: self._limit].to_reader()
         import duckdb
 
         folder = self._spill()
         settings = {"memory_limit": "400MB", "threads": "1", "temp_directory": str(folder / "sorting")}
         db = self.enter_context(duckdb.connect(config={**settings, "autoinstall_known_extensions": False}))
-        rows = db.read_parquet(str(folder / "*.parquet"))
-        rows = rows.order(
-            f'"_sort key" {"DESC" if self._sort.descending else "ASC"} NULLS LAST, "_sort arrival"'
+        direction = "DESC" if self._sort.descending else "ASC"
+        rows = db.read_parquet(str(folder / "*.parquet")).order(
+            f'"{_KEY}" {direction} NULLS LAST, "{_ARRIVAL}"'
         )
         return rows.to_arrow_reader(_BATCH_ROWS).cast(self._schema)
 

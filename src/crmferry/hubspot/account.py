@@ -20,7 +20,6 @@ class Account(msgspec.Struct, rename="camel", frozen=True):
     time_zone: str = "UTC"
     utc_offset_milliseconds: int = 0
     company_currency: str = "USD"
-    ui_domain: str = "app.hubspot.com"
 
     @property
     def zone(self) -> tzinfo:
@@ -80,11 +79,9 @@ async def learn_quota(client: Client) -> None:
         if quota.daily is None and not client.oauth:
             with contextlib.suppress(*_UNTOLD):
                 call = Call("GET", f"/account-info/{version}/api-usage/daily/private-apps")
-                for usage in (await client.send(call, _Usages)).results[:1]:
-                    quota.daily, quota.left = (
-                        usage.usage_limit,
-                        max(0, usage.usage_limit - usage.current_usage),
-                    )
+                if usages := (await client.send(call, _Usages)).results:
+                    quota.daily = usages[0].usage_limit
+                    quota.left = max(0, quota.daily - usages[0].current_usage)
 
 
 # Older or wider scopes that HubSpot takes in place of the ones that crmferry names.

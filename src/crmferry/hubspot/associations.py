@@ -127,17 +127,13 @@ async def create(
     """Give each pair exactly these types, replacing its labels. Returns why, for those that were not linked."""
     try:
         answer = await client.send(call(source, target, "batch/create", _typed(links)), _Created)
+    except ScopeError:
+        raise
     except RefusedError as error:
-        if isinstance(error, ScopeError):
-            raise
         return dict.fromkeys(links, str(error))
-    reason = (
-        "; ".join(dict.fromkeys(str(error.get("message")) for error in answer.errors))
-        or "HubSpot left it out"
-    )
-    return dict.fromkeys(
-        links.keys() - {(each.from_object_id, each.to_object_id) for each in answer.results}, reason
-    )
+    linked = {(each.from_object_id, each.to_object_id) for each in answer.results}
+    messages = dict.fromkeys(str(error.get("message")) for error in answer.errors)
+    return dict.fromkeys(links.keys() - linked, "; ".join(messages) or "HubSpot left it out")
 
 
 async def remove_labels(

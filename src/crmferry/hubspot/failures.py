@@ -45,7 +45,7 @@ def failure(response: httpx2.Response, credentials: Credentials, scopes: Sequenc
             message = (
                 f"The app {lack}. Add it to the app, and run {credentials.login_command} again (see --scopes)."
                 if isinstance(credentials.secret, Grant)
-                else f"The key {lack}. Add it under Development > Keys > Service keys."
+                else f"The key {lack}. Add it under {WHERE_KEYS_ARE}."
             )
             return ScopeError(message, body, missing or scopes)
     if status == 477:

@@ -17,9 +17,10 @@ from crmferry.hubspot.credentials import Credentials, Grant, conceal
 log = logging.getLogger(__name__)
 
 _TOKEN = f"/oauth/{VERSION}/token"
-_EARLY = 300.0
-_SHORTEST_USE = 0.5
-_PATIENCE = 15.0
+# In seconds.
+_EARLY = 300.0  # how long before it expires a token is replaced
+_SHORTEST_USE = 0.5  # so that even a token with no life is used before the next is asked for
+_PATIENCE = 15.0  # how long an interrupt waits for a refresh
 
 
 class _Tokens(msgspec.Struct):

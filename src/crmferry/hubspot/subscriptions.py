@@ -103,9 +103,9 @@ class Subscriptions:
         address = quote(email, safe="")
         try:
             return _standing(await self._call(address), await self._call(f"{address}/unsubscribe-all"))
+        except ScopeError:
+            raise
         except RefusedError as error:
-            if isinstance(error, ScopeError):
-                raise
             return Standing(problem=str(error.body.get("message") or error))
 
     async def write(self, changes: Sequence[Change]) -> list[str | None]:
@@ -114,15 +114,9 @@ class Subscriptions:
         if self.writes_in_batches:
             inputs = [{"subscriberIdString": each.email, **each.spelled()} for each in changes]
             try:
-                results = await self._call("batch/write", {"inputs": inputs}, writes=True)
-                made = {
-                    (
-                        each["subscriberIdString"].lower(),
-                        str(each["subscriptionId"]),
-                        _STATES.get(each["status"]),
-                    )
-                    for each in results
-                }
+                for status in await self._call("batch/write", {"inputs": inputs}, writes=True):
+                    email, state = status["subscriberIdString"].lower(), _STATES.get(status["status"])
+                    made.add((email, str(status["subscriptionId"]), state))
             except RefusedError as error:
                 self.writes_in_batches = not isinstance(error, ScopeError)
 
@@ -138,9 +132,9 @@ class Subscriptions:
             if any(_STATES.get(each.get("status", "")) == change.subscribed for each in results):
                 return None
             problem = "HubSpot did not make the change."
+        except ScopeError:
+            raise
         except RefusedError as error:
-            if isinstance(error, ScopeError):
-                raise
             problem = str(error.body.get("message") or error)
         # An earlier try whose answer was lost may have made it.
         now = await self._read_one(change.email)

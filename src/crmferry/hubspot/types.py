@@ -34,7 +34,8 @@ class ObjectType:
     @property
     def required(self) -> tuple[str, ...]:
         """What HubSpot's documentation says a new record needs. It may overstate."""
-        return ("hs_timestamp",) * self.activity + tuple(_REQUIRED.get(self.table, "").split())
+        own = tuple(_REQUIRED.get(self.table, "").split())
+        return ("hs_timestamp", *own) if self.activity else own
 
     @property
     def custom(self) -> bool:

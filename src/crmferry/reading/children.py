@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -86,28 +86,40 @@ async def _forms(catalog: Catalog) -> dict[str, int | None]:
     return {str(form["id"]): None for form in await catalog.forms() if lists.has_submissions(form)}
 
 
+class _Submission(NamedTuple):
+    """A row of `FORM_SUBMISSIONS`."""
+
+    form_id: str
+    id: str
+    at: datetime
+    page_url: str | None
+    email: str | None
+    values: str
+
+
 async def _submissions(client: Client, form_id: str, _: Bookmark | None) -> Stretches:
-    waiting: list[tuple[Any, ...]] = []
+    waiting: list[_Submission] = []
     twins: Counter[str] = Counter()
     hi: datetime | None = None
     try:
         async for page in lists.submissions(client, form_id):
             waiting += (_submission(form_id, each, twins) for each in page.results)
-            if hi and any(row[2] >= hi for row in waiting):
+            if hi and any(row.at >= hi for row in waiting):
                 raise stuck(f"the submissions of form {form_id}")
             if page.after and not waiting:
                 continue
             # The oldest millisecond of a page may go on in the next.
-            lo = min(row[2] for row in waiting) + timedelta(milliseconds=1) if page.after else None
-            ready = {row[1]: row for row in waiting if lo is None or row[2] >= lo}
+            lo = min(row.at for row in waiting) + timedelta(milliseconds=1) if page.after else None
+            ready = {row.id: row for row in waiting if lo is None or row.at >= lo}
             yield Stretch(form_id, FORM_SUBMISSIONS.rows(ready.values()), lo, hi)
-            waiting, hi = [row for row in waiting if row[1] not in ready], lo
+            waiting, hi = [row for row in waiting if row.id not in ready], lo
     except RefusedError as error:
         if not lists.is_without_submissions(error.body):
             raise
 
 
-def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> tuple[object, ...]:
+def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> _Submission:
+    """One with no id is known by its content, and by its number among the `twins` that have the same."""
     values: dict[str, str] = {}
     for field in given.get("values") or ():
         name, value = str(field.get("name")), str(field.get("value") or "")
@@ -118,14 +130,8 @@ def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> tup
         twins[content] += 1
         id_ = f"{content}-{twins[content]}"
     email = values.get("email", "").strip().lower() or None
-    return (
-        form_id,
-        str(id_),
-        _moment(given.get("submittedAt")) or EPOCH,
-        given.get("pageUrl") or None,
-        email,
-        spelled.decode(),
-    )
+    at = _moment(given.get("submittedAt")) or EPOCH
+    return _Submission(form_id, str(id_), at, given.get("pageUrl") or None, email, spelled.decode())
 
 
 MEMBERS = Family(

@@ -81,16 +81,13 @@ async def feeds_of(
     else:
         named = [pattern.partition(".")[0] for pattern in (*history, *also)]
         types = [each for each in await catalog.types() if any(means(name, Objects(each)) for name in named)]
-    access = await tasks.gather(map(catalog.access, types))
-    readable = [each for each, found in zip(types, access, strict=True) if not found.refusal]
+    readable = await catalog.readable(types)
 
     async def feed(object_type: ObjectType) -> Feed:
         definitions = await allowed(object_type)
-        return (
-            _engagements(object_type, definitions)
-            if table == ENGAGEMENTS
-            else _history(object_type, definitions, history)
-        )
+        if table == ENGAGEMENTS:
+            return _engagements(object_type, definitions)
+        return _history(object_type, definitions, history)
 
     return await tasks.gather(map(feed, readable)), [each for each in types if each not in readable]
 
@@ -111,17 +108,16 @@ def _history_rows(table_name: str, pages: Sequence[Page]) -> pa.Table:
         for name, changes in history.items()
         for each in reversed(changes)
     ]
-    times = parse_column(pa.array([each.timestamp for _, _, each in versions], pa.string()), Type.TIMESTAMP)[
-        0
-    ].to_pylist()
-    earlier: Counter[tuple[object, ...]] = Counter()
+    stamps = pa.array([version.timestamp for _, _, version in versions], pa.string())
+    times, _ = parse_column(stamps, Type.TIMESTAMP)
+    # Several versions can share a millisecond, so each is numbered within it.
+    seen: Counter[tuple[object, ...]] = Counter()
     rows = []
-    for (id_, name, each), at in zip(versions, times, strict=True):
+    for (id_, name, version), at in zip(versions, times.to_pylist(), strict=True):
         if at is not None:
-            earlier[id_, name, at] += 1
-            rows.append(
-                (table_name, id_, name, each.value or None, at, each.source_type, earlier[id_, name, at])
-            )
+            seen[id_, name, at] += 1
+            sequence = seen[id_, name, at]
+            rows.append((table_name, id_, name, version.value or None, at, version.source_type, sequence))
     return PROPERTY_HISTORY.rows(rows)
 
 

@@ -87,10 +87,12 @@ def _properties(described: Mapping[ObjectType, list[Property]], column_names: Co
     for object_type, definitions in described.items():
         columns = column_names(object_type, definitions)
         for definition in definitions:
+            column_table, column_name = columns.get(definition.name, (None, None))
             yield {
                 **msgspec.to_builtins(definition),
                 "tableName": object_type.table,
-                **dict(zip(("columnTable", "columnName"), columns.get(definition.name, ()), strict=False)),
+                "columnTable": column_table,
+                "columnName": column_name,
                 "computed": definition.computed,
                 "readOnly": definition.read_only,
             }

@@ -35,6 +35,7 @@ class SearchValues:
         return bool(parse(record.updated_at, Type.TIMESTAMP) < self._client.now() - INDEX_LAG)
 
     def check(self, searched: Sequence[Record], read: Sequence[Record]) -> None:
+        """Settle whether to trust search, if these records' values from both sources are enough to tell."""
         if self.trusted is not None:
             return
         by_id = {record.id: record for record in searched}
@@ -50,7 +51,7 @@ class SearchValues:
             if any(bool(found) != bool(true) if column.ticking else found != true for found, true in values):
                 self.trusted = False
                 return
-            if column.source and column.source.computed:
+            if column.computed:
                 computed.append(any(true for _, true in values))
         # Agreeing on nulls would not show that search has computed values.
         self._tries += 1

@@ -139,9 +139,8 @@ class Sandbox(Settings):
             content = self._encode(response)
         delay = self.latency + self.latency_per_mb * len(content) / 1e6
         if len(content) >= _GZIP_FROM and "gzip" in request.headers.get("accept-encoding", ""):
-            content = isal_zlib.compress(
-                content, level=1, wbits=31
-            )  # zlib would take half of an answer's time
+            # zlib would take half of an answer's time.
+            content = isal_zlib.compress(content, level=1, wbits=31)
             response.headers["Content-Encoding"] = "gzip"
         if response.status != 204:
             response.headers["Content-Length"] = str(len(content))
@@ -161,7 +160,7 @@ class Sandbox(Settings):
         if fault == "drops_row":
             faults.drop_row(request)
 
-        oauth = None
+        oauth = None  # stays so for a call that is not authenticated, which counts against no limit
         try:
             if not route.public:
                 oauth = self._access.authenticate(request)

@@ -11,7 +11,7 @@ from crmferry.catalog.names import Events
 from crmferry.catalog.schema import Column, Table
 from crmferry.errors import RefusedError
 from crmferry.exporting.plan import Plan
-from crmferry.exporting.readers.reading import Deliver, Reading
+from crmferry.exporting.readers.reading import Reading
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page
@@ -30,7 +30,7 @@ def _may_pass(plan: Plan, column: Column, value: str) -> bool:
 async def read_events(reading: Reading, entry: Events) -> None:
     catalog, plan = reading.catalog, reading.plan
     if entry.table in FAMILIES:
-        await _children(catalog, plan, FAMILIES[entry.table], reading.deliver)
+        await _children(reading, FAMILIES[entry.table])
         return
 
     async def consume(feed: Feed, pages: list[Page]) -> None:
@@ -47,17 +47,16 @@ async def _feeds(catalog: Catalog, plan: Plan, table: Table) -> list[Feed]:
         return await catalog.properties(object_type) + sensitive
 
     feeds, unreadable = await feeds_of(catalog, table, split_list(plan.options.history), allowed)
-    if unreadable and not feeds:
-        refusal = (await catalog.access(unreadable[0])).refusal
-        if refusal:
-            raise refusal
+    if unreadable and not feeds and (refusal := (await catalog.access(unreadable[0])).refusal):
+        raise refusal
     for each in unreadable:
         plan.warn(f"{each.table} is left out, since it needs {' and '.join(each.scopes)}.")
     return feeds
 
 
-async def _children(catalog: Catalog, plan: Plan, family: Family, deliver: Deliver) -> None:
+async def _children(reading: Reading, family: Family) -> None:
     """Parents are read side by side, so their rows come interleaved."""
+    catalog, plan = reading.catalog, reading.plan
     column, turn = family.table.columns[0], asyncio.Lock()
     since = [
         each.values[0]
@@ -71,7 +70,7 @@ async def _children(catalog: Catalog, plan: Plan, family: Family, deliver: Deliv
             async with contextlib.aclosing(family.read(catalog.client, parent, None)) as stretches:
                 async for stretch in stretches:
                     async with turn:
-                        await deliver(stretch.rows)
+                        await reading.deliver(stretch.rows)
                     if earliest and stretch.lo and stretch.lo <= earliest:
                         return
         except RefusedError as error:

@@ -17,8 +17,7 @@ from crmferry.reading.ordered import read_in_order
 
 async def read_link_rows(reading: Reading, entry: Links) -> None:
     catalog = reading.catalog
-    refusal = (await catalog.access(entry.type)).refusal
-    if refusal:
+    if refusal := (await catalog.access(entry.type)).refusal:
         raise refusal
     targets = await _targets(catalog, reading.plan, entry.type)
 

@@ -112,12 +112,11 @@ def _narrow_by_link(account: Account, table: Table, rows: list[Row], condition: 
         raise invalid(f"There was a problem with the request: {condition.property_name} cannot be searched.")
     passes = _test(Property(condition.property_name, "number"), condition)
     negated = condition.operator in _NEGATIONS
-    return [
-        row
-        for row in rows
-        if any(passes(str(to_id)) for to_id, _ in account.linked(table.type.name, row.id, others[0]))
-        != negated
-    ]
+
+    def has_link(row: Row) -> bool:
+        return any(passes(str(to_id)) for to_id, _ in account.linked(table.type.name, row.id, others[0]))
+
+    return [row for row in rows if has_link(row) != negated]
 
 
 def _range(prop: Property, condition: Filter) -> tuple[float, float]:

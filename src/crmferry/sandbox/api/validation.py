@@ -1,6 +1,5 @@
 """Checking one record of a write: its values, what it must have, and the admin's rules."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -108,11 +107,10 @@ class Validator:
             elif when is not None and given.get(when) and equals in (None, given[when]):
                 message = f"{name} is required because of a conditional property rule based on [{when}]"
                 yield _Problem(name, "MISSING_CONDITIONAL_REQUIRED_PROPERTY", message)
-        for name, rule, argument in self._table.rules.formats:
+        for format_ in self._table.rules.formats:
+            name, rule = format_.name, format_.rule
             value = given.get(name)
-            if value and not (
-                re.fullmatch(argument, value) if rule == "REGEX" else len(value) <= int(argument)
-            ):
+            if value and not format_.accepts(value):
                 yield _Problem(name, rule, f"{value} does not pass the {rule} rule of {name}")
 
     def _check_required(self, values: dict[str, str]) -> None:

@@ -133,7 +133,7 @@ class Writer:
         table, own_id = self.table, row.id if row else None
         case_sensitive = self._portal.switches.unique_values_case_sensitive
         keys = [(name, value) for name, value in values.items() if value and table.is_key(name)]
-        if table.is_email("email"):
+        if table.type.name == "contacts":
             keys += [("email", each) for each in values.get("hs_additional_emails", "").split(";") if each]
         claims = {}
         for name, value in keys:

@@ -1,5 +1,6 @@
 """The rules that an admin can set on one object type."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,11 @@ class Format(NamedTuple):
     name: str
     rule: Literal["REGEX", "MAX_LENGTH"]
     argument: str
+
+    def accepts(self, value: str) -> bool:
+        if self.rule == "REGEX":
+            return re.fullmatch(self.argument, value) is not None
+        return len(value) <= int(self.argument)
 
 
 @dataclass(slots=True)
