@@ -1,10 +1,7 @@
 """Writing files: whole or not at all, and with an error that names the way out."""
 
 import contextlib
-import os
 import shutil
-import sys
-import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,11 +44,13 @@ def spilling() -> Iterator[None]:
         yield
     except OSError as error:
         raise DestinationError(
-            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Make room there, or set TMPDIR to another folder, and run it again."
+            f"Cannot write a temporary file: {error.strerror or error}. Make room in the temporary folder, "
+            "or set TMPDIR to another, and run it again."
         ) from error
 
 
-def silence_stdout() -> None:
-    """Once its reader has gone. Python would otherwise complain as it flushes the pipe at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def write_all(stream: BinaryIO, text: bytes) -> None:
+    """An unbuffered stream may take only a part at a time."""
+    rest = memoryview(text)
+    while rest:
+        rest = rest[stream.write(rest) :]

@@ -46,6 +46,8 @@ class Runtime:
     new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
     transport: "Callable[[], httpx2.AsyncBaseTransport | None]" = lambda: None
     progress: Progress = field(default_factory=Progress)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Set once the job is told to stop, for the threads that its cancellation cannot reach."""
 
 
 _REAL = Runtime()
@@ -72,7 +74,9 @@ class Job(Generic[T]):
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self._task: Future[asyncio.Task[Any]] = Future()
         self.outcome: Future[T] = Future()
-        threading.Thread(target=copy_context().run, args=(self._run, coroutine), daemon=True).start()
+        self._stopping = threading.Event()
+        with using(stopping=self._stopping):
+            threading.Thread(target=copy_context().run, args=(self._run, coroutine), daemon=True).start()
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> None:
         try:
@@ -90,6 +94,7 @@ class Job(Generic[T]):
             self._task.result().get_loop().call_soon_threadsafe(function)
 
     def stop(self) -> None:
+        self._stopping.set()
         self.call(self._task.result().cancel)
 
     def wait(self, *also: Future[Any]) -> None:

@@ -149,6 +149,32 @@ def test_an_added_row_that_is_given_its_id_is_edited_like_any_other(world, date)
         assert [world.value("deals", id_, each) for each in ("dealname", "amount")] == [name, "999"]
 
 
+@pytest.mark.parametrize("above", [0, 2])
+def test_a_corrected_row_is_known_also_when_it_has_moved(world, above):
+    world.account.create("companies", {"name": "Old"})
+    crmferry.export("companies", "out.csv", columns="id,name,city")
+    [old] = read_csv("out.csv")
+    added = dict.fromkeys(old, "") | {"name": "Acme", "city": "Olso"}
+    assert world.push("companies", write_csv("out.csv", [old, added])).created == 1
+    rows = [*[old] * above, added | {"city": "Oslo"}, old]
+    assert world.push("companies", write_csv("out.csv", rows)).rejected == 1
+    assert world.values("companies", "name") == ["Acme", "Old"]
+
+
+def test_a_nightly_file_of_new_rows_is_not_taken_for_corrections(world):
+    constant = {"Record ID": "", "pipeline": "default", "dealstage": "closedwon", "amount": "5"}
+    for night in range(3):
+        rows = [constant | {"dealname": f"Deal {night}.{n}"} for n in range(4)]
+        assert counts(world.push("deals", write_csv("nightly.csv", rows))) == {"created": 4}
+
+
+def test_blank_texts_in_an_untouched_export_stay_as_they_are(world):
+    for text in ("\r\n", "\t", "\r", "'\t", " ", "\t=1"):
+        world.account.create("contacts", {"jobtitle": text})
+    crmferry.export("contacts", "out.csv", columns="id,jobtitle")
+    assert counts(world.push("contacts", "out.csv")) == {"unchanged": 6}
+
+
 def test_new_rows_are_not_taken_for_corrections(world):
     old, first = _with_added(world, "First")
 

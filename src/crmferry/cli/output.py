@@ -12,9 +12,9 @@ from typing import Annotated, Literal
 import msgspec
 from cyclopts import Group, Parameter
 
+from crmferry import stdout
 from crmferry.cli.logs import log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
-from crmferry.files import silence_stdout
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
 
@@ -100,7 +100,7 @@ def perform(job: Callable[[], Summary], output: Output) -> int:
             summary = job()
         report(summary)
     except BrokenPipeError:
-        silence_stdout()
+        stdout.silence()
         return 0
     except Exception as error:
         if isinstance(error, CrmferryError) and error.summary and not output.json:

@@ -1,8 +1,6 @@
 """Arrow batches into storage. Each destination's driver is imported only when it is used."""
 
-import asyncio
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,13 +19,10 @@ _EXTRAS = {"postgres": "psycopg", "dlt": "dlt"}
 class Address:
     location: str = field(repr=False)
     schema: str | None
-    is_stopping: Callable[[], bool] = field(repr=False, compare=False)
-    """Whether the job that named it has been told to stop, so that it should wait for nobody."""
 
     @classmethod
     def of(cls, options: SyncOptions | AuditOptions | StatusOptions) -> Self:
-        job = asyncio.current_task()
-        return cls(os.fspath(options.destination), options.schema, lambda: bool(job and job.cancelling()))
+        return cls(os.fspath(options.destination), options.schema)
 
     def __str__(self) -> str:
         return without_password(self.location)
@@ -83,7 +78,7 @@ def open_destination(
             from crmferry.destinations.events.pipe import Pipe
             from crmferry.destinations.ledger.ledger import Ledger, folder_of
 
-            stream = Pipe(schema, address.is_stopping) if address.location == "-" else File(address.path)
+            stream = Pipe(schema) if address.location == "-" else File(address.path)
             exists = create or folder_of(stream).exists()
             return Ledger(stream, read_only=read_only, with_values=False) if exists else None
         case "dlt":

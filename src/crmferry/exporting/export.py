@@ -6,22 +6,24 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from crmferry import tasks
-from crmferry.errors import UsageError
+from crmferry import stdout, tasks
+from crmferry.errors import DestinationError, UsageError
 from crmferry.exporting.layout import Layout, Rows
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
-from crmferry.files import replacing
+from crmferry.files import replacing, write_all
 from crmferry.options.export import ExportOptions, Format
 from crmferry.session import metered, open_account
 from crmferry.summaries.export import ExportSummary
 from crmferry.text import printable
 
+_PIPED_BYTES = 2**16
 _ENDINGS: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "csv",
@@ -35,6 +37,25 @@ _ENDINGS: dict[str, Format] = {
 class _Terminal(io.RawIOBase):
     def write(self, data: Any) -> int:
         sys.stdout.write(printable(data.decode().replace("\r\n", "\n")))
+        return len(data)
+
+
+class _Piped(io.RawIOBase):
+    def __init__(self) -> None:
+        self._stream, self._patience = stdout.unbuffered(), stdout.Patience()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            self._patience.wait_for(partial(write_all, self._stream, bytes(data)))
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise DestinationError(
+                f"Cannot write to standard output: {error.strerror}. Mend that and run it again."
+            ) from error
         return len(data)
 
 
@@ -82,15 +103,15 @@ async def export(options: ExportOptions) -> ExportSummary:
                 summary.odd_values += len(laid_out.odd)
 
             await read_rows(catalog, plan, lambda rows: tasks.off_loop(finish_and_write, rows))
-        if path is None:
-            sys.stdout.flush()
         return metered(summary, catalog.client)
 
 
 def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
     if path:
         return replacing(path)
-    return contextlib.nullcontext(cast(BinaryIO, _Terminal() if sys.stdout.isatty() else sys.stdout.buffer))
+    if sys.stdout.isatty():
+        return contextlib.nullcontext(cast(BinaryIO, _Terminal()))
+    return io.BufferedWriter(_Piped(), _PIPED_BYTES)
 
 
 def _delimiter(given: str | None, path: Path | None) -> str:

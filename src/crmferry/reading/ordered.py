@@ -4,7 +4,7 @@ import asyncio
 import os
 import pickle
 from collections.abc import Awaitable, Callable
-from tempfile import TemporaryFile
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from crmferry import tasks
@@ -82,7 +82,7 @@ async def read_in_order(scan: Scan, client: Client, consume: Callable[[list[Page
             changed.notify_all()
         return page
 
-    with TemporaryFile() as file:
+    with SpooledTemporaryFile(max_size=1) as file:  # it is made only when it is needed
         early = _Early(file)
         async with tasks.group() as group:
             group.create_task(scan.run(client, emit))

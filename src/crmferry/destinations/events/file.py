@@ -7,10 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from crmferry.destinations.events.lines import START, batches, write_all
+from crmferry.destinations.events.lines import START, batches
 from crmferry.destinations.ledger.outlet import Change
 from crmferry.destinations.limits import Limits
 from crmferry.errors import DestinationError, UsageError
+from crmferry.files import write_all
 
 
 class File:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
-from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
@@ -69,10 +68,3 @@ def _object(fields: Mapping[str, Fragments]) -> Fragments:
 
 def _constant(value: object) -> Fragments:
     return [msgspec.json.encode(value).decode()]
-
-
-def write_all(stream: BinaryIO, text: bytes) -> None:
-    """An unbuffered stream may take only a part at a time."""
-    rest = memoryview(text)
-    while rest:
-        rest = rest[stream.write(rest) :]

@@ -4,27 +4,23 @@ import contextlib
 import mmap
 import select
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from crmferry.destinations.events.lines import batches, write_all
+from crmferry import stdout
+from crmferry.destinations.events.lines import batches
 from crmferry.destinations.ledger.outlet import Change, Postponed
 from crmferry.destinations.limits import Limits
 from crmferry.errors import ReaderGoneError
-from crmferry.files import silence_stdout
+from crmferry.files import write_all
 
 if sys.platform == "linux":
     import fcntl
     import termios
 
-_PATIENCE_SECONDS = 3.0
-"""How long a run that is stopping waits for its reader, in all."""
-_TICK_SECONDS = 0.1
 _POLL_SECONDS = 0.005
 _ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
 _PIPE_BYTES = 2**20  # the most that Linux gives to an ordinary user
@@ -35,63 +31,38 @@ class Pipe:
     limits = Limits()
     package_bytes = 0
 
-    def __init__(self, stream_name: str, is_stopping: Callable[[], bool]) -> None:
+    def __init__(self, stream_name: str) -> None:
         self.identity = f"- {stream_name}"
-        self._is_stopping = is_stopping
-        self._patience = _PATIENCE_SECONDS
-        self._given_up: Postponed | ReaderGoneError | None = None
+        self._patience = stdout.Patience()
+        self._gone: Postponed | ReaderGoneError | None = None
 
     def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
         """A pipe shows nothing of its past."""
 
     def deliver(self, changes: Sequence[Change]) -> None:
-        if self._given_up:
-            raise self._given_up
+        if self._gone:
+            raise self._gone
         try:
-            sys.stdout.flush()
             for lines in batches(changes):
-                self._wait_for(_on_own_thread(partial(self._write, lines)))
+                self._patience.wait_for(partial(self._write, stdout.unbuffered(), lines))
+                if self._patience.is_out:
+                    raise Postponed
         except OSError as error:
-            silence_stdout()
+            stdout.silence()
             gone = "The reader of the events has gone. The next run sends what it was not given."
             # Ctrl-C stops the reader too, which is then no news.
-            self._given_up = Postponed() if self._is_stopping() else ReaderGoneError(gone)
-            raise self._given_up from error
+            self._gone = Postponed() if self._patience.is_stopping else ReaderGoneError(gone)
+            raise self._gone from error
 
-    def _wait_for(self, writing: Future[None]) -> None:
-        while not wait([writing], _TICK_SECONDS).done:
-            if self._is_stopping():
-                self._patience -= _TICK_SECONDS
-            if self._patience <= 0:
-                self._given_up = Postponed()
-                raise self._given_up
-        writing.result()
-
-    def _write(self, lines: list[bytes]) -> None:
+    def _write(self, stream: BinaryIO, lines: list[bytes]) -> None:
         """A kill can cut only a write that waits for room. So the waiting is done first, where it can be."""
-        stream = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
         capacity = _enlarge(stream)
         for piece in _pieces(lines, capacity // 4 if capacity else _ATOMIC_BYTES):
-            while capacity and not self._given_up and _would_block(stream, capacity, len(piece)):
+            while capacity and not self._patience.is_out and _would_block(stream, capacity, len(piece)):
                 time.sleep(_POLL_SECONDS)
-            if self._given_up:
+            if self._patience.is_out:
                 return
             write_all(stream, piece)
-
-
-def _on_own_thread(write: Callable[[], None]) -> Future[None]:
-    """Nothing can interrupt a blocked write, but a daemon thread can be left behind. A pool's cannot."""
-    outcome: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            write()
-            outcome.set_result(None)
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="crmferry-pipe", daemon=True).start()
-    return outcome
 
 
 def _pieces(lines: list[bytes], most: int) -> Iterator[bytes]:

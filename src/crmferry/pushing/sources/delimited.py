@@ -42,9 +42,8 @@ def _fit(file: TextFile, top: list[str], delimiter: str, known: Known) -> tuple[
 
 
 def _cell(text: str) -> Cell:
-    text = text.strip()
-    kept = _KEPT_AS_TEXT.fullmatch(text)
-    return from_text(kept[1] if kept else unguarded(text))
+    kept = _KEPT_AS_TEXT.fullmatch(text.strip())
+    return from_text(kept[1] if kept else unguarded(text.lstrip()))
 
 
 def _grid(file: TextFile, delimiter: str) -> Iterator[SourceRow]:
