@@ -73,7 +73,8 @@ class _Scanner:
         self._values = SearchValues(client, scan.shape, scan.may_lag)
         self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
         self._list_size = min(scan.shape.page_size, scan.page_size)
-        self._seekable = False
+        self._seekable: bool | None = False
+        """Whether a list can start at any id. While that is being probed, it is None, and splits hope for it."""
         self._last_page: RecordPage | None = None
         self._page_seconds = 0.0
         self._working = self._page_bytes = self._delivering = 0
@@ -85,14 +86,12 @@ class _Scanner:
             await (self._list if self._listable(gaps[0]) else self._search)(gaps[0])
         async with tasks.group() as group:
             # Most scans end within one page, and then need no probe and no splitting.
-            if from_start := (len(gaps) == 1 and gaps[0].lo == 0):
+            if len(gaps) == 1 and gaps[0].lo == 0:
                 group.create_task(self._first_page(gaps[0]))
                 await self._changed.wait()
             if scan.query is None and gaps:
-                probe = group.create_task(self._probe())
-                # Meanwhile the readers take cursors to be opaque, which holds up only a slow or resumed scan.
-                if self._slow or not from_start:
-                    await probe
+                self._seekable = None
+                group.create_task(self._probe())
             lanes = [(Budget.SEARCH, self._next_search)] * _SEARCHERS
             if scan.query is None:
                 lanes += [(Budget.GENERAL, self._next_list)] * self._client.connections
@@ -151,7 +150,7 @@ class _Scanner:
         self._changed = asyncio.Event()
 
     def _listable(self, gap: Gap) -> bool:
-        return self._scan.query is None and (self._seekable or gap.chained)
+        return self._scan.query is None and bool(self._seekable or gap.chained)
 
     def _next_list(self) -> _Step | None:
         gap = next(filter(self._listable, self._gaps.free()), None)
@@ -159,12 +158,12 @@ class _Scanner:
 
     def _next_search(self) -> _Step | None:
         gaps, may_lag = self._gaps, self._scan.may_lag
-        if self._seekable:
+        if self._seekable is not False:
             # Splitting comes first, until every connection has a gap to list.
             wanted = len(gaps.all) < self._client.connections + _SEARCHERS
             if wanted and (gap := gaps.to_split(finely=self._slow or may_lag)):
                 return partial(self._split, gap)
-            gap = next(iter(gaps.free()), None) if self._searches_help else None
+            gap = next(iter(gaps.free()), None) if self._seekable and self._searches_help else None
             return partial(self._search, gap) if gap else None
         if gap := next((gap for gap in gaps.free() if not self._listable(gap)), None):
             return partial(self._search, gap)
@@ -214,28 +213,39 @@ class _Scanner:
 
     async def _split(self, gap: Gap) -> None:
         gap.splitting = True
+        seeks = self._seekable is not False
         # A chain of opaque cursors cannot jump, so its gap is shortened from the far end.
-        from_top = self._listable(gap) and not self._seekable
+        from_top = self._listable(gap) and not seeks
         # Where pages are slow, a split that fetches none gets the list readers going much sooner.
-        reads = not self._seekable or (self._scan.may_lag and not self._slow)
+        reads = not seeks or (self._scan.may_lag and not self._slow)
         rank, taken = gap.middle(_CHAIN_SPLIT) if from_top else gap.middle(), gap.taken
         page, valued = await self._ask(Span(gap.lo, gap.hi), rank - 1, descending=from_top, reads=reads)
+        while self._seekable is None:
+            await self._changed.wait()
         gap.splitting = False
-        found, taken = page.results, gap.taken - taken
-        beyond = None if _known(page.total) is None else max(0, page.total - rank - len(found) + 1)
+        if seeks == self._seekable and (
+            hole := self._cut(gap, page, rank, gap.taken - taken, from_top=from_top)
+        ):
+            await self._deliver_searched(page.results, hole, valued)
+
+    def _cut(self, gap: Gap, page: RecordPage, rank: int, taken: int, *, from_top: bool) -> Span | None:
+        """Take a page that begins at `rank` out of the gap, from which `taken` records were read meanwhile."""
+        found = page.results
         if not found:
             gap.size = 0 if page.after else max(0, min(page.total, rank) - taken)
-        elif from_top:
-            hole = Span(found[-1].id, found[0].id + 1)
-            if self._gaps.split(gap, hole, beyond and max(0, beyond - taken), rank):
-                found.reverse()
-                return await self._deliver_searched(found, hole, valued)
+            return None
+        beyond = None if _known(page.total) is None else max(0, page.total - rank - len(found) + 1)
+        below: int | None
+        above: int | None
+        if from_top:
+            found.reverse()
+            hole = Span(found[0].id, found[-1].id + 1)
+            below, above = beyond and max(0, beyond - taken), rank
         else:
             # The first record stays below the hole, so that reaching it shows the gap there to be read.
             hole = Span(found[0].id + 1, found[-1].id + 1)
-            if self._gaps.split(gap, hole, max(0, rank - taken), beyond) and hole.lo < hole.hi:
-                return await self._deliver_searched(found, hole, valued)
-        self._wake()
+            below, above = max(0, rank - taken), beyond
+        return hole if self._gaps.split(gap, hole, below, above) and hole.lo < hole.hi else None
 
     async def _ask(
         self, span: Span, offset: int = 0, *, descending: bool = False, reads: bool = True
