@@ -14,7 +14,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.common import flag_of
 from crmferry.options.sync import SyncOptions
 from crmferry.spelling import is_wildcard, parse_time, split_list, split_spec
-from crmferry.syncing.copy.migration import Wanted
+from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.state import Choices, State, TableState
 
 
@@ -51,21 +51,19 @@ async def wanted_properties(
     also_held: Collection[str] = (),
 ) -> tuple[Wanted, list[str]]:
     """What the table should hold, and the scopes that it lacks for its sensitive properties."""
-    definitions = list(await catalog.properties(object_type))
+    by_name = {each.name: each for each in await catalog.properties(object_type)}
     stored = state.columns if state else {}
     lacking: list[str] = []
     secret: set[str] = set()
     if choices.sensitive:
         readable, lacking = await catalog.readable_sensitive(object_type)
-        definitions += readable
-    elif {name for name, column in stored.items() if not column.purged}.union(also_held) - {
-        each.name for each in definitions
-    }:
+        by_name |= {each.name: each for each in readable}
+    else:
+        secret = {name for name, column in stored.items() if column.sensitive and name not in by_name}
+        held = {*also_held, *(name for name, column in stored.items() if not column.purged)}
         # A property that has become sensitive looks just like a removed one, until it is asked for.
-        secret = {each.name for each in await catalog.sensitive_properties(object_type)}
-    by_name = {each.name: each for each in definitions}
-    if not choices.sensitive:
-        secret |= {name for name, column in stored.items() if column.sensitive and name not in by_name}
+        if held - by_name.keys():
+            secret |= {each.name for each in await catalog.sensitive_properties(object_type)}
     excluded = picked(choices.exclude_columns, object_type, [*by_name, *stored, *also_held])
     kept = [each for name, each in by_name.items() if name not in excluded]
     return Wanted(kept, picked(choices.bigint, object_type, by_name), excluded | secret), lacking
@@ -75,12 +73,11 @@ async def check_patterns(catalog: Catalog, given: Choices, state: State) -> None
     """Refuse a mistyped column, which would otherwise be fetched although the user meant to keep it out."""
     stored = {name: list(table.columns) for name, table in state.tables.items()}
     for name in ("exclude_columns", "bigint", "history"):
-        # A pattern that once matched stays valid when its property is removed.
-        for pattern in (
-            each for each in getattr(given, name) if each not in getattr(state.copy.choices, name)
-        ):
-            also = stored if name == "exclude_columns" else {}
-            await catalog.check_property(pattern, flag_of(name), also, only_numbers=name == "bigint")
+        also = stored if name == "exclude_columns" else {}
+        for pattern in getattr(given, name):
+            # A pattern that once matched stays valid when its property is removed.
+            if pattern not in getattr(state.copy.choices, name):
+                await catalog.check_property(pattern, flag_of(name), also, only_numbers=name == "bigint")
 
 
 async def per_table(

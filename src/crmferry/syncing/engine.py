@@ -29,17 +29,10 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
     """`deadline` is when the sweep must yield to the next poll, on the event loop's clock."""
     await run.for_each(run.lookups, partial(lookups.refresh, run))
     await run.for_each(run.records, partial(_sync_records, run, options))
-    whole, only_new = options.mode == "resync" or options.sweep == "full", options.mode == "initial"
-    await run.for_each(
-        run.children,
-        partial(
-            follow_children,
-            run,
-            whole=whole and not only_new,
-            only_new=only_new,
-            polling=deadline is not None,
-        ),
-    )
+    only_new = options.mode == "initial"
+    whole = not only_new and (options.mode == "resync" or options.sweep == "full")
+    follow = partial(follow_children, run, whole=whole, only_new=only_new, polling=deadline is not None)
+    await run.for_each(run.children, follow)
     await run.writer.commit()
     for table in run.records:
         if await run.writer.ask(table.ids, limit=1):

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import math
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Events, Links, Objects
+from crmferry.catalog.names import Entry, Events, Links, Objects
 from crmferry.destinations import Address, open_destination
 from crmferry.hubspot import records
 from crmferry.hubspot.account import Account
@@ -18,16 +19,17 @@ from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
-from crmferry.reading.children import FAMILIES, MEMBERS
-from crmferry.reading.feeds import feeds_of
+from crmferry.reading.children import FAMILIES, MEMBERS, Family
+from crmferry.reading.feeds import Feed, feeds_of
 from crmferry.reading.links import linked_types
 from crmferry.summaries.sync import Estimate, Skipped, SyncSummary
 from crmferry.syncing import choices
 from crmferry.syncing.copy.fed import index_name
 from crmferry.syncing.copy.records import ids_table
 from crmferry.syncing.engine import SMALL_TABLE
+from crmferry.syncing.feeding import fed_entries
 from crmferry.syncing.preparation import check_account, choose
-from crmferry.syncing.state import State, TableState
+from crmferry.syncing.state import State
 from crmferry.syncing.steps.sweep import full_allowance
 
 _ROUND_TRIPS = 3.0  # seconds for the few calls that must wait for each other
@@ -53,79 +55,93 @@ class Work:
         return listed + searched + self.lists + self.searches + self.link_reads, seconds + _ROUND_TRIPS
 
 
+class _Forecast:
+    """Adds up the work of each table. The sweep's is kept apart, since its allowance may cut it short."""
+
+    def __init__(self, catalog: Catalog, options: SyncOptions, state: State) -> None:
+        self._catalog = catalog
+        self._options = options
+        self._tables = state.tables
+        self._work, self._swept = Work(), Work()
+
+    def _loads(self, name: str) -> bool:
+        options = self._options
+        owed = name not in self._tables or bool(self._tables[name].owed)
+        return options.mode == "resync" or (owed and (options.mode != "incremental" or options.start == "0"))
+
+    def _follow(self, size: int) -> None:
+        if self._options.mode == "initial":
+            return
+        if size > SMALL_TABLE:
+            self._work.searches += 2
+            self._swept.lists += _calls(size, PAGE)
+        else:
+            self._work.lists += _calls(size, PAGE)
+
+    async def add_type(self, object_type: ObjectType, size: int, chosen: Container[Entry]) -> None:
+        loads = self._loads(object_type.table if Objects(object_type) in chosen else ids_table(object_type))
+        if loads:
+            self._work.loaded_records += size
+        else:
+            self._follow(size)
+        if Links(object_type) in chosen and size:
+            payer = self._work if loads or self._loads(object_type.links_table) else self._swept
+            payer.link_reads += _calls(size, BATCH) * len(await linked_types(self._catalog, object_type))
+
+    def add_feed(self, feed: Feed, size: int) -> None:
+        name = index_name(feed)
+        index = self._tables.get(name)
+        if self._loads(name) or (index and set(feed.shape.history) - set(index.sources[feed.type.table])):
+            self._work.lists += math.ceil(size / feed.shape.page_size)
+        else:
+            self._follow(size)
+
+    async def add_family(self, family: Family) -> None:
+        sizes = (await family.parents(self._catalog)).values()
+        payer = self._swept if family is MEMBERS and family.table.name in self._tables else self._work
+        payer.lists += sum(_calls(size or 0, MEMBERS_PAGE) for size in sizes)
+
+    def total(self, metadata_calls: int) -> Work:
+        options, work, swept = self._options, self._work, self._swept
+        share = 0.0 if options.sweep == "off" or options.mode == "initial" else 1.0
+        if options.sweep == "auto" and (whole := swept.lists + swept.link_reads):
+            share = min(share, full_allowance(self._catalog.client.quota) / whole)
+        return replace(
+            work,
+            lists=work.lists + math.ceil(swept.lists * share) + metadata_calls,
+            link_reads=work.link_reads + math.ceil(swept.link_reads * share),
+        )
+
+
 async def estimate(catalog: Catalog, options: SyncOptions, account: Account) -> SyncSummary:
     client, address = catalog.client, Address.of(options)
     state = await asyncio.to_thread(_stored_state, address)
     check_account(state, account, str(address))
     summary = SyncSummary(destination=str(address), account_id=account.id)
     chosen = await choose(catalog, options, state)
-    entries = [entry for entry in chosen if isinstance(entry, Objects | Links)]
-    await tasks.gather(catalog.access(entry.type) for entry in entries)
-    for entry in list(entries):
-        if refusal := (await catalog.access(entry.type)).refusal:
-            if chosen[entry]:
-                raise refusal
-            summary.skipped[entry.name] = Skipped(reason=str(refusal), scopes=list(entry.scopes))
-            entries.remove(entry)
-
-    events = [entry for entry in chosen if isinstance(entry, Events)]
-    history = choices.updated(state.copy.choices, options).history
-    feeds = [
-        feed
-        for entry in events
-        if entry.table not in FAMILIES
-        for feed in (await feeds_of(catalog, entry.table, history, catalog.properties))[0]
-        if not feed.idle
-    ]
+    entries = await _readable(catalog, chosen, summary)
+    feeds = await _feeds(catalog, chosen, choices.updated(state.copy.choices, options).history)
     types = list(dict.fromkeys(entry.type for entry in entries))
     counted = list(dict.fromkeys([*types, *(feed.type for feed in feeds)]))
-    sizes = dict(
-        zip(counted, await tasks.gather(_size(catalog, each, summary) for each in counted), strict=True)
-    )
-    work, swept = Work(), Work()
+    totals = await tasks.gather(_size(catalog, each, summary) for each in counted)
+    sizes = dict(zip(counted, totals, strict=True))
 
-    def follow(size: int) -> None:
-        if options.mode != "initial":
-            work.searches += 2 * (size > SMALL_TABLE)
-            (swept if size > SMALL_TABLE else work).lists += max(1, math.ceil(size / PAGE))
-
+    forecast = _Forecast(catalog, options, state)
     for object_type in types:
-        name, size = (
-            object_type.table if Objects(object_type) in chosen else ids_table(object_type),
-            sizes[object_type],
-        )
-        if loads := _loads(state.tables.get(name), options):
-            work.loaded_records += size
-        else:
-            follow(size)
-        if Links(object_type) in entries and size:
-            payer = work if loads or _loads(state.tables.get(object_type.links_table), options) else swept
-            payer.link_reads += math.ceil(size / BATCH) * len(await linked_types(catalog, object_type))
+        await forecast.add_type(object_type, sizes[object_type], entries)
     for feed in feeds:
-        index = state.tables.get(index_name(feed))
-        if _loads(index, options) or (
-            index and set(feed.shape.history) - set(index.sources[feed.type.table])
-        ):
-            work.lists += math.ceil(sizes[feed.type] / feed.shape.page_size)
-        else:
-            follow(sizes[feed.type])
-    for family in (FAMILIES[entry.table] for entry in events if entry.table in FAMILIES):
-        parents = (await family.parents(catalog)).values()
-        payer = swept if family is MEMBERS and family.table.name in state.tables else work
-        payer.lists += sum(max(1, math.ceil((size or 0) / MEMBERS_PAGE)) for size in parents)
-        if family is not MEMBERS:
-            summary.warnings.append(
-                "HubSpot does not count submissions, so they add a call for each 50 that are new."
-            )
+        forecast.add_feed(feed, sizes[feed.type])
+    for entry in chosen:
+        if isinstance(entry, Events) and (family := FAMILIES.get(entry.table)):
+            await forecast.add_family(family)
+            if family is not MEMBERS:
+                summary.warnings.append(
+                    "HubSpot does not count submissions, so they add a call for each 50 that are new."
+                )
 
-    share = 0.0 if options.sweep == "off" or options.mode == "initial" else 1.0
-    if options.sweep == "auto" and (whole := swept.lists + swept.link_reads):
-        share = min(share, full_allowance(client.quota) / whole)
     # A real run asks what this estimate asked, but for the sizes, and reads the properties and look-ups.
-    metadata = client.calls - sum(map(bool, sizes.values())) + len(types) + len(chosen) - len(entries)
-    work.lists += math.ceil(swept.lists * share) + metadata
-    work.link_reads += math.ceil(swept.link_reads * share)
-    calls, seconds = work.cost(client.limiter)
+    metadata_calls = client.calls - sum(map(bool, totals)) + len(types) + len(chosen) - len(entries)
+    calls, seconds = forecast.total(metadata_calls).cost(client.limiter)
     summary.estimate = Estimate(
         records={entry.name: sizes[entry.type] for entry in entries if isinstance(entry, Objects)},
         calls=calls,
@@ -142,9 +158,30 @@ def _stored_state(address: Address) -> State:
         return State.load(destination)
 
 
-def _loads(table: TableState | None, options: SyncOptions) -> bool:
-    owed = table is None or bool(table.owed)
-    return options.mode == "resync" or (owed and (options.mode != "incremental" or options.start == "0"))
+def _calls(rows: int, page: int) -> int:
+    """Even learning that there are none takes one."""
+    return max(1, math.ceil(rows / page))
+
+
+async def _readable(
+    catalog: Catalog, chosen: Mapping[Entry, bool], summary: SyncSummary
+) -> list[Objects | Links]:
+    entries = [entry for entry in chosen if isinstance(entry, Objects | Links)]
+    accesses = await tasks.gather(catalog.access(entry.type) for entry in entries)
+    for entry, access in zip(entries, accesses, strict=True):
+        if access.refusal:
+            if chosen[entry]:
+                raise access.refusal
+            summary.skipped[entry.name] = Skipped(reason=str(access.refusal), scopes=list(entry.scopes))
+    return [entry for entry in entries if entry.name not in summary.skipped]
+
+
+async def _feeds(catalog: Catalog, chosen: Iterable[Entry], history: Sequence[str]) -> list[Feed]:
+    found: list[Feed] = []
+    for entry in fed_entries(chosen):
+        feeds, _ = await feeds_of(catalog, entry.table, history, catalog.properties)
+        found += (feed for feed in feeds if not feed.idle)
+    return found
 
 
 async def _size(catalog: Catalog, object_type: ObjectType, summary: SyncSummary) -> int:

@@ -1,22 +1,29 @@
 """Prepares the tables that are worked out from records, and keeps them to the choices that shape the copy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from crmferry.catalog.names import Events, Objects, entries_for
+from crmferry.catalog.names import Entry, Events, Objects, entries_for
 from crmferry.catalog.schema import ID, Column, Table
 from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.destinations.base import Among
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, ObjectType
+from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed, feeds_of, needs_history
 from crmferry.spans import EVERYTHING
 from crmferry.syncing import choices
+from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.fed import index_name
-from crmferry.syncing.copy.migration import Migration, Wanted
+from crmferry.syncing.copy.migration import Migration
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Choices
+
+
+def fed_entries(entries: Iterable[Entry]) -> list[Events]:
+    """Those that are worked out from records. The other records of events are read by parent."""
+    return [entry for entry in entries if isinstance(entry, Events) and entry.table not in FAMILIES]
 
 
 def due_for_purge(run: Run, wanted: Mapping[Objects, Wanted]) -> list[Events]:
@@ -38,14 +45,15 @@ async def wanted_feeds(
 ) -> dict[Feed, set[str]]:
     """The table's feeds, each with the properties that it has had and may no longer hold."""
     catalog, tables = run.catalog, run.store.state.tables
-    held = [name for name, had in tables[entry.name].sources.items() if had] if entry.name in tables else []
+    sources = tables[entry.name].sources if entry.name in tables else {}
+    held = [name for name, had in sources.items() if had]
     if entry.table == PROPERTY_HISTORY and not (given.history or entry.name in tables):
         raise needs_history()
     forbidden: dict[ObjectType, set[str]] = {}
 
     async def allowed(object_type: ObjectType) -> Sequence[Property]:
         chosen = choices.for_table(given, object_type.table, sensitive)
-        had = tables[entry.name].sources.get(object_type.table, []) if entry.name in tables else []
+        had = sources.get(object_type.table, [])
         wanted, _ = await choices.wanted_properties(catalog, object_type, chosen, None, had)
         forbidden[object_type] = set(wanted.forbidden).intersection(had)
         return wanted.properties

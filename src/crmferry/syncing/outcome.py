@@ -32,10 +32,7 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     store, state = run.store, run.store.state
     stopped = None if error is None else str(error) or "Interrupted."
     names = run.names
-    for name in {each.fed.name for each in run.records if isinstance(each, Fed)}:
-        indexes = [each.state for each in run.records if isinstance(each, Fed) and each.fed.name == name]
-        state.tables[name].loaded = all(index.loaded for index in indexes)
-        state.tables[name].mark_checked(EVERYTHING, min(index.oldest_check or EPOCH for index in indexes))
+    _update_fed_states(run)
     for name, table in state.tables.items():
         if run.is_out(name):
             table.last_error = run.failed.get(name) or run.skipped[name].reason
@@ -64,6 +61,15 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     state.copy.runs = [record, *state.copy.runs][:_RUNS_KEPT]
     await run.writer.commit(partial(_write_status, store, rows))
     return summary
+
+
+def _update_fed_states(run: Run) -> None:
+    """A table that is worked out from records is as far along as the last of its feeds."""
+    feeds = [each for each in run.records if isinstance(each, Fed)]
+    for name in {each.fed.name for each in feeds}:
+        state, indexes = run.store.state.tables[name], [each.state for each in feeds if each.fed.name == name]
+        state.loaded = all(index.loaded for index in indexes)
+        state.mark_checked(EVERYTHING, min(index.oldest_check or EPOCH for index in indexes))
 
 
 def _write_status(store: Store, rows: dict[str, int]) -> None:

@@ -19,14 +19,15 @@ from crmferry.spelling import is_wildcard, matches, split_list
 from crmferry.summaries.sync import Skipped
 from crmferry.syncing import choices
 from crmferry.syncing.copy.children import Children
+from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.links import Links as LinksCopy
-from crmferry.syncing.copy.migration import Migration, Wanted
+from crmferry.syncing.copy.migration import Migration
 from crmferry.syncing.copy.records import Records, ids_table
 from crmferry.syncing.copy.store import Store
-from crmferry.syncing.feeding import due_for_purge, plan_feed, wanted_feeds
+from crmferry.syncing.feeding import due_for_purge, fed_entries, plan_feed, wanted_feeds
 from crmferry.syncing.run import Run
-from crmferry.syncing.state import CopyState, State
+from crmferry.syncing.state import Choices, CopyState, State
 from crmferry.syncing.writer import Writer
 
 
@@ -53,7 +54,8 @@ async def choose(catalog: Catalog, options: SyncOptions, state: State | None = N
     """The tables of a sync. A wildcard chooses those records of events that the copy already has."""
     followed = state.tables if state else ()
     include = split_list(options.tables) or ["*"]
-    include += [PROPERTY_HISTORY.name] * bool(split_list(options.history))
+    if split_list(options.history):
+        include.append(PROPERTY_HISTORY.name)
     return await catalog.choose(include, split_list(options.exclude), followed)
 
 
@@ -74,17 +76,19 @@ async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) ->
         return
     existing, refused = {entry.name for entry in await run.catalog.entries()}, run.catalog.customs_refusal
     lost = [name for name in run.store.state.tables if name.startswith("custom_") and name not in existing]
-    for name in lost or ["custom_objects"] * bool(refused):
-        if any(matches(each, name) for each in wildcards) and not any(
-            matches(each, name) for each in exclude
-        ):
-            if refused:
-                run.refuse(name, refused, CUSTOM_SCOPES)
-            else:
-                reason = (
-                    "The account no longer has this custom object. Drop the table when you are done with it."
-                )
-                run.skipped[name] = Skipped(reason=reason, in_copy=True)
+    if refused and not lost:
+        lost = ["custom_objects"]
+
+    def is_chosen(name: str) -> bool:
+        included = any(matches(pattern, name) for pattern in wildcards)
+        return included and not any(matches(pattern, name) for pattern in exclude)
+
+    for name in filter(is_chosen, lost):
+        if refused:
+            run.refuse(name, refused, CUSTOM_SCOPES)
+        else:
+            reason = "The account no longer has this custom object. Drop the table when you are done with it."
+            run.skipped[name] = Skipped(reason=reason, in_copy=True)
 
 
 async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) -> None:
@@ -92,32 +96,18 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     catalog, state = run.catalog, run.store.state
     entries = await readable(run, chosen)
     await note_lost_customs(run, split_list(options.tables), split_list(options.exclude))
-    given = choices.updated(state.copy.choices, options)
-    await choices.check_patterns(catalog, given, state)
-    for pattern in sorted(set(state.copy.choices.exclude_columns) - set(given.exclude_columns)):
-        run.warn(f"{pattern} is no longer excluded, since --exclude-columns now leaves it out.")
+    given = await _given_choices(run, options)
 
     objects = [entry for entry in entries if isinstance(entry, Objects)]
     table_choices = {entry: choices.for_table(given, entry.name, options.sensitive) for entry in objects}
 
-    async def want(entry: Objects) -> Wanted:
-        wanted, lacking = await choices.wanted_properties(
-            catalog, entry.type, table_choices[entry], state.tables.get(entry.name)
-        )
-        if lacking:
-            run.warn(
-                f"{entry.name}: some sensitive properties are left out. The key lacks {' and '.join(lacking)}."
-            )
-        return wanted
-
-    wanted = dict(zip(objects, await tasks.gather(map(want, objects)), strict=True))
+    wants = await tasks.gather(_wanted(run, entry, table_choices[entry]) for entry in objects)
+    wanted = dict(zip(objects, wants, strict=True))
     marked = await choices.per_table(catalog, options.marker, "--marker", objects)
     run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
     entries += [entry for entry in due_for_purge(run, wanted) if entry not in entries]
     feeds = {
-        entry: await wanted_feeds(run, entry, given, options.sensitive)
-        for entry in entries
-        if isinstance(entry, Events) and entry.table not in FAMILIES
+        entry: await wanted_feeds(run, entry, given, options.sensitive) for entry in fed_entries(entries)
     }
     entries = [entry for entry in entries if not run.is_out(entry.name)]
     sources = {Objects(entry.type) for entry in entries if isinstance(entry, Objects | Links)}
@@ -126,7 +116,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     run.starts = {entry.name: choices.start_time(text, run.started) for entry, (text, _) in starts.items()}
 
     migration = await run.writer.ask(Migration, run.store, options.migrate_schema)
-    filled, writable = await run.writer.ask(_plan, run, migration, entries, wanted)
+    filled, writable = await run.writer.ask(_plan, migration, entries, wanted)
     fed = {
         feed: columns
         for entry in feeds.keys() & writable
@@ -139,19 +129,42 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     for entry in objects:
         if entry in writable:
             given.sensitive_by_table[entry.name] = table_choices[entry].sensitive
-    for name, absent in migration.missing.items():
-        lacks = f"lacks {len(absent)} columns: {', '.join(absent)}" if absent else "does not exist"
-        run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
-    for warning in migration.warnings:
-        run.warn(warning)
+    _warn_about(run, migration)
     run.writer.saving = True
     await run.writer.commit(*migration.steps)
     await attach(run, writable, filled, fed)
 
 
+async def _given_choices(run: Run, options: SyncOptions) -> Choices:
+    state = run.store.state
+    given = choices.updated(state.copy.choices, options)
+    await choices.check_patterns(run.catalog, given, state)
+    for pattern in sorted(set(state.copy.choices.exclude_columns) - set(given.exclude_columns)):
+        run.warn(f"{pattern} is no longer excluded, since --exclude-columns now leaves it out.")
+    return given
+
+
+async def _wanted(run: Run, entry: Objects, chosen: Choices) -> Wanted:
+    state = run.store.state.tables.get(entry.name)
+    wanted, lacking = await choices.wanted_properties(run.catalog, entry.type, chosen, state)
+    if lacking:
+        scopes = " and ".join(lacking)
+        run.warn(f"{entry.name}: some sensitive properties are left out. The key lacks {scopes}.")
+    return wanted
+
+
+def _warn_about(run: Run, migration: Migration) -> None:
+    for name, absent in migration.missing.items():
+        lacks = f"lacks {len(absent)} columns: {', '.join(absent)}" if absent else "does not exist"
+        run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
+    for warning in migration.warnings:
+        run.warn(warning)
+
+
 def _plan(
-    run: Run, migration: Migration, entries: list[Entry], wanted: Mapping[Objects, Wanted]
+    migration: Migration, entries: list[Entry], wanted: Mapping[Objects, Wanted]
 ) -> tuple[dict[ObjectType, tuple[str, list[Column]]], list[Entry]]:
+    """The table and the columns that each type's records go into, and the entries that can be written."""
     filled: dict[ObjectType, tuple[str, list[Column]]] = {}
     writable: list[Entry] = []
     for entry in sorted(entries, key=lambda each: not isinstance(each, Objects)):

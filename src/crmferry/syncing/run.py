@@ -62,9 +62,8 @@ class Run:
     @property
     def names(self) -> set[str]:
         tables: list[Named] = [*self.records, *self.links, *self.children, *self.lookups]
-        return {table.name for table in tables} | {
-            each.fed.name for each in self.records if isinstance(each, Fed)
-        }
+        fed = {each.fed.name for each in self.records if isinstance(each, Fed)}
+        return {table.name for table in tables} | fed
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct, field
 
-from crmferry.catalog.schema import Column, Table, Type
+from crmferry.catalog.schema import Column, Table, Type, tuples
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
 from crmferry.errors import UsageError
@@ -135,7 +135,7 @@ class State:
     def load(cls, destination: Destination | None) -> "State":
         if destination is None or STATE.name not in destination.columns():
             return cls({})
-        state = cls(dict(zip(*destination.read(STATE).to_pydict().values(), strict=True)))
+        state = cls(dict(tuples(destination.read(STATE))))
         # A table that the user has dropped is forgotten, and so is loaded again when next chosen.
         state.dropped = [name for name in state.visible() if name not in destination.columns()]
         state.tables = {name: table for name, table in state.tables.items() if name in destination.columns()}

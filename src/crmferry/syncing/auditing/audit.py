@@ -5,14 +5,13 @@ from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.names import Entry, Events, Links, Objects
+from crmferry.catalog.names import Entry, Links, Objects
 from crmferry.catalog.schema import Column
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
-from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed
 from crmferry.session import open_client
 from crmferry.spelling import split_list
@@ -23,7 +22,7 @@ from crmferry.syncing.auditing.records import audit_fed, audit_records
 from crmferry.syncing.auditing.rows import audit_children, audit_links, audit_lookup
 from crmferry.syncing.copy.fed import Fed, index_name
 from crmferry.syncing.copy.records import Records, ids_table
-from crmferry.syncing.feeding import wanted_feeds
+from crmferry.syncing.feeding import fed_entries, wanted_feeds
 from crmferry.syncing.run import Run
 from crmferry.syncing.steps.links import reread_due_links
 from crmferry.syncing.writer import open_writer
@@ -90,7 +89,7 @@ def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:
 async def _feeds(run: Run, entries: list[Entry]) -> dict[Feed, list[Column]]:
     """The feeds that the last sync followed, with the columns of their indexes."""
     state, found = run.store.state, {}
-    for entry in (each for each in entries if isinstance(each, Events) and each.table not in FAMILIES):
+    for entry in fed_entries(entries):
         if any(state.tables[entry.name].sources.values()):
             for feed in await wanted_feeds(run, entry, state.copy.choices):
                 if index := state.tables.get(index_name(feed)):

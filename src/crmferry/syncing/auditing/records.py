@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from crmferry import tasks
-from crmferry.catalog.schema import ID, UPDATED_AT, Type
+from crmferry.catalog.schema import ID, Type
 from crmferry.catalog.values import EPOCH, parse
 from crmferry.destinations.base import Among
 from crmferry.hubspot import records
@@ -17,10 +17,10 @@ from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.syncing.auditing.findings import Findings, Kind
 from crmferry.syncing.copy.fed import Fed
-from crmferry.syncing.copy.records import Records, in_spans
+from crmferry.syncing.copy.records import Records, covered_by, dates_in
 from crmferry.syncing.run import Run
-from crmferry.syncing.steps.changes import in_scope
-from crmferry.syncing.steps.reread import departures, reread_due
+from crmferry.syncing.steps.changes import scan_query
+from crmferry.syncing.steps.reread import find_departures, reread_due
 
 _COMPARED_BYTES = 16 * 2**20
 
@@ -32,9 +32,9 @@ async def audit_records(run: Run, findings: Findings, table: Records, *, reporte
     unseen: set[int] = set()
 
     def compare(pages: list[Page]) -> None:
-        rows, spans = table.typed(table.shape, pages), [page.span for page in pages if page.span]
+        rows = table.typed(table.shape, pages)
         fresh = set(rows[ID.name].to_pylist())
-        held = table.dates(in_spans(spans) if spans else Among(ID, fresh))
+        held = table.dates(covered_by(pages) if any(page.span for page in pages) else Among(ID, fresh))
         pending.update(_edited_since(table, rows, held))
         unseen.update(held.keys() - fresh)
         wrong.update(dict.fromkeys(fresh - held.keys() - pending, ("missing", ())))
@@ -73,7 +73,7 @@ async def audit_fed(run: Run, findings: Findings, table: Fed) -> None:
         pending = _edited_since(table, table.shape.typed(pages), table.dates(Among(ID, ids)))
         found.pending += len(pending)
         found.checked += table.feed.rows(pages).num_rows
-        unseen.update(table.strays(in_spans(page.span for page in pages if page.span)) - ids)
+        unseen.update(table.strays(covered_by(pages)) - ids)
         diff = table.diff(pages, ids - pending)
         findings.add_rows(diff)
         wrong.update(row[diff.table.columns.index(ID)] for row in diff.rows)
@@ -107,9 +107,7 @@ async def _scan(run: Run, table: Records, compare: Callable[[list[Page]], None])
             full, waiting = waiting, []
             await run.writer.ask(compare, full)
 
-    await Scan(table.type, table.shape, query=None if table.state.loaded else in_scope(table)).run(
-        run.client, emit
-    )
+    await Scan(table.type, table.shape, query=scan_query(table)).run(run.client, emit)
     await run.writer.ask(compare, waiting)
     return count
 
@@ -128,8 +126,7 @@ def _edited_since(table: Records, rows: pa.Table, held: Mapping[int, datetime | 
         # An edit from just before the last sync may not have reached search in time for it.
         return date > max(held[id_] or date, last_sync - INDEX_LAG)
 
-    dates = zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True)
-    return {id_ for id_, date in dates if date and is_later(id_, date)}
+    return {id_ for id_, date in dates_in(rows).items() if date and is_later(id_, date)}
 
 
 async def _departed(run: Run, table: Records, ids: Sequence[int], batch: RecordBatch) -> dict[int, bool]:
@@ -140,6 +137,6 @@ async def _departed(run: Run, table: Records, ids: Sequence[int], batch: RecordB
         for loser in record.merged_ids.intersection(ids)
     }
     absent = set(ids).difference(left, (record.id for record in batch.results))
-    for id_, departure in (await departures(run.client, table.type, list(absent), batch)).items():
+    for id_, departure in (await find_departures(run.client, table.type, list(absent), batch)).items():
         left[id_] = departure.at
     return {id_: at is not None and at >= _last_sync(table) for id_, at in left.items()}

@@ -22,9 +22,8 @@ from crmferry.syncing.steps.links import scan_links
 
 async def audit_lookup(run: Run, findings: Findings, table: Table) -> None:
     diff = await lookups.diff(run, table)
-    findings.of(table.name).checked = await run.writer.ask(run.store.destination.count, table) + len(
-        diff.missing
-    )
+    held = await run.writer.ask(run.store.destination.count, table)
+    findings.of(table.name).checked = held + len(diff.missing)
     findings.add_rows(diff)
     if findings.repair:
         await run.writer.put(run.store.mend, diff)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from crmferry.destinations.base import Among, Within
+from crmferry.destinations.base import Among, Where, Within
 from crmferry.reading.children import Family, Stretch
 from crmferry.syncing.copy.store import RowDiff, Store
 from crmferry.syncing.state import TableState
@@ -15,9 +15,7 @@ class Children:
         self.name = family.table.name
         self.sizes: dict[str, int | None] = {}
         """The parents that HubSpot has now, once this run has asked."""
-        table = store.present(family.table)
-        assert table is not None
-        self.table = table
+        self.table = store.migrated(family.table)
 
     @property
     def state(self) -> TableState:
@@ -25,16 +23,14 @@ class Children:
 
     def diff(self, stretch: Stretch) -> RowDiff:
         order = self.family.order
+        within: Where = Within(order, [(stretch.lo, stretch.hi)])
         if order not in self.table.columns:  # a user's own table, where only keys can tell the rows apart
             key = self.table.by_name[self.table.key[-1]]
             within = Among(key, stretch.rows[key.name].to_pylist())
-            return self.store.diff(self.table, stretch.rows, self._of([stretch.parent]), within)
-        return self.store.diff(
-            self.table, stretch.rows, self._of([stretch.parent]), Within(order, [(stretch.lo, stretch.hi)])
-        )
+        return self.store.diff(self.table, stretch.rows, self._of([stretch.parent]), within)
 
     def apply(self, stretches: list[Stretch]) -> None:
-        self.store.mend(RowDiff.joined(self.table, map(self.diff, stretches)))
+        self.store.mend([RowDiff.joined(self.table, map(self.diff, stretches))])
 
     def orphans(self) -> RowDiff:
         """The rows whose parent HubSpot no longer has."""

@@ -36,15 +36,16 @@ def final_survivors(merged: Mapping[int, int]) -> dict[int, int]:
     return {loser: survivor for loser in merged if (survivor := last(loser)) != loser}
 
 
-def _ledger(store: Store, name: str) -> tuple[Table | None, Where]:
-    ledger = store.tracked(DELETED_RECORDS) if name in store.state.visible() else None
-    return (ledger if ledger == DELETED_RECORDS else None), Among(_TABLE_NAME, [name])
+def _deleted_records(store: Store, name: str) -> tuple[Table | None, Where]:
+    """`deleted_records`, if the copy has it with all its columns, and what picks this table's rows in it."""
+    deleted = store.tracked(DELETED_RECORDS) if name in store.state.visible() else None
+    return (deleted if deleted == DELETED_RECORDS else None), Among(_TABLE_NAME, [name])
 
 
 def record(store: Store, name: str, left: Mapping[int, Departure], removed: Collection[int]) -> None:
     """Note why the removed records left, and point earlier merges at the new survivors."""
-    ledger, of_table = _ledger(store, name)
-    if ledger is None:
+    deleted, of_table = _deleted_records(store, name)
+    if deleted is None:
         return
     rows = {
         id_: (name, id_, left[id_].reason, left[id_].merged_into, left[id_].at or store.now())
@@ -52,25 +53,25 @@ def record(store: Store, name: str, left: Mapping[int, Departure], removed: Coll
     }
     if survivors := {id_: why.merged_into for id_, why in left.items() if why.merged_into}:
         for column in (_MERGED_INTO, ID):
-            for row in store.destination.read(ledger, of_table, Among(column, survivors)).to_pylist():
+            for row in store.destination.read(deleted, of_table, Among(column, survivors)).to_pylist():
                 if (survivor := survivors[row[column.name]]) != row[_MERGED_INTO.name]:
                     rows[row[ID.name]] = (name, row[ID.name], "merged", survivor, row[_DELETED_AT.name])
-    store.write(ledger, ledger.rows(rows.values()))
+    store.write(deleted, deleted.rows(rows.values()))
 
 
 def forget(store: Store, name: str, restored: Collection[int]) -> None:
-    ledger, of_table = _ledger(store, name)
-    if ledger and restored:
-        store.remove(ledger, of_table, Among(ID, restored))
+    deleted, of_table = _deleted_records(store, name)
+    if deleted and restored:
+        store.remove(deleted, of_table, Among(ID, restored))
 
 
 def restorable(store: Store, name: str, most: int) -> list[int]:
     """The records that left most lately and may yet come back."""
-    ledger, of_table = _ledger(store, name)
-    if ledger is None:
+    deleted, of_table = _deleted_records(store, name)
+    if deleted is None:
         return []
     lately = Within(_DELETED_AT, [(store.now() - _RESTORABLE, None)])
-    rows = store.destination.read(ledger, of_table, lately, Among(_REASON, ["archived", "gone"]))
+    rows = store.destination.read(deleted, of_table, lately, Among(_REASON, ["archived", "gone"]))
     ids: list[int] = rows.sort_by([(_DELETED_AT.name, "descending")])[ID.name][:most].to_pylist()
     return ids
 

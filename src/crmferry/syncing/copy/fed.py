@@ -2,15 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from crmferry.catalog.schema import ID, Column
 from crmferry.destinations.base import BOOKKEEPING, Among, Where
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.feeds import Feed
 from crmferry.syncing.copy.departures import Departure
-from crmferry.syncing.copy.records import Records
+from crmferry.syncing.copy.records import Records, rows_of
 from crmferry.syncing.copy.store import RowDiff, Store
 
 
@@ -23,9 +20,7 @@ class Fed(Records):
         super().__init__(store, feed.type, index_name(feed), columns)
         self.feed = feed
         self.shape = Shape(columns, feed.shape.history) if feed.only_grows else feed.shape
-        fed = store.present(feed.table)
-        assert fed is not None
-        self.fed = fed
+        self.fed = store.migrated(feed.table)
 
     @property
     def _own(self) -> Where:
@@ -33,16 +28,14 @@ class Fed(Records):
 
     def diff(self, pages: Sequence[Page], ids: Collection[int]) -> RowDiff:
         """How the rows of these records differ from what the pages give."""
-        rows = self.feed.rows(pages)
-        rows = rows.filter(pc.is_in(rows[ID.name], pa.array(list(ids), pa.int64())))
+        rows = rows_of(self.feed.rows(pages), ids)
         diff = self.store.diff(self.fed, rows, self._own, Among(ID, ids))
         return RowDiff(diff.table, diff.missing, diff.different, []) if self.feed.only_grows else diff
 
     def strays(self, *where: Where) -> set[int]:
         """The records that have rows, among these ids."""
-        return set(
-            self.store.destination.read(self.fed.only([ID.name]), self._own, *where)[ID.name].to_pylist()
-        )
+        rows = self.store.destination.read(self.fed.only([ID.name]), self._own, *where)
+        return set(rows[ID.name].to_pylist())
 
     def holding(self, ids: Collection[int]) -> Collection[int]:
         return self.strays(Among(ID, ids)).union(super().holding(ids))
@@ -56,7 +49,6 @@ class Fed(Records):
 
     def _retire(self, left: Mapping[int, Departure]) -> None:
         if left:
-            self.store.tallies[self.fed.name].deleted += self.store.remove(
-                self.fed, self._own, Among(ID, left)
-            ).num_rows
+            removed = self.store.remove(self.fed, self._own, Among(ID, left))
+            self.store.tallies[self.fed.name].deleted += removed.num_rows
             self.store.remove(self.index, Among(ID, left))

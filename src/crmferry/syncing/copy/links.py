@@ -33,9 +33,7 @@ class Links:
         self.source = source
         self.name = source.type.links_table
         self._types = types
-        table = store.present(links_table(self.name))
-        assert table is not None
-        self.table = table
+        self.table = store.migrated(links_table(self.name))
 
     @property
     def state(self) -> TableState:

@@ -1,32 +1,20 @@
 """Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
 
-from crmferry.catalog.columns import column_type, fitting_name, object_table
+from crmferry.catalog.columns import column_type, object_table
 from crmferry.catalog.schema import CREATED_AT, ID, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, tuples
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import BOOKKEEPING
-from crmferry.destinations.limits import Limits
 from crmferry.errors import UsageError
-from crmferry.hubspot.metadata import Property
+from crmferry.syncing.copy.columns import Wanted, plan_columns
 from crmferry.syncing.copy.records import dates_table
 from crmferry.syncing.copy.store import DUE, Store
 from crmferry.syncing.state import STATE, StoredColumn, TableState
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What an object table should hold, by property name."""
-
-    properties: Sequence[Property] = ()
-    bigint: Collection[str] = ()
-    forbidden: Collection[str] = ()
-    """Excluded or sensitive, so that no value of theirs may stay in the copy."""
 
 
 @dataclass
@@ -70,7 +58,8 @@ class Migration:
         # One that the user has put in the place of ours lacks our stamp.
         ours = name in states and states[name].ours and SYNCED_AT.name in self._existing.get(name, ())
         if may_alter and not (keyed and ours):
-            fill = ", or fill it with --no-migrate-schema" * self.store.destination.limits.keeps_values
+            can_fill = self.store.destination.limits.keeps_values
+            fill = ", or fill it with --no-migrate-schema" if can_fill else ""
             raise UsageError(
                 f"{self.store.destination.name} has a table {name} that crmferry did not create for this copy, so "
                 f"nothing was written. Rename it, or leave it out with --exclude {name}{fill}."
@@ -114,8 +103,8 @@ class Migration:
             return None
         if restarted:
             state.loaded, state.since, state.watermark = restarted.loaded, restarted.since, restarted.since
-        fixed = [self._has_column(name, column) for column in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)]
-        if not all(fixed[:2]):
+        has = {each: self._has_column(name, each) for each in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)}
+        if not (has[CREATED_AT] and has[UPDATED_AT]):
             self._create_if_absent(dates_table(name))
         columns = [
             filled for column in planned if (filled := self._follow(name, state, column, known is None))
@@ -206,41 +195,3 @@ class Migration:
         )
         if rows.num_rows:
             self.store.destination.refresh(table, rows)
-
-
-def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool) -> list[Column]:
-    """A property keeps the column that it has. A new one never takes over a column that the user added."""
-    stored = store.state.tables[table].columns if table in store.state.tables else {}
-    taken = {column.name.lower() for column in stored.values()}
-    if avoid_users and stored:
-        taken.update(name.lower() for name in store.destination.columns().get(table, ()))
-    limits, columns = store.destination.limits, []
-    taken.update(limits.reserved_names)
-    placed = _place(wanted.properties, stored, limits) if avoid_users else {}
-    for definition in wanted.properties:
-        name = definition.name
-        column = (
-            stored[name].name
-            if name in stored
-            else fitting_name(name, limits.longest_name, taken, plain=limits.plain_names)
-        )
-        taken.add(column.lower())
-        part = stored[name].part if name in stored else placed.get(name, 1)
-        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition, part))
-    return columns
-
-
-def _place(
-    properties: Sequence[Property], stored: Mapping[str, StoredColumn], limits: Limits
-) -> dict[str, int]:
-    """Which part of the table each new property goes in. The first part gets those that people see most."""
-    sizes = Counter(column.part for column in stored.values())
-    new = [each for each in properties if each.name not in stored]
-    in_one_piece = len(stored) + len(new) <= limits.usual_columns
-    placed, part = {}, 1
-    for definition in sorted(new, key=lambda each: (bool(each.hidden), each.name.startswith("hs_"))):
-        while not in_one_piece and sizes[part] >= limits.safe_columns:
-            part += 1
-        placed[definition.name] = part
-        sizes[part] += 1
-    return placed

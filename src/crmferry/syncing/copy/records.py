@@ -1,6 +1,6 @@
 """One object table of the copy: how the records that HubSpot returns change it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from crmferry import spans
 from crmferry.catalog.columns import object_table
-from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
+from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table, tuples
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations import digests
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
@@ -57,10 +57,8 @@ class Records:
         self.name = name
         self.columns = columns
         self.shape = Shape(columns)
-        table = store.present(object_table(name, columns))
-        assert table is not None
-        self.table = table
-        dated = {CREATED_AT, UPDATED_AT}.issubset(table.columns)
+        self.table = store.migrated(object_table(name, columns))
+        dated = {CREATED_AT, UPDATED_AT}.issubset(self.table.columns)
         self._digested = not store.destination.limits.keeps_values and not name.startswith(BOOKKEEPING)
         self.index = index_table(name) if dated else dates_table(name)
 
@@ -86,7 +84,7 @@ class Records:
     def dates(self, *where: Where) -> dict[int, datetime | None]:
         """When each held record was last modified, if the copy knows."""
         rows = self.store.destination.read(self.index.only([ID.name, UPDATED_AT.name]), *where)
-        dates = dict(zip(*rows.to_pydict().values(), strict=True))
+        dates = dates_in(rows)
         if self.index.name == self.name:
             return dates
         ids = self.store.destination.read(self.table.only([ID.name]), *where)[ID.name].to_pylist()
@@ -122,7 +120,7 @@ class Records:
     def load(self, pages: list[Page]) -> None:
         """Take whole records from a scan. Held ones that it passed without seeing are asked about."""
         seen = {id_ for page in pages for id_ in page.ids}
-        self.queue(self.dates(_covered(pages)).keys() - seen)
+        self.queue(self.dates(covered_by(pages)).keys() - seen)
         self._write(pages, tick=True)
 
     def reread(self, answers: list[Reread]) -> None:
@@ -138,8 +136,8 @@ class Records:
         If the pages are `complete` for their spans, held records that they lack are queued too.
         """
         rows = self.typed(shape, pages)
-        fresh = dict(zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True))
-        held = self.dates(_covered(pages) if complete else Among(ID, fresh))
+        fresh = dates_in(rows)
+        held = self.dates(covered_by(pages) if complete else Among(ID, fresh))
         same = [id_ for id_, date in fresh.items() if id_ in held and held[id_] == date]
         newer = {id_ for id_, date in fresh.items() if id_ not in held or _is_newer(date, held[id_])}
         differing = self.differing(rows, same) if shape.columns else {}
@@ -151,38 +149,25 @@ class Records:
         """Bring the values that run with the clock up to date, which is no change."""
         ticking = [column.name for column in self.columns if column.ticking]
         if ticking and ids:
-            self.store.destination.refresh(self.table, _only(rows, ids).select([ID.name, *ticking]))
+            self.store.destination.refresh(self.table, rows_of(rows, ids).select([ID.name, *ticking]))
 
     def _write(self, pages: list[Page], *, tick: bool = False) -> list[int]:
         """Write the records that are new or have changed, and return their ids."""
-        rows = self.typed(self.shape, pages)
-        merged = departures.final_survivors({k: v for page in pages for k, v in page.merged.items()})
-        fresh: dict[int, tuple[int, datetime | None]] = {}
-        for row, (id_, date) in enumerate(
-            zip(rows[ID.name].to_pylist(), rows[UPDATED_AT.name].to_pylist(), strict=True)
-        ):
-            # With equal dates, the later read wins.
-            if id_ not in merged and not (id_ in fresh and _is_newer(fresh[id_][1], date)):
-                fresh[id_] = row, date
-        if len(fresh) < rows.num_rows:
-            rows = rows.take(pa.array([row for row, _ in fresh.values()], pa.int64()))
+        merges = {loser: survivor for page in pages for loser, survivor in page.merged.items()}
+        merged = departures.final_survivors(merges)
+        rows, fresh = _latest(self.typed(self.shape, pages), without=merged)
         self._retire({loser: Departure("merged", survivor) for loser, survivor in merged.items()})
+
         held = self.dates(Among(ID, fresh)) if fresh else {}
         new = [id_ for id_ in fresh if id_ not in held]
-        updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_][1], date)]
-        updated += self.differing(rows, [id_ for id_, date in held.items() if date == fresh[id_][1]])
-        self._took(
-            pages,
-            [
-                id_
-                for id_, (_, date) in fresh.items()
-                if not _is_newer(held.get(id_, date), date) or not held[id_]
-            ],
-        )
+        updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_], date)]
+        updated += self.differing(rows, [id_ for id_, date in held.items() if date == fresh[id_]])
+        outdated = {id_ for id_, date in held.items() if date and _is_newer(date, fresh[id_])}
+        self._took(pages, [id_ for id_ in fresh if id_ not in outdated])
         if tick:
             self._tick(rows, held.keys() - set(updated))
         if len(new) + len(updated) < rows.num_rows:
-            rows = _only(rows, new + updated)
+            rows = rows_of(rows, new + updated)
 
         tally = self.store.tallies[self.name]
         tally.inserted += len(new)
@@ -208,13 +193,11 @@ class Records:
         if self._digested or not (retired and updated and UNPARSED in self.table.columns):
             return rows
         held = self.store.destination.read(self.table.only([ID.name, UNPARSED.name]), Among(ID, updated))
-        old = dict(zip(*held.to_pydict().values(), strict=True))
-        cells = [
-            spell_unparsed(
-                {k: v for k, v in read_unparsed(old.get(id_)).items() if k in retired} | read_unparsed(cell)
-            )
-            for id_, cell in zip(rows[ID.name].to_pylist(), rows[UNPARSED.name].to_pylist(), strict=True)
-        ]
+        old = dict(tuples(held))
+        cells = []
+        for id_, cell in zip(rows[ID.name].to_pylist(), rows[UNPARSED.name].to_pylist(), strict=True):
+            kept = {name: text for name, text in read_unparsed(old.get(id_)).items() if name in retired}
+            cells.append(spell_unparsed(kept | read_unparsed(cell)))
         return rows.set_column(rows.num_columns - 1, UNPARSED.name, pa.array(cells, pa.string()))
 
     def _retire(self, left: Mapping[int, Departure]) -> None:
@@ -236,13 +219,30 @@ def in_spans(covered: Iterable[Span], column: Column = ID) -> Where:
     return Within(column, spans.joined(covered))
 
 
-def _covered(pages: Iterable[Page]) -> Where:
+def covered_by(pages: Iterable[Page]) -> Where:
     return in_spans(page.span for page in pages if page.span)
 
 
+def dates_in(rows: pa.Table) -> dict[int, datetime | None]:
+    return dict(tuples(rows.select([ID.name, UPDATED_AT.name])))
+
+
+def _latest(rows: pa.Table, without: Container[int]) -> tuple[pa.Table, dict[int, datetime | None]]:
+    """Each record's newest row, and its date. With equal dates, the later read wins."""
+    positions: dict[int, int] = {}
+    dates: dict[int, datetime | None] = {}
+    for position, (id_, date) in enumerate(tuples(rows.select([ID.name, UPDATED_AT.name]))):
+        if id_ not in without and not (id_ in dates and _is_newer(dates[id_], date)):
+            positions[id_], dates[id_] = position, date
+    if len(positions) < rows.num_rows:
+        rows = rows.take(pa.array(list(positions.values()), pa.int64()))
+    return rows, dates
+
+
 def _is_newer(date: datetime | None, other: datetime | None) -> bool:
+    """If only one of the two is known, the answer is yes, so that the record is read or written again."""
     return date != other and (date is None or other is None or date > other)
 
 
-def _only(rows: pa.Table, ids: Collection[int]) -> pa.Table:
+def rows_of(rows: pa.Table, ids: Collection[int]) -> pa.Table:
     return rows.filter(pc.is_in(rows[ID.name], pa.array(list(ids), pa.int64())))

@@ -41,14 +41,14 @@ class RowDiff:
         return 500 * len(self.rows)
 
     @classmethod
-    def joined(cls, table: Table, diffs: Iterable["RowDiff"]) -> list["RowDiff"]:
+    def joined(cls, table: Table, diffs: Iterable["RowDiff"]) -> "RowDiff":
         """Diffs of distinct rows as one, which is written in fewer statements."""
         whole = cls(table, [], [], [])
         for diff in diffs:
             whole.missing += diff.missing
             whole.different += diff.different
             whole.extra += diff.extra
-        return [whole]
+        return whole
 
     @classmethod
     def between(cls, table: Table, fresh: Iterable[Row], held: Iterable[Row]) -> "RowDiff":
@@ -79,6 +79,12 @@ class Store:
             return None
         return table.only(name for name in table.by_name if name.lower() in existing)
 
+    def migrated(self, table: Table) -> Table:
+        """Like `present`, for a table that this run has made or checked."""
+        found = self.present(table)
+        assert found is not None
+        return found
+
     def tracked(self, table: Table) -> Table | None:
         """Like `present`, but None too for a table that crmferry was never asked to fill."""
         return self.present(table) if table.name in self.state.tables else None
@@ -95,8 +101,7 @@ class Store:
         """Write rows, in the columns that the table has, and stamp them."""
         if not rows.num_rows:
             return
-        stamped = self.present(Table(table.name, (*table.columns, SYNCED_AT), table.key))
-        assert stamped is not None
+        stamped = self.migrated(Table(table.name, (*table.columns, SYNCED_AT), table.key))
         now = pa.repeat(pa.scalar(self.now(), SYNCED_AT.type.arrow), rows.num_rows)
         self.destination.upsert(stamped, rows.append_column(SYNCED_AT.name, now).select(stamped.by_name))
 

@@ -34,6 +34,11 @@ def in_scope(table: Records) -> Query:
     return Query().where(modified_since(table, since)) if since else Query()
 
 
+def scan_query(table: Records) -> Query | None:
+    """`in_scope` for a scan, which can list a loaded table instead of searching it."""
+    return None if table.state.loaded else in_scope(table)
+
+
 async def follow_changes(run: Run, table: Records) -> None:
     began, start = run.client.now(), overlap_start(table)
     groups = [(modified_since(table, start),)]

@@ -18,6 +18,7 @@ from crmferry.syncing.state import Parent
 
 # While polling, a form that has been quiet for a day is read hourly, since there can be hundreds.
 _QUIET, _QUIET_INTERVAL = timedelta(days=1), timedelta(hours=1)
+_FRONT_OF_QUEUE = EPOCH - timedelta(days=1)  # before even what has never been checked
 
 
 async def follow_children(run: Run, table: Children, *, whole: bool, only_new: bool, polling: bool) -> None:
@@ -52,7 +53,7 @@ def stale_lists(run: Run, table: Children, calls: float) -> Iterable[tuple[datet
             size = table.sizes.get(id_)
             needed = max(1, math.ceil((size or 0) / MEMBERS_PAGE))
             if (parent.bookmark or size != parent.size) and urgent_calls >= 1:
-                yield EPOCH - timedelta(1), id_, min(needed, urgent_calls)
+                yield _FRONT_OF_QUEUE, id_, min(needed, urgent_calls)
                 urgent_calls -= needed
             else:
                 yield parent.read, id_, needed
@@ -71,9 +72,8 @@ async def read_parents(run: Run, table: Children, calls: dict[str, float], *, wh
                     await run.writer.put(table.apply, stretch)
                     run.progress.advance(table.name, stretch.rows.num_rows)
                     parent.bookmark = stretch.bookmark
-                    parent.busy = max(
-                        [parent.busy, *filter(None, stretch.rows[table.family.dated.name].to_pylist())]
-                    )
+                    times = stretch.rows[table.family.dated.name].drop_null().to_pylist()
+                    parent.busy = max([parent.busy, *times])
                     if far_enough and stretch.lo and stretch.lo <= far_enough:
                         break
                     if stretch.bookmark and (left := left - 1) <= 0:

@@ -17,7 +17,7 @@ from crmferry.spans import EVERYTHING, Span
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
-from crmferry.syncing.steps.changes import in_scope
+from crmferry.syncing.steps.changes import in_scope, scan_query
 from crmferry.syncing.steps.reread import reread_due, rereading
 
 
@@ -36,18 +36,15 @@ async def count(run: Run, table: Records, horizon: datetime, total: int) -> None
     query, where = await _counted(run, table, horizon), [Within(CREATED_AT, [(None, horizon)]), *table.scope]
     agreed = total == await run.writer.ask(table.count, *where)
     # A restore and a delete cancel out in a count, so the likeliest restores are asked about by id.
-    if lately := await run.writer.ask(
-        departures.restorable, run.store, table.name, PAGE if agreed else 10 * PAGE
-    ):
+    most = PAGE if agreed else 10 * PAGE
+    if lately := await run.writer.ask(departures.restorable, run.store, table.name, most):
         await run.writer.commit(partial(table.queue, lately))
         await reread_due(run, table)
     if total == await run.writer.ask(table.count, *where) and total != SEARCH_DEPTH:
         return
     held = await run.writer.ask(table.ids, *where)
     suspects = await _narrow(run, table, query, held, EVERYTHING, total)
-    scan = Scan(
-        table.type, Shape(), suspects, None if table.state.loaded else in_scope(table), presliced=True
-    )
+    scan = Scan(table.type, Shape(), suspects, scan_query(table), presliced=True)
     compare = partial(table.compare, Shape(), complete=True)
     if suspects:
         await rereading(run, table, scan.run(run.client, partial(run.writer.put, compare)))

@@ -36,9 +36,8 @@ async def fill(run: Run, table: Records) -> None:
         with contextlib.suppress(RefusedError):
             for names in tasks.chunks(table.state.unfilled, _GROUPS_A_SEARCH):
                 query = Query(tuple((Filter(name, "HAS_PROPERTY"),) for name in names))
-                await Scan(table.type, Shape(), query=query, may_lag=True).run(
-                    run.client, partial(run.writer.put, queue_found)
-                )
+                scan = Scan(table.type, Shape(), query=query, may_lag=True)
+                await scan.run(run.client, partial(run.writer.put, queue_found))
             # Search may not show yet a value that was set lately.
             doubtful = [Within(UPDATED_AT, [(overlap_start(table), None)])]
     await run.writer.commit(partial(queue_held, *doubtful))

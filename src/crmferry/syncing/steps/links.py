@@ -105,18 +105,12 @@ async def _reread(run: Run, table: Links, due: list[tuple[int, str]]) -> None:
     usual = set(await targets(run, table)) if any("" in by_id[id_] for id_ in held) else set()
     readable = await run.catalog.readable_types()
 
+    def is_due(id_: int, target: ObjectType) -> bool:
+        to_tables = by_id[id_]
+        return id_ in held and (target.table in to_tables or ("" in to_tables and target in usual))
+
     async def read(ids: Sequence[int]) -> None:
-        wanted = [
-            (
-                each,
-                [
-                    id_
-                    for id_ in ids
-                    if id_ in held and (each.table in by_id[id_] or ("" in by_id[id_] and each in usual))
-                ],
-            )
-            for each in readable
-        ]
+        wanted = [(target, [id_ for id_ in ids if is_due(id_, target)]) for target in readable]
         answered = [(id_, to_table) for id_ in ids for to_table in by_id[id_]]
         await run.writer.put(table.apply, LinksRead(await _read(run, table, wanted), answered))
 

@@ -19,11 +19,8 @@ async def load(run: Run, table: Records) -> None:
         if state.watermark is None:
             state.watermark = state.since = run.started
         state.mark_read(page.span, run.started)
-        if (
-            not state.owed
-            and not isinstance(table, Fed)
-            and (links := run.store.state.tables.get(table.type.links_table))
-        ):
+        links = None if isinstance(table, Fed) else run.store.state.tables.get(table.type.links_table)
+        if links and not state.owed:  # with all the records in, all their links are due
             links.owed = [EVERYTHING]
         run.progress.advance(table.name, len(page.ids))
 

@@ -1,4 +1,4 @@
-"""Rereads the records that other steps have queued. This is the only way that a record leaves the copy."""
+"""Rereads the records that other steps have queued, and finds out why any of them has left HubSpot."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ async def reread_due(run: Run, table: Records) -> None:
         absent = set(ids).difference(page.ids, page.merged)
         batch.results.clear()
         held = list(await run.writer.ask(table.holding, absent)) if absent else []
-        left = await departures(run.client, table.type, held, batch)
+        left = await find_departures(run.client, table.type, held, batch)
         await run.writer.put(table.reread, Reread(ids, page, left))
         run.progress.advance(table.name, len(page.ids))
 
@@ -51,7 +51,7 @@ async def rereading(run: Run, table: Records, finder: Coroutine[Any, Any, None])
     await reread_due(run, table)
 
 
-async def departures(
+async def find_departures(
     client: Client, object_type: ObjectType, ids: Sequence[int], batch: RecordBatch
 ) -> dict[int, Departure]:
     """Why a batch read did not return these records. One whose fate HubSpot does not state is left out."""

@@ -19,7 +19,7 @@ from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import Records, in_spans
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Allowance, Checked
-from crmferry.syncing.steps.changes import in_scope
+from crmferry.syncing.steps.changes import scan_query
 from crmferry.syncing.steps.children import read_parents, stale_lists
 from crmferry.syncing.steps.links import reread_due_links, scan_links, targets
 from crmferry.syncing.steps.reread import rereading
@@ -89,11 +89,10 @@ async def _plan(
     async def take_range(table: Records | Links, part: Checked) -> float:
         source = table if isinstance(table, Records) else table.source
         held = await run.writer.ask(source.count, in_spans([part.span]))
-        size, cost = (
-            (PAGE, 1)
-            if isinstance(table, Records)
-            else (BATCH, len(await targets(run, table)) if held else 0)
-        )
+        # So many records are checked for so many calls.
+        size, cost = PAGE, 1
+        if isinstance(table, Links):
+            size, cost = BATCH, (len(await targets(run, table)) if held else 0)
         needed = max(1, math.ceil(held / size)) * cost
         if needed <= calls:
             ranges[table].append(part)
@@ -109,11 +108,10 @@ async def _plan(
         for part in table.state.checked
         if part.at < run.started and not run.is_out(table.name)
     ]
-    for parent in (table for table in run.children if not run.is_out(table.name)):
-        stale += (
-            (at, partial(take_list, parent, id_, needed))
-            for at, id_, needed in stale_lists(run, parent, calls)
-        )
+    for children in run.children:
+        if not run.is_out(children.name):
+            for at, id_, needed in stale_lists(run, children, calls):
+                stale.append((at, partial(take_list, children, id_, needed)))
     for _, take in sorted(stale, key=lambda each: each[0]):
         if calls < 1:
             break
@@ -124,7 +122,7 @@ async def _plan(
 async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> None:
     """List the ranges with their dates and computed values. A difference queues the whole record."""
     state, marker = table.state, run.markers.get(table.name)
-    shape = Shape([c for c in table.columns if (c.source and c.source.computed) or c.property_name == marker])
+    shape = Shape([column for column in table.columns if column.computed or column.property_name == marker])
     # Values that tick with the clock are brought up to date once a day.
     tick = any(part.at.date() < run.started.date() for part in parts)
     compare = partial(table.compare, shape, complete=True, tick=tick)
@@ -142,7 +140,7 @@ async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> N
         state.mark_checked(page.span, run.started)
         run.progress.advance(table.name, len(page.ids))
 
-    scan = Scan(table.type, shape, slices, None if state.loaded else in_scope(table), presliced=held > _SLICE)
+    scan = Scan(table.type, shape, slices, scan_query(table), presliced=held > _SLICE)
     await rereading(run, table, scan.run(run.client, emit))
 
 

@@ -1,0 +1,59 @@
+"""Gives each property that a table should hold its column: a name, a type and a part."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from crmferry.catalog.columns import column_type, fitting_name
+from crmferry.catalog.schema import Column
+from crmferry.destinations.limits import Limits
+from crmferry.hubspot.metadata import Property
+from crmferry.syncing.copy.store import Store
+from crmferry.syncing.state import StoredColumn
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What an object table should hold, by property name."""
+
+    properties: Sequence[Property] = ()
+    bigint: Collection[str] = ()
+    forbidden: Collection[str] = ()
+    """Excluded or sensitive, so that no value of theirs may stay in the copy."""
+
+
+def plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool) -> list[Column]:
+    """A property keeps the column that it has. A new one never takes over a column that the user added."""
+    stored = store.state.tables[table].columns if table in store.state.tables else {}
+    taken = {column.name.lower() for column in stored.values()}
+    if avoid_users and stored:
+        taken.update(name.lower() for name in store.destination.columns().get(table, ()))
+    limits, columns = store.destination.limits, []
+    taken.update(limits.reserved_names)
+    placed = _place(wanted.properties, stored, limits) if avoid_users else {}
+    for definition in wanted.properties:
+        name = definition.name
+        if name in stored:
+            column, part = stored[name].name, stored[name].part
+        else:
+            column = fitting_name(name, limits.longest_name, taken, plain=limits.plain_names)
+            part = placed.get(name, 1)
+        taken.add(column.lower())
+        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition, part))
+    return columns
+
+
+def _place(
+    properties: Sequence[Property], stored: Mapping[str, StoredColumn], limits: Limits
+) -> dict[str, int]:
+    """Which part of the table each new property goes in. The first part gets those that people see most."""
+    sizes = Counter(column.part for column in stored.values())
+    new = [each for each in properties if each.name not in stored]
+    in_one_piece = len(stored) + len(new) <= limits.usual_columns
+    placed, part = {}, 1
+    for definition in sorted(new, key=lambda each: (bool(each.hidden), each.name.startswith("hs_"))):
+        while not in_one_piece and sizes[part] >= limits.safe_columns:
+            part += 1
+        placed[definition.name] = part
+        sizes[part] += 1
+    return placed
