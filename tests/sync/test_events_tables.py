@@ -93,6 +93,16 @@ def test_what_may_not_be_held_leaves_history_and_engagements_too(make_world, cau
     assert not any("hs_note_body" in f"{call.query}{call.body}" for call in calls)
 
 
+def test_no_sensitive_purges_history_also_after_its_table_was_dropped(make_world):
+    world = make_world(contacts=10, others=False)
+    world.account.change_property("contacts", "city", sensitivity="sensitive")
+    world.sync(tables="contacts", history="contacts.city", sensitive=True)
+    assert copy.sql(world, "SELECT count(*) > 0 FROM property_history") == [(True,)]
+    copy.sql(world, "DROP TABLE contacts")
+    world.sync(tables="contacts", sensitive=False)
+    assert copy.sql(world, "SELECT count(*) FROM property_history") == [(0,)]
+
+
 def test_a_list_whose_size_changed_goes_first_and_a_refused_one_costs_only_itself(make_world):
     world = make_world(contacts=1000, others=False, contact_properties=41)
     lists, ids = world.account.lists, world.account.ids("contacts")

@@ -29,11 +29,7 @@ def of_records(table: Table, rows: pa.Table) -> pa.Table:
 
 
 def computed_names(table: Table) -> list[str]:
-    return [
-        column.name
-        for column in table.columns
-        if column.source and column.source.computed and not column.ticking
-    ]
+    return [column.name for column in table.columns if column.computed and not column.ticking]
 
 
 def _whole_names(table: Table) -> list[str]:

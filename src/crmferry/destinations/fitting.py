@@ -54,7 +54,7 @@ def _spilled(columns: list[Column], rows: pa.Table, room: int, safe: int) -> pa.
     unparsed = rows[UNPARSED.name].to_pylist()
     moved: dict[str, set[int]] = {}
     # Computed values stay, since the sweep compares them in their columns.
-    ranked = sorted(columns, key=lambda column: not (column.source and column.source.computed))
+    ranked = sorted(columns, key=lambda column: not column.computed)
     for at, row in zip(crowded.to_pylist(), rows.take(crowded).to_pylist(), strict=True):
         used, texts = 0, read_unparsed(unparsed[at])
         for column in (column for column in ranked if row[column.name] is not None):

@@ -77,7 +77,7 @@ class Field:
         """Whether an export could have shown HubSpot's value as this text."""
         given, shown = comparable(text, _TEXT), current
         if self.choices and (self.labels_first or given not in self.choices.by_value):
-            shown = self.choices.label(current, multiple=self._multiple)
+            shown = self.choices.label(current, multiple=self.column.multiple)
         return given in (comparable(shown, _TEXT), comparable(unguarded(shown), _TEXT))
 
     def text(self, value: Value, current: str | None = None) -> str:
@@ -99,14 +99,10 @@ class Field:
             return meant
         raise self.error(f"{text!r} is not one of its options. {self.choices.hint(text)}")
 
-    @property
-    def _multiple(self) -> bool:
-        return bool(self.column.source and self.column.source.multiple)
-
     def _meanings(self, text: str, current: str | None) -> list[str]:
         if self.choices is None:
             return [text.lower() if self.name == "email" else text]
-        if not self._multiple:
+        if not self.column.multiple:
             return list(dict.fromkeys(choice.value for choice in self.chosen(text)))
         # A leading semicolon adds to the options that the record has.
         kept = (current or "").split(";") if text.startswith(";") else []

@@ -16,7 +16,7 @@ def comparable(text: str | None, column: Column) -> object:
             return parse(text, column.type)
         except ValueError:
             return text
-    if column.source and column.source.multiple:
+    if column.multiple:
         return frozenset(filter(None, text.split(";")))
     return text.lower() if column.name == "email" else text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -20,10 +20,11 @@ async def refusal(catalog: Catalog, entry: Entry) -> RefusedError | None:
         return await _refusal_of_events(catalog, entry.table)
     async with tasks.group() as group:
         access = group.create_task(catalog.access(entry.type))
-        of_properties = (
-            await _refusal_of(catalog.properties(entry.type)) if isinstance(entry, Objects) else None
+        # Records need their properties, and links the types at their other ends.
+        needs = await _refusal_of(
+            catalog.properties(entry.type) if isinstance(entry, Objects) else catalog.types()
         )
-    return access.result().refusal or of_properties
+    return access.result().refusal or needs
 
 
 async def _refusal_of_events(catalog: Catalog, table: Table) -> RefusedError | None:

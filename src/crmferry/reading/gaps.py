@@ -9,6 +9,7 @@ from crmferry.spans import END, Span
 _WORTH_SPLITTING = 15 * PAGE
 _SMALLEST_TO_SPLIT = 4 * PAGE
 _FIRST_SPLIT = 10 * PAGE
+_FEW = 100
 # Each split moves one record into the part above it, which this leaves room for.
 _SLACK = 10
 
@@ -45,7 +46,12 @@ class Gaps:
         self.all = [Gap(span.lo, span.hi, size) for span in spans]
 
     def free(self) -> Iterable[Gap]:
-        return (gap for gap in self.all if not gap.reading)
+        """In the order to read them: by id, but at the end the largest first, so that all end together."""
+        ending = len(self.all) < _FEW and all(
+            gap.size is not None and gap.size < _SMALLEST_TO_SPLIT for gap in self.all
+        )
+        gaps = sorted(self.all, key=lambda gap: -(gap.size or 0)) if ending else self.all
+        return (gap for gap in gaps if not gap.reading)
 
     def to_split(self, *, finely: bool = False) -> Gap | None:
         """The lowest large gap, which keeps the reading close to id order; or else the largest."""

@@ -145,8 +145,11 @@ async def _given_choices(run: Run, options: SyncOptions) -> Choices:
 
 
 async def _wanted(run: Run, entry: Objects, chosen: Choices) -> Wanted:
-    state = run.store.state.tables.get(entry.name)
-    wanted, lacking = await choices.wanted_properties(run.catalog, entry.type, chosen, state)
+    tables = run.store.state.tables
+    elsewhere = {name for table in tables.values() for name in table.sources.get(entry.name, ())}
+    wanted, lacking = await choices.wanted_properties(
+        run.catalog, entry.type, chosen, tables.get(entry.name), elsewhere
+    )
     if lacking:
         scopes = " and ".join(lacking)
         run.warn(f"{entry.name}: some sensitive properties are left out. The key lacks {scopes}.")

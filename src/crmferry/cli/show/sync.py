@@ -42,11 +42,7 @@ def show_sync(summary: SyncSummary) -> None:
             f"{counted(odd, 'value')} did not fit the property's type. HubSpot's text is in the _unparsed column."
         )
     rows = sum(table.rows for table in tables.values())
-    checks = [
-        table.oldest_sweep
-        for name, table in tables.items()
-        if name != "deleted_records" and table.oldest_sweep
-    ]
+    checks = [table.oldest_sweep for table in tables.values() if table.oldest_sweep]
     oldest = f" The oldest check was {ago(min(checks))}." if checks else ""
     news = "" if changed else " Nothing had changed."
     if tables:

@@ -1,6 +1,7 @@
 """Audits object tables cell by cell, and the tables that are worked out from records."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -15,12 +16,14 @@ from crmferry.hubspot.records import PAGE, RecordBatch
 from crmferry.reading.batches import Page
 from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
+from crmferry.spans import EVERYTHING
 from crmferry.syncing.auditing.findings import Findings, Kind
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records, covered_by, dates_in
 from crmferry.syncing.run import Run
 from crmferry.syncing.steps.changes import scan_query
 from crmferry.syncing.steps.reread import find_departures, reread_due
+from crmferry.syncing.steps.sweep import sliced
 
 _COMPARED_BYTES = 16 * 2**20
 
@@ -96,7 +99,11 @@ async def _scan(run: Run, table: Records, compare: Callable[[list[Page]], None])
     """Read every record that the table answers for, compare many at a time, and return their number."""
     waiting: list[Page] = []
     count = 0
-    run.progress.expect(table.name, await run.writer.ask(table.count))
+    scan = Scan(table.type, table.shape, query=scan_query(table))
+    slices, are_small = await sliced(run, table, [EVERYTHING])
+    # With opaque cursors only search could read the slices, and an audit does not take its word.
+    if are_small and await records.cursors_are_ids(run.client, table.type):
+        scan = replace(scan, spans=slices, presliced=True)
 
     async def emit(page: Page) -> None:
         nonlocal waiting, count
@@ -107,7 +114,7 @@ async def _scan(run: Run, table: Records, compare: Callable[[list[Page]], None])
             full, waiting = waiting, []
             await run.writer.ask(compare, full)
 
-    await Scan(table.type, table.shape, query=scan_query(table)).run(run.client, emit)
+    await scan.run(run.client, emit)
     await run.writer.ask(compare, waiting)
     return count
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -119,6 +119,18 @@ async def _plan(
     return ranges, lists
 
 
+async def sliced(run: Run, table: Records, ranges: Iterable[Span]) -> tuple[list[Span], bool]:
+    """The ranges, cut at the copy's own ids so that all readers can begin at once; and whether it had enough."""
+    slices: list[Span] = []
+    held = 0
+    for span in ranges:
+        ids = await run.writer.ask(table.ids, in_spans([span]))
+        slices += spans.cut(span, ids[_SLICE - 1 : -1 : _SLICE])
+        held += len(ids)
+    run.progress.expect(table.name, held)
+    return slices, held > _SLICE
+
+
 async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> None:
     """List the ranges with their dates and computed values. A difference queues the whole record."""
     state, marker = table.state, run.markers.get(table.name)
@@ -126,13 +138,7 @@ async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> N
     # Values that tick with the clock are brought up to date once a day.
     tick = any(part.at.date() < run.started.date() for part in parts)
     compare = partial(table.compare, shape, complete=True, tick=tick)
-    slices: list[Span] = []
-    held = 0
-    for part in parts:
-        ids = await run.writer.ask(table.ids, in_spans([part.span]))
-        slices += spans.cut(part.span, ids[_SLICE - 1 : -1 : _SLICE])
-        held += len(ids)
-    run.progress.expect(table.name, held)
+    slices, are_small = await sliced(run, table, [part.span for part in parts])
 
     async def emit(page: Page) -> None:
         assert page.span is not None
@@ -140,7 +146,7 @@ async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> N
         state.mark_checked(page.span, run.started)
         run.progress.advance(table.name, len(page.ids))
 
-    scan = Scan(table.type, shape, slices, scan_query(table), presliced=held > _SLICE)
+    scan = Scan(table.type, shape, slices, scan_query(table), presliced=are_small)
     await rereading(run, table, scan.run(run.client, emit))
 
 
