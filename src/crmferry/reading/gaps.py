@@ -1,6 +1,6 @@
 """The ranges of ids that a scan has yet to read, and which of them a free reader should take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE
@@ -45,7 +45,7 @@ class Gaps:
     def __init__(self, spans: Iterable[Span], size: int | None = None) -> None:
         self.all = [Gap(span.lo, span.hi, size) for span in spans]
 
-    def free(self) -> Iterable[Gap]:
+    def free(self) -> Iterator[Gap]:
         """In the order to read them: by id, but at the end the largest first, so that all end together."""
         ending = len(self.all) < _FEW and all(
             gap.size is not None and gap.size < _SMALLEST_TO_SPLIT for gap in self.all

@@ -161,10 +161,10 @@ class _Scanner:
         if self._seekable is not False:
             # Splitting comes first, until every connection has a gap to list.
             wanted = len(gaps.all) < self._client.connections + _SEARCHERS
-            if wanted and (gap := gaps.to_split(finely=self._slow or may_lag)):
+            free = next(gaps.free(), None)
+            if wanted and (gap := gaps.to_split(finely=self._slow or (may_lag and not free))):
                 return partial(self._split, gap)
-            gap = next(iter(gaps.free()), None) if self._seekable and self._searches_help else None
-            return partial(self._search, gap) if gap else None
+            return partial(self._search, free) if free and self._seekable and self._searches_help else None
         if gap := next((gap for gap in gaps.free() if not self._listable(gap)), None):
             return partial(self._search, gap)
         gap = gaps.to_split()
