@@ -9,7 +9,7 @@ from crmferry.spans import END, Span
 _WORTH_SPLITTING = 15 * PAGE
 _SMALLEST_TO_SPLIT = 4 * PAGE
 _FIRST_SPLIT = 10 * PAGE
-_FEW = 100
+_FEW = 10
 # Each split moves one record into the part above it, which this leaves room for.
 _SLACK = 10
 
