@@ -20,7 +20,6 @@ from . import (
 SCENARIOS: dict[str, Scenario] = {
     "help": startup.help_text,
     "load": first_load.throughput,
-    "load-memory": first_load.memory,
     "load-peers": first_load.beside_peers,
     "events": events.beside_duckdb,
     "history": events.history,

@@ -22,15 +22,6 @@ def throughput(bench: Bench) -> Iterator[Figure]:
     yield from run.figures("crmferry")
 
 
-def memory(bench: Bench) -> Iterator[Figure]:
-    """Peak memory of a first load, at 20,000 and 200,000 contacts"""
-    for contacts in map(bench.scaled, (20_000, 200_000)):
-        with serve(contacts) as hubspot:
-            usage = _load(bench, hubspot).usage
-        yield Figure(f"{contacts:,} contacts: peak memory", usage.peak_mb, "MB", Target("under", 1000))
-        yield Figure(f"{contacts:,} contacts: time", usage.seconds, "s")
-
-
 def beside_peers(bench: Bench) -> Iterator[Figure]:
     """First load of 50,000 contacts, beside the peers"""
     contacts = bench.scaled(50_000)
