@@ -9,7 +9,7 @@ from crmferry.spans import END, Span
 _WORTH_SPLITTING = 15 * PAGE
 _SMALLEST_TO_SPLIT = 4 * PAGE
 _FIRST_SPLIT = 10 * PAGE
-_FEW = 10
+_LAST_GAPS = 10  # more would keep an export, which needs id order, waiting
 # Each split moves one record into the part above it, which this leaves room for.
 _SLACK = 10
 
@@ -47,7 +47,7 @@ class Gaps:
 
     def free(self) -> Iterator[Gap]:
         """In the order to read them: by id, but at the end the largest first, so that all end together."""
-        ending = len(self.all) < _FEW and all(
+        ending = len(self.all) < _LAST_GAPS and all(
             gap.size is not None and gap.size < _SMALLEST_TO_SPLIT for gap in self.all
         )
         gaps = sorted(self.all, key=lambda gap: -(gap.size or 0)) if ending else self.all
@@ -56,13 +56,11 @@ class Gaps:
     def to_split(self, *, finely: bool = False) -> Gap | None:
         """The lowest large gap, which keeps the reading close to id order; or else the largest."""
         gaps = [gap for gap in self.all if not gap.splitting]
-        large = next((gap for gap in gaps if gap.size is None or gap.size >= _WORTH_SPLITTING), None)
+        if large := next((gap for gap in gaps if gap.size is None or gap.size >= _WORTH_SPLITTING), None):
+            return large
+        smallest = 2 * PAGE if finely else _SMALLEST_TO_SPLIT
         largest = max(gaps, key=lambda gap: gap.size or 0, default=None)
-        return large or (
-            largest
-            if largest and (largest.size or 0) >= (2 * PAGE if finely else _SMALLEST_TO_SPLIT)
-            else None
-        )
+        return largest if largest and (largest.size or 0) >= smallest else None
 
     def advance(self, gap: Gap, to: int, records: int) -> Span:
         """A page has read the gap up to `to`. Returns what of that nobody else has taken meanwhile."""

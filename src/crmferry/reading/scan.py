@@ -223,9 +223,9 @@ class _Scanner:
         while self._seekable is None:
             await self._changed.wait()
         gap.splitting = False
-        if seeks == self._seekable and (
-            hole := self._cut(gap, page, rank, gap.taken - taken, from_top=from_top)
-        ):
+        if seeks and not self._seekable:
+            return  # the probe has failed meanwhile, so no list could begin above the hole
+        if hole := self._cut(gap, page, rank, gap.taken - taken, from_top=from_top):
             await self._deliver_searched(page.results, hole, valued)
 
     def _cut(self, gap: Gap, page: RecordPage, rank: int, taken: int, *, from_top: bool) -> Span | None:

@@ -6,6 +6,9 @@ from typing import Literal
 
 from crmferry.summaries.common import Summary
 
+STANDARD_OUTPUT = "standard output"
+"""The name of the destination `-`."""
+
 
 @dataclass(kw_only=True)
 class Changes:
@@ -56,7 +59,7 @@ class SyncSummary(Summary):
 
     @property
     def took_stdout(self) -> bool:
-        return self.destination == "standard output"
+        return self.destination == STANDARD_OUTPUT
 
 
 @dataclass(kw_only=True)

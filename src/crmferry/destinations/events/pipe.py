@@ -16,6 +16,7 @@ from crmferry.destinations.ledger.outlet import Change, Postponed
 from crmferry.destinations.limits import Limits
 from crmferry.errors import ReaderGoneError
 from crmferry.files import write_all
+from crmferry.summaries.sync import STANDARD_OUTPUT
 
 if sys.platform == "linux":
     import fcntl
@@ -27,7 +28,7 @@ _PIPE_BYTES = 2**20  # the most that Linux gives to an ordinary user
 
 
 class Pipe:
-    name = "standard output"
+    name = STANDARD_OUTPUT
     limits = Limits()
     package_bytes = 0
 
