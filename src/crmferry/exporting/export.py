@@ -102,7 +102,7 @@ async def export(options: ExportOptions) -> ExportSummary:
                 summary.rows += rows.num_rows
                 summary.odd_values += len(laid_out.odd)
 
-            await read_rows(catalog, plan, lambda rows: tasks.off_loop(finish_and_write, rows))
+            summary.completeness = await read_rows(catalog, plan, partial(tasks.off_loop, finish_and_write))
         return metered(summary, catalog.client)
 
 

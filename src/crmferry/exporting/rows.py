@@ -24,14 +24,15 @@ from crmferry.hubspot import records
 from crmferry.hubspot.records import SEARCH_DEPTH, Filter, Query
 from crmferry.reading.batches import Shape
 from crmferry.reading.lookups import read_lookup
+from crmferry.summaries.completeness import Completeness
 
 
 class _EnoughError(Exception):
     """The limit is reached."""
 
 
-async def read_rows(catalog: Catalog, plan: Plan, deliver: Deliver) -> None:
-    left = plan.options.limit
+async def read_rows(catalog: Catalog, plan: Plan, deliver: Deliver) -> Completeness:
+    left, completeness = plan.options.limit, Completeness()
 
     async def limited(rows: pa.Table) -> None:
         nonlocal left
@@ -43,25 +44,28 @@ async def read_rows(catalog: Catalog, plan: Plan, deliver: Deliver) -> None:
                 raise _EnoughError
 
     if left == 0:
-        return
+        return completeness
+    reading = Reading(catalog, plan, left, limited, completeness)
     with contextlib.suppress(_EnoughError):
         if plan.sort is None or (plan.sort == Sort(ID, descending=False) and isinstance(plan.entry, Objects)):
-            await _read_passing(catalog, plan, limited, limit=plan.options.limit)
+            await _read_passing(reading)
         else:
-            await _sorted(catalog, plan, plan.sort, limited)
+            await _sorted(reading, plan.sort)
+    return completeness
 
 
-async def _sorted(catalog: Catalog, plan: Plan, sort: Sort, deliver: Deliver) -> None:
+async def _sorted(reading: Reading, sort: Sort) -> None:
     """Sort here, since search's own order has ties, a depth and a lag. Search only says where the top ends."""
+    catalog, plan = reading.catalog, reading.plan
     limit, attempts = plan.options.limit, [plan]
     edge = await _edge_of_top(catalog, plan, sort, limit) if limit else None
     if edge:
         attempts.insert(0, replace(plan, conditions=[edge, *plan.conditions]))
     for attempt in attempts:
         with Sorter(sort, limit, plan.labels.get(sort.column.name)) as sorter:
-            await _read_passing(catalog, attempt, sorter.add, limit=None)
+            await _read_passing(replace(reading, plan=attempt, limit=None, deliver=sorter.add))
             if attempt is plan or sorter.rows >= (limit or 0):
-                await sorter.drain(deliver)
+                await sorter.drain(reading.deliver)
                 return
 
 
@@ -96,13 +100,14 @@ async def _edge_of_top(catalog: Catalog, plan: Plan, sort: Sort, limit: int) -> 
     return None
 
 
-async def _read_passing(catalog: Catalog, plan: Plan, deliver: Deliver, *, limit: int | None) -> None:
-    """The rows that pass the filters, in the order that they are read. `limit` only says how many may be enough."""
+async def _read_passing(reading: Reading) -> None:
+    """The rows that pass the filters, in the order that they are read."""
+    catalog, plan, deliver = reading.catalog, reading.plan, reading.deliver
 
     async def filtered(rows: pa.Table) -> None:
         await deliver(await asyncio.to_thread(passing, rows, plan.conditions, plan.search))
 
-    reading, entry = Reading(catalog, plan, limit, filtered), plan.entry
+    reading, entry = replace(reading, deliver=filtered), plan.entry
     try:
         match entry:
             case Objects():

@@ -9,6 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from crmferry import tasks
+from crmferry.errors import IncompleteError
 from crmferry.exporting.layout import Layout
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
@@ -32,7 +33,9 @@ def open_reader(options: ReadOptions) -> pa.RecordBatchReader:
                 laid_out = await tasks.off_loop(layout.apply, rows)
                 (await wanted.get()).set_result(laid_out.table)
 
-            await read_rows(catalog, plan, deliver)
+            read = await read_rows(catalog, plan, deliver)
+            if read.needs_attention:  # a stream has no summary to say so
+                raise IncompleteError(f"Only a part of {plan.entry.name} could be read. {read.reason}")
 
     def batches() -> Iterator[pa.RecordBatch]:
         while True:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from crmferry.summaries.common import Summary
+from crmferry.summaries.completeness import Completeness
 
 
 @dataclass(kw_only=True)
@@ -12,6 +13,11 @@ class ExportSummary(Summary):
     rows: int = 0
     columns: list[str] = field(default_factory=list)
     odd_values: int = 0
+    completeness: Completeness = field(default_factory=Completeness)
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.completeness.needs_attention
 
     @property
     def took_stdout(self) -> bool:

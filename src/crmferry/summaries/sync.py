@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from crmferry.summaries.common import Summary
+from crmferry.summaries.completeness import Completeness
 
 STANDARD_OUTPUT = "standard output"
 """The name of the destination `-`."""
@@ -49,13 +50,15 @@ class SyncSummary(Summary):
     destination: str
     account_id: int
     tables: dict[str, TableSummary] = field(default_factory=dict)
+    completeness: dict[str, Completeness] = field(default_factory=dict)
+    """Whether each table was read whole. `skipped` and `failed` are drawn from it."""
     skipped: dict[str, Skipped] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     estimate: Estimate | None = None
 
     @property
     def needs_attention(self) -> bool:
-        return any(skipped.in_copy for skipped in self.skipped.values())
+        return any(each.needs_attention for each in self.completeness.values())
 
     @property
     def took_stdout(self) -> bool:
@@ -86,6 +89,8 @@ class AuditSummary(Summary):
     destination: str
     account_id: int
     tables: dict[str, TableAudit] = field(default_factory=dict)
+    completeness: dict[str, Completeness] = field(default_factory=dict)
+    """Whether each table was read whole. `skipped` and `failed` are drawn from it."""
     skipped: dict[str, Skipped] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     differences: int = 0
@@ -95,7 +100,8 @@ class AuditSummary(Summary):
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.skipped or self.needs_sync) or (self.differences > 0 and not self.repaired)
+        incomplete = any(each.needs_attention for each in self.completeness.values())
+        return incomplete or bool(self.needs_sync) or (self.differences > 0 and not self.repaired)
 
 
 @dataclass(kw_only=True)

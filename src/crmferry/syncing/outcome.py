@@ -34,11 +34,11 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     names = run.names
     _update_fed_states(run)
     for name, table in state.tables.items():
-        if run.is_out(name):
-            table.last_error = run.failed.get(name) or run.skipped[name].reason
-        elif name in names:
-            table.last_error = stopped
-            table.last_success = table.last_success if stopped else run.started
+        if name in names or name in run.completeness:
+            found = run.completeness[name]
+            table.last_error = found.reason or stopped
+            if found.state == "complete" and not stopped:
+                table.last_success = found.as_of or run.started
 
     rows = await run.writer.ask(row_counts, store)
     assert state.copy.account_id is not None
@@ -87,6 +87,8 @@ def _write_status(store: Store, rows: dict[str, int]) -> None:
 def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limited: int) -> None:
     """Fill in what syncs and audits both report. Raises if a table failed."""
     hidden = run.store.state.tables.keys() - run.store.state.visible()
+    names = sorted((run.names | run.completeness.keys()) - hidden)
+    summary.completeness = {name: run.completeness[name] for name in names}
     summary.skipped = {name: why for name, why in run.skipped.items() if name not in hidden}
     summary.failed = {name: why for name, why in run.failed.items() if name not in hidden}
     summary.warnings, summary.started = run.warnings, run.started
@@ -115,6 +117,7 @@ def log_poll(run: Run, summary: SyncSummary) -> None:
     }
     problems = {
         "failed": list(summary.failed),
+        "partial": [name for name, each in summary.completeness.items() if each.state == "partial"],
         "unreadable": [name for name, why in summary.skipped.items() if why.in_copy],
     }
     changed = sum(table.inserted + table.updated + table.deleted for table in summary.tables.values())

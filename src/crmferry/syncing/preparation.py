@@ -16,7 +16,6 @@ from crmferry.reading.access import refusal
 from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed
 from crmferry.spelling import is_wildcard, matches, split_list
-from crmferry.summaries.sync import Skipped
 from crmferry.syncing import choices
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.columns import Wanted
@@ -88,7 +87,7 @@ async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) ->
             run.refuse(name, refused, CUSTOM_SCOPES)
         else:
             reason = "The account no longer has this custom object. Drop the table when you are done with it."
-            run.skipped[name] = Skipped(reason=reason, in_copy=True)
+            run.skip(name, reason)
 
 
 async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from http import HTTPStatus
@@ -11,10 +12,12 @@ from typing import Protocol, TypeVar
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Table
+from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import RefusedError, ScopeError, UnavailableError
 from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client
 from crmferry.runtime import Progress
+from crmferry.summaries.completeness import Completeness, State
 from crmferry.summaries.sync import Skipped
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.fed import Fed
@@ -49,8 +52,7 @@ class Run:
     lookups: list[Table] = field(default_factory=list)
     markers: dict[str, str] = field(default_factory=dict)
     starts: dict[str, datetime] = field(default_factory=dict)
-    skipped: dict[str, Skipped] = field(default_factory=dict)
-    failed: dict[str, str] = field(default_factory=dict)
+    completeness: defaultdict[str, Completeness] = field(default_factory=lambda: defaultdict(Completeness))
     warnings: list[str] = field(default_factory=list)
     progress: Progress = field(default_factory=lambda: runtime.current().progress)
     began: float = field(default_factory=lambda: asyncio.get_running_loop().time())
@@ -70,18 +72,42 @@ class Run:
             self.warnings.append(message)
             log.warning(message)
 
+    @property
+    def skipped(self) -> Mapping[str, Skipped]:
+        return {
+            name: Skipped(reason=each.reason, scopes=each.scopes, in_copy=each.state == "unreadable")
+            for name, each in self.completeness.items()
+            if each.state in ("skipped", "unreadable")
+        }
+
+    @property
+    def failed(self) -> Mapping[str, str]:
+        return {name: each.reason for name, each in self.completeness.items() if each.state == "failed"}
+
     def is_out(self, name: str) -> bool:
-        return name in self.skipped or name in self.failed
+        return name in self.completeness and self.completeness[name].abandoned
+
+    def fail(self, name: str, reason: str) -> None:
+        """Give up on a table. The others are finished, and then the run fails."""
+        self.completeness[name].note("failed", reason)
+
+    def skip(self, name: str, reason: str, scopes: Iterable[str] = ()) -> None:
+        """Leave a table as it is, because the key or the account lacks it."""
+        state: State = "unreadable" if name in self.store.state.tables else "skipped"
+        self.completeness[name].note("failed" if name in self.named else state, reason, scopes)
+
+    def fall_short(self, name: str, reason: str) -> None:
+        """Go on with a table, although a part of it was not read. It will not count as fresh."""
+        self.completeness[name].note("partial", reason)
+        if not name.startswith(BOOKKEEPING):
+            self.warn(f"{name}: {reason}")
 
     def refuse(self, name: str, error: RefusedError, scopes: Iterable[str] = ()) -> None:
         """Leave a table as it is, because HubSpot will not let this key read it."""
-        if name in self.named or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            self.failed[name] = str(error)
-            return
-        missing = error.scopes if isinstance(error, ScopeError) else scopes
-        self.skipped[name] = Skipped(
-            reason=str(error), scopes=list(missing), in_copy=name in self.store.state.tables
-        )
+        if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            self.fail(name, str(error))
+        else:
+            self.skip(name, str(error), error.scopes if isinstance(error, ScopeError) else scopes)
 
     async def for_each(self, tables: Iterable[T], step: Callable[[T], Awaitable[object]]) -> None:
         """Take each table through a step, a few at once. One table's trouble does not stop the others."""
@@ -94,23 +120,26 @@ class Run:
             except ScopeError as error:
                 self.refuse(table.name, error)
             except RefusedError as error:
-                self.failed[table.name] = str(error)
+                self.fail(table.name, str(error))
             except UnavailableError as error:
                 await identify(self.client)  # if HubSpot is down altogether, this ends the run
-                self.failed[table.name] = str(error)
+                self.fail(table.name, str(error))
             finally:
                 self.progress.finish(table.name)
-            if isinstance(table, Records) and self.is_out(table.name):
-                if isinstance(table, Fed):
-                    self._follow_out(table.fed.name, table.name)
-                for links in self.links:
-                    if links.source is table:
-                        self._follow_out(links.name, table.name)
+            if isinstance(table, Records):
+                self._pass_on(table)
 
         await tasks.for_each(tables, guarded, self.workers)
 
-    def _follow_out(self, name: str, cause: str) -> None:
-        if cause in self.skipped and name not in self.named:
-            self.skipped[name] = self.skipped[cause]
-        else:
-            self.failed[name] = self.failed.get(cause) or self.skipped[cause].reason
+    def _pass_on(self, source: Records) -> None:
+        """What is read by way of some records is no more complete than they are."""
+        found = self.completeness[source.name]
+        fed = [source.fed.name] if isinstance(source, Fed) else []
+        for name in fed + [links.name for links in self.links if links.source is source]:
+            for reason in found.reasons:
+                if found.state == "partial":
+                    self.fall_short(name, reason)
+                elif found.state == "failed":
+                    self.fail(name, reason)
+                else:
+                    self.skip(name, reason, found.scopes)

@@ -13,6 +13,7 @@ from crmferry.hubspot.records import SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan
+from crmferry.summaries.completeness import Completeness
 
 Deliver = Callable[[pa.Table], Awaitable[None]]
 
@@ -24,6 +25,12 @@ class Reading:
     limit: int | None
     """How many rows may be enough. None if all must be read, as for sorting."""
     deliver: Deliver
+    completeness: Completeness
+
+    def fall_short(self, reason: str) -> None:
+        """Go on, although some rows were not read."""
+        self.completeness.note("partial", reason)
+        self.plan.warn(reason)
 
     def scan(self, object_type: ObjectType, shape: Shape, query: Query | None = None) -> Scan:
         return Scan(

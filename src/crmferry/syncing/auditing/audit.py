@@ -43,7 +43,8 @@ async def audit(options: AuditOptions) -> AuditSummary:
             run, _in_copy(run, await catalog.choose(include, [], writer.state.tables))
         )
         await preparation.note_lost_customs(run, include, [])
-        run.skipped = {name: why for name, why in run.skipped.items() if why.in_copy}
+        for name in run.completeness.keys() - writer.state.tables.keys():
+            del run.completeness[name]
         summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
         summary.needs_sync = [] if include else [f"{name} was dropped" for name in writer.state.dropped]
         types = dict.fromkeys(entry.type for entry in entries if isinstance(entry, Objects | Links))
