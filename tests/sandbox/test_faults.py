@@ -5,7 +5,7 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from crmferry.sandbox import Fault, Sandbox
+from crmferry.sandbox import Answer, Fault, Sandbox
 
 OWNERS = "/crm/owners/2026-09"
 NOTE = {"properties": {"hs_timestamp": "2027-01-02T00:00:00Z"}}
@@ -67,6 +67,47 @@ def test_a_stuck_cursor_comes_back_unchanged(sb, api):
     assert api.get("/crm/v3/objects/contacts", after="7").json()["paging"]["next"]["after"] == "7"
     sb.clear_faults()
     assert api.get("/crm/v3/objects/contacts", after="7").json()["paging"]["next"]["after"] != "7"
+
+
+@pytest.mark.parametrize(
+    ("answer", "content", "content_type"),
+    [
+        (Answer(404), b"", None),
+        (Answer(404, "<p>Gone</p>"), b"<p>Gone</p>", "text/html;charset=utf-8"),
+        (Answer(418, b"\xff", "text/plain"), b"\xff", "text/plain"),
+        (Answer(403, {"why": []}), b'{"why":[]}', "application/json;charset=utf-8"),
+        (Answer(200, {"results": 7}), b'{"results":7}', "application/json;charset=utf-8"),
+    ],
+)
+def test_any_answer_can_be_given(sb, api, answer, content, content_type):
+    sb.inject(Fault(answer))
+    got = api.get(OWNERS)
+    assert (got.status_code, got.content) == (answer.status, content)
+    assert got.headers.get("Content-Type") == content_type
+
+
+def test_a_fault_can_choose_its_calls(sb, api):
+    odd = Answer(500, headers={"Retry-After": "3"})
+    sb.inject(Fault(odd, times=None, method="GET", when=lambda request: request.number("limit", 0) > 50))
+    assert api.get(OWNERS, limit=51).headers["Retry-After"] == "3"
+    assert api.get(OWNERS, limit=50).status_code == 200
+    assert api.call("POST", OWNERS, params={"limit": 51}).status_code == 405
+
+
+def test_a_rewritten_answer_leaves_the_account_as_it_is(sb, api):
+    sb.inject(Fault(Answer(body=lambda true: true["results"][0].update(id=None))))
+    sb.inject(Fault(Answer(207, lambda true: true["results"][:1])))
+    assert api.get(OWNERS).json()["results"][0]["id"] is None
+    second = api.get(OWNERS)
+    assert (second.status_code, [each["id"] for each in second.json()]) == (207, ["41"])
+
+
+@pytest.mark.parametrize("carried_out", [False, True])
+def test_an_odd_answer_can_follow_a_write(sb, api, carried_out):
+    before = len(sb.account.ids("notes"))
+    sb.inject(Fault(Answer(524, carried_out=carried_out)))
+    assert api.batch("notes", "create", NOTE).status_code == 524
+    assert len(sb.account.ids("notes")) == before + carried_out
 
 
 def test_random_faults_follow_the_seed(api_of):

@@ -1,9 +1,9 @@
 """A strict, seeded, pretend HubSpot, for trying crmferry and for testing any HubSpot client."""
 
 from .core import Call, Sandbox
-from .faults import Fault
+from .faults import Answer, Fault
 from .model.account import Account, Record
 from .switches import Switches
 from .wire import Request
 
-__all__ = ["Account", "Call", "Fault", "Record", "Request", "Sandbox", "Switches"]
+__all__ = ["Account", "Answer", "Call", "Fault", "Record", "Request", "Sandbox", "Switches"]

@@ -18,7 +18,7 @@ from . import faults, server
 from .api import find_route
 from .api.portal import Portal
 from .auth import Access, OAuthApp
-from .faults import Fault, Faults
+from .faults import Fault, Faults, Kind
 from .limits import Limits
 from .model.account import Account
 from .seed import Shape, default_scopes, populate
@@ -27,7 +27,7 @@ from .switches import Switches
 from .transport import Transport
 from .wire import ApiError, Delivery, Request, Response, html_page
 
-_MISHAPS: dict[str | None, Literal["reset", "cut_off", "hang"]] = {
+_MISHAPS: dict[str, Literal["reset", "cut_off", "hang"]] = {
     "reset": "reset",
     "lost_answer": "reset",
     "cut_off": "cut_off",
@@ -133,7 +133,7 @@ class Sandbox(Settings):
         if self.before_call:
             self.before_call(request)
         with self.account.lock:
-            fault = self._faults.draw(request.path, self.fail_rate)
+            fault = self._faults.draw(request, self.fail_rate)
             response = faults.failure(fault) or faults.spoil(fault, request, self._dispatch(request, fault))
             self._log(request, response)
             content = self._encode(response)
@@ -145,10 +145,12 @@ class Sandbox(Settings):
         if response.status != 204:
             response.headers["Content-Length"] = str(len(content))
         # An empty body cannot be cut short, so that answer is lost whole.
-        mishap = "reset" if fault == "cut_off" and not content else _MISHAPS.get(fault)
+        mishap = _MISHAPS.get(fault) if isinstance(fault, str) else None
+        if mishap == "cut_off" and not content:
+            mishap = "reset"
         return Delivery(response.status, list(response.headers.items()), content, delay, mishap)
 
-    def _dispatch(self, request: Request, fault: str | None) -> Response:
+    def _dispatch(self, request: Request, fault: Kind | None) -> Response:
         switches = self.switches
         if request.url_length > self.url_limit:
             return html_page(414, "414 Request-URI Too Large")
@@ -179,7 +181,8 @@ class Sandbox(Settings):
         self.statuses[response.status] += 1
         if self.keep_calls:
             body = response.body if isinstance(response.body, dict) and response.status < 300 else {}
-            records = len(body.get("results") or body.get("lists") or ()) or int("id" in body)
+            results = body.get("results") or body.get("lists")
+            records = len(results) if isinstance(results, list) else int("id" in body)
             at = self.account.clock()
             self.calls.append(
                 Call(request.method, request.path, request.query, request.body, response.status, at, records)
@@ -188,17 +191,17 @@ class Sandbox(Settings):
     def _encode(self, response: Response) -> bytes:
         """The body as bytes; adds the headers that every answer has."""
         correlation_id = str(UUID(int=self._random.getrandbits(128), version=4))
-        response.headers |= {
+        response.headers = {
             "Date": formatdate(self.account.clock(), usegmt=True),
             "Vary": "Accept-Encoding",
             "X-HubSpot-Correlation-Id": correlation_id,
-        }
-        if response.body is None:
-            return b""
+        } | response.headers
+        if response.body is None or isinstance(response.body, bytes):
+            return response.body or b""
         if isinstance(response.body, str):
-            response.headers["Content-Type"] = "text/html;charset=utf-8"
+            response.headers.setdefault("Content-Type", "text/html;charset=utf-8")
             return response.body.encode()
-        if response.status >= 400:
+        if response.status >= 400 and isinstance(response.body, dict) and not response.verbatim:
             response.body["correlationId"] = correlation_id
-        response.headers["Content-Type"] = "application/json;charset=utf-8"
+        response.headers.setdefault("Content-Type", "application/json;charset=utf-8")
         return msgspec.json.encode(response.body)

@@ -1,7 +1,10 @@
 """Failures on demand."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass, field, replace
 from random import Random
+from typing import Any
 
 import msgspec
 
@@ -15,17 +18,55 @@ KINDS = (
 
 
 @dataclass(frozen=True, slots=True)
+class Answer:
+    """An answer to send in place of the true one."""
+
+    status: int | None = None
+    """If not given: the true one if the call is carried out, and otherwise 200."""
+    body: Any = None
+    """Nothing, bytes, text, a JSON value, or a function that rewrites the JSON of a true success."""
+    content_type: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    carried_out: bool = False
+    """Whether the call takes effect. One whose answer is rewritten always does."""
+
+    def instead_of(self, true: Response) -> Response:
+        body = self.body
+        if callable(body):
+            if true.status >= 300 or true.body is None:
+                return true
+            # The true answer shares its parts with the account.
+            copy = deepcopy(true.body)
+            body = copy if (rewritten := body(copy)) is None else rewritten
+        headers = true.headers | {name.title(): value for name, value in self.headers.items()}
+        if self.content_type:
+            headers["Content-Type"] = self.content_type
+        return Response(body, self.status or true.status, headers, verbatim=True)
+
+
+Kind = str | Answer
+
+
+@dataclass(frozen=True, slots=True)
 class Fault:
     """Fail `times` calls (None: all) whose path contains `path`, after letting `after` of them pass."""
 
-    kind: str
+    kind: Kind
     path: str = ""
     times: int | None = 1
     after: int = 0
+    _: KW_ONLY
+    method: str | None = None
+    when: Callable[[Request], object] | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"Unknown fault {self.kind!r}; choose from {', '.join(KINDS)}.")
+        if not isinstance(self.kind, Answer) and self.kind not in KINDS:
+            raise ValueError(f"Unknown fault {self.kind!r}; give an Answer or one of {', '.join(KINDS)}.")
+
+    def matches(self, request: Request) -> bool:
+        if self.path not in request.path or (self.method and self.method.upper() != request.method):
+            return False
+        return self.when is None or bool(self.when(request))
 
 
 class Faults:
@@ -39,11 +80,11 @@ class Faults:
     def clear(self) -> None:
         self._waiting.clear()
 
-    def draw(self, path: str, fail_rate: float) -> str | None:
+    def draw(self, request: Request, fail_rate: float) -> Kind | None:
         """The kind of fault that strikes this call, if any. The earliest injected goes first."""
         kind = None
         for position, fault in enumerate(self._waiting):
-            if fault.path not in path or fault.times == 0:
+            if fault.times == 0 or not fault.matches(request):
                 continue
             if fault.after:
                 self._waiting[position] = replace(fault, after=fault.after - 1)
@@ -56,9 +97,11 @@ class Faults:
         return kind
 
 
-def failure(kind: str | None) -> Response | None:
+def failure(kind: Kind | None) -> Response | None:
     """The answer of a fault that keeps the call from being carried out."""
     match kind:
+        case Answer(carried_out=False) if not callable(kind.body):
+            return kind.instead_of(Response(None))
         case "500":
             return ApiError(500, "internal error").response()
         case "502_html":
@@ -78,8 +121,10 @@ def failure(kind: str | None) -> Response | None:
     return None
 
 
-def spoil(kind: str | None, request: Request, response: Response) -> Response:
+def spoil(kind: Kind | None, request: Request, response: Response) -> Response:
     """The answer of a fault that strikes once the call has been carried out."""
+    if isinstance(kind, Answer):
+        return kind.instead_of(response)
     if kind == "lost_answer":
         return Response(None, status=0)
     if kind == "503_after_write":

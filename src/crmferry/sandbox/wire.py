@@ -66,10 +66,12 @@ class Request:
 
 @dataclass(slots=True)
 class Response:
-    body: Json | str | None
-    """JSON, an HTML page, or nothing."""
+    body: Json | list[Any] | str | bytes | None
+    """JSON, an HTML page, raw bytes, or nothing."""
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    verbatim: bool = False
+    """Nothing is added to the body."""
 
 
 @dataclass(frozen=True, slots=True)
