@@ -12,7 +12,10 @@ REDIRECT = "http://localhost:3000/back"
 
 @pytest.fixture
 def sb(clock):
-    return Sandbox(contacts=5, tier="professional", clock=clock)
+    sb = Sandbox(contacts=5, tier="professional", clock=clock)
+    sb.oauth.required_scopes = {"oauth", "crm.objects.owners.read"}
+    sb.oauth.optional_scopes = {"forms", "crm.objects.carts.read"}
+    return sb
 
 
 def exchange(api, path="/oauth/2026-09/token", **fields):
@@ -26,7 +29,7 @@ def authorize(api, **query):
     defaults = {
         "client_id": api.sandbox.oauth.client_id,
         "redirect_uri": REDIRECT,
-        "scope": "crm.objects.owners.read",
+        "scope": "oauth crm.objects.owners.read",
     }
     return api.get("/oauth/authorize", **defaults | query)
 
@@ -92,10 +95,51 @@ def test_an_oauth_code_gives_one_token_that_expires(api, clock):
 
 @pytest.mark.parametrize(
     "query",
-    [{"redirect_uri": "http://127.0.0.1:3000"}, {"client_id": "x"}, {"scope": "crm.objects.carts.read"}],
+    [
+        {"redirect_uri": "http://127.0.0.1:3000"},
+        {"client_id": "x"},
+        {"scope": "oauth"},
+        {"scope": "oauth crm.objects.owners.read forms"},
+        {"optional_scope": "crm.lists.read"},
+        {"scope": "oauth", "optional_scope": "crm.objects.owners.read"},
+    ],
 )
 def test_the_authorize_page_refuses(api, query):
     assert authorize(api, **query).status_code == 400
+
+
+def test_an_install_fails_if_the_account_lacks_a_required_scope(sb, api):
+    sb.scopes.remove("crm.objects.owners.read")
+    assert "This account lacks" in authorize(api).text
+
+
+def test_the_edge_may_refuse_in_its_own_ways(sb, api):
+    sb.switches.malformed_key, sb.switches.long_url = "530", "431"
+    assert api.call("GET", OWNERS, token="pat-na1-short").status_code == 530
+    assert api.call("GET", OWNERS, token=Sandbox(1, 0).token).status_code == 401
+    too_long = api.get(OWNERS, email="x" * 17_000)
+    assert (too_long.status_code, too_long.text[:6]) == (431, "<html>")
+
+
+@pytest.mark.parametrize(("body", "start"), [("json", "{"), ("html", "<"), ("empty", "")])
+def test_a_404_may_have_any_body(sb, api, body, start):
+    sb.switches.not_found_body = body
+    answer = api.get("/crm/lists/2026-09/999/memberships")
+    assert (answer.status_code, answer.text[:1]) == (404, start)
+
+
+def test_the_refusal_of_schemas_names_no_real_scope(sb, api):
+    sb.scopes.remove("crm.schemas.custom.read")
+    (error,) = api.get("/crm-object-schemas/2026-09/schemas").json()["errors"]
+    assert error["context"] == {"requiredGranularScopes": ["custom-object-read"]}
+
+
+@pytest.mark.parametrize(("counts", "used"), [(False, 0), (True, 31)])
+def test_the_daily_usage_may_stay_at_zero(sb, api, counts, used):
+    sb.switches.daily_usage_counts = counts
+    sb.spend(30)
+    (usage,) = api.get("/account-info/2026-09/api-usage/daily/private-apps").json()["results"]
+    assert usage["currentUsage"] == used
 
 
 @pytest.mark.parametrize(("rotate", "second"), [(False, 200), (True, 400)])

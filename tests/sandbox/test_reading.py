@@ -178,3 +178,11 @@ def test_a_new_submission_does_not_shift_the_later_pages(sb, api):
     sb.account.submissions.add(form, {"email": "new@example.com"})
     rest = api.get(path, limit=50, after=first["paging"]["next"]["after"]).json()
     assert first["results"] + rest["results"] == expected
+
+
+def test_the_list_can_omit_a_record_that_other_reads_have(sb, api):
+    first = sb.account.ids("contacts")[0]
+    sb.account.omit_from_list("contacts", first)
+    assert ids(api.get(CONTACTS)) == sb.account.ids("contacts")[1:11]
+    assert ids(api.batch("contacts", "read", {"id": first})) == [first]
+    assert first in ids(api.search("contacts"))

@@ -65,6 +65,7 @@ def test_look_up_tables_pass_strict_validation(sb, sdk):
     }
     assert len(sdk.communication_preferences.definitions.list().results) == len(sb.account.subscription_types)
     assert sdk.account.get().portal_id == 42
+    sb.switches.daily_usage_counts = True
     assert sdk.account.get_daily_private_apps_usage().results[0].current_usage == len(sb.calls)
 
 
@@ -138,8 +139,9 @@ def test_makes_a_unique_property_and_upserts_by_it(sdk):
 def test_lists_and_memberships(sb, sdk):
     lists, ids = strictly(sdk).crm.lists, sb.account.ids("contacts")
     list_id = str(sb.account.lists.create("Mine", members=ids[:5]))
-    assert lists.add_memberships(list_id, body=[str(ids[5]), "1"]).record_ids_missing == ["1"]
-    assert lists.remove_memberships(list_id, body=[str(ids[0])]).record_ids_removed == [str(ids[0])]
+    # The SDK requires all three arrays, but HubSpot has been seen to leave out the empty ones.
+    assert sdk.crm.lists.add_memberships(list_id, body=[str(ids[5]), "1"]).record_ids_missing == ["1"]
+    assert sdk.crm.lists.remove_memberships(list_id, body=[str(ids[0])]).record_ids_removed == [str(ids[0])]
     assert [int(each.record_id) for each in lists.list_memberships(list_id, limit=2)] == ids[1:6]
     (found,) = lists.list_by_search(list_ids=[list_id], offset=0, processing_types=[]).lists
     assert (found.name, found.additionalProperties) == ("Mine", {"hs_list_size": "5"})

@@ -172,3 +172,14 @@ def test_an_opt_out_shows_on_the_contact_and_may_be_final(sb, api, ada):
         "they have unsubscribed"
         in api.post(path, subscriptionId=123, statusState="SUBSCRIBED", channel="EMAIL").text
     )
+
+
+def test_only_a_single_update_takes_a_merged_id(sb, api):
+    primary, loser = sb.account.ids("contacts")[:2]
+    survivor = sb.account.merge("contacts", primary, loser)
+    change = {"properties": {"city": "Oslo"}}
+    (error,) = api.batch("contacts", "update", {"id": str(loser), **change}).json()["errors"]
+    assert error["context"] == {"ids": [str(loser)]}
+    assert api.call("PATCH", f"/crm/objects/2026-09/contacts/{loser}", json=change).json()["id"] == str(
+        survivor
+    )

@@ -1,5 +1,6 @@
 """Who is calling, and with which scopes: the account's key, or a token of its one OAuth app."""
 
+import re
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from random import Random
@@ -9,6 +10,7 @@ from .wire import ApiError, Request
 
 APP_ID = 7
 USER_ID = 9
+_TOKEN = re.compile(r"pat-[a-z]{2}\d-[0-9a-f-]{36}|access-[0-9a-f]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,8 @@ class OAuthApp:
         self.client_secret = "sandbox-client-secret"
         self.redirect_uris: set[str] | None = None
         """The registered addresses; None accepts any that HubSpot would let an app register."""
+        self.required_scopes = {"oauth", "crm.objects.contacts.read"}
+        self.optional_scopes: set[str] = set()
         self.lifetime = 1800
         self.user_consents = True
         self.may_edit_associations = True
@@ -34,6 +38,17 @@ class OAuthApp:
         self.refresh_tokens: dict[str, frozenset[str]] = {}
         self._random = random
         self._clock = clock
+
+    def scope_mismatch(self, scope: Set[str], optional_scope: Set[str]) -> str | None:
+        """Why an install that asks for these is blocked, if it is."""
+        for wrong, reason in (
+            (self.required_scopes - scope, "missing from scope"),
+            (scope - self.required_scopes, "not required by the app"),
+            (optional_scope - self.optional_scopes, "not optional for the app"),
+        ):
+            if wrong:
+                return f"{' '.join(sorted(wrong))} {reason}"
+        return None
 
     def new_code(self, scopes: Set[str], redirect_uri: str) -> str:
         code = self._secret("code")
@@ -71,6 +86,11 @@ class Access:
         self.scopes = scopes
         self.oauth = OAuthApp(random, clock)
         self._clock = clock
+
+    def is_malformed(self, request: Request) -> bool:
+        """Whether the request has a token that is neither known nor shaped like one."""
+        token = request.headers.get("authorization", "").partition(" ")[2]
+        return token not in ("", self.token) and not _TOKEN.fullmatch(token)
 
     def authenticate(self, request: Request) -> bool:
         """Give the request its scopes, or raise a 401. Returns whether it came by OAuth."""

@@ -153,7 +153,11 @@ class Sandbox(Settings):
     def _dispatch(self, request: Request, fault: Kind | None) -> Response:
         switches = self.switches
         if request.url_length > self.url_limit:
+            if switches.long_url == "431":
+                return html_page(431, "431 Request Header Fields Too Large")
             return html_page(414, "414 Request-URI Too Large")
+        if switches.malformed_key == "530" and self._access.is_malformed(request):
+            return html_page(530, "Origin DNS error")
         if switches.body_limit is not None and len(request.content) > switches.body_limit:
             return html_page(413, "413 Request Entity Too Large")
         route = find_route(request)
@@ -173,6 +177,12 @@ class Sandbox(Settings):
             response = route.handler(self._portal, request)
         except ApiError as error:
             response = error.response()
+            if error.status == 404 and switches.not_found_body != "json":
+                response = (
+                    Response(None, 404)
+                    if switches.not_found_body == "empty"
+                    else html_page(404, "404 Not Found")
+                )
         if oauth is not None:
             response.headers |= self._limits.headers(route.bucket, oauth, switches)
         return response

@@ -17,11 +17,14 @@ class Switches:
     batch_read_property_limit: int | None = None
     unsure_archived_lists: bool = True
     batch_read_archived_meetings: bool = True
+    property_dates: bool = True
+    history_capped: bool = True
 
     # Search
     search_values: Literal["fresh", "stale", "no_computed"] = "fresh"
     search_body_limit: int | None = None
     search_total_cap: int | None = None
+    search_finds_misfits: bool = False
 
     # What a change leaves behind
     merge_keeps_primary_id: bool = False
@@ -42,9 +45,13 @@ class Switches:
     rate_headers: bool = True
     daily_headers: bool = True
     body_limit: int | None = None
+    long_url: Literal["414", "431"] = "414"
+    malformed_key: Literal["401", "530"] = "401"
+    not_found_body: Literal["json", "empty", "html"] = "json"
     token_info: bool = True
     scopes_in_403: Literal["errors", "context", "absent"] = "errors"
     dated_daily_usage: bool = True
+    daily_usage_counts: bool = False
     dated_enablement: bool = True
     rotate_refresh_tokens: bool = False
     scopes_in_token_answer: bool = True
@@ -62,6 +69,7 @@ class Switches:
     unique_on_activities: bool = True
     products_need_all_fields: bool = False
     owners_checked: bool = True
+    history_names_app: bool = True
 
     # Writing links, subscriptions and lists
     default_link_keeps_labels: bool = True

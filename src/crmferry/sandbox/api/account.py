@@ -41,7 +41,7 @@ def read_daily_usage(portal: Portal, request: Request) -> Response:
     usage = {
         "name": "private-apps-api-calls-daily",
         "usageLimit": portal.limits.tier.daily,
-        "currentUsage": portal.limits.used_today,
+        "currentUsage": portal.limits.used_today if portal.switches.daily_usage_counts else 0,
         "collectedAt": iso(portal.account.now()),
         "fetchStatus": "SUCCESS",
         "resetsAt": iso(round(portal.limits.resets_at * 1000)),

@@ -5,6 +5,7 @@ import operator
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -69,14 +70,15 @@ def matching(account: Account, table: Table, filters: list[Filter]) -> list[Row]
     by_id = [each for each in filters if each.property_name == "hs_object_id" and each.operator in _RANGES]
     by_link = [each for each in filters if each.property_name.startswith("associations.")]
     by_value = [each for each in filters if each not in by_id and each not in by_link]
+    finds_misfits = account.switches.search_finds_misfits
 
     def scan() -> list[Row]:
         rows = table.index.rows
         for each in by_value:
-            rows = _narrow(table, rows, each)
+            rows = _narrow(table, rows, each, finds_misfits)
         return rows
 
-    rows = table.index.cached(tuple(by_value), scan)
+    rows = table.index.cached((finds_misfits, *by_value), scan)
     for each in by_id:
         low, high = _range(table.properties["hs_object_id"], each)
         rows = rows[bisect_left(rows, low, key=row_id) : bisect_right(rows, high, key=row_id)]
@@ -89,7 +91,7 @@ def _attribute(table: Table, name: str) -> str | None:
     return {"hs_object_id": "id", table.type.created: "created", table.type.modified: "updated"}.get(name)
 
 
-def _narrow(table: Table, rows: list[Row], condition: Filter) -> list[Row]:
+def _narrow(table: Table, rows: list[Row], condition: Filter, finds_misfits: bool) -> list[Row]:
     name = condition.property_name
     prop = searchable(table, name)
     if (attribute := _attribute(table, name)) and condition.operator in _RANGES:
@@ -97,6 +99,8 @@ def _narrow(table: Table, rows: list[Row], condition: Filter) -> list[Row]:
         read = operator.attrgetter(attribute)
         return [row for row in rows if low <= read(row) <= high]
     passes = _test(prop, condition)
+    if condition.operator.endswith("HAS_PROPERTY") and not finds_misfits:
+        passes = partial(_fits, prop)
     negated = condition.operator in _NEGATIONS
     return [row for row in rows if bool((value := table.value(row, name)) and passes(value)) != negated]
 
@@ -156,6 +160,11 @@ def _test(prop: Property, condition: Filter) -> Callable[[str], bool]:
         return lambda value: (key := _key(prop, value)) is not None and bound <= key <= high
     compare = _COMPARISONS[name]
     return lambda value: (key := _key(prop, value)) is not None and compare(key, bound)
+
+
+def _fits(prop: Property, value: str) -> bool:
+    """Whether an index of the property's type can hold this value."""
+    return value.lower() in ("true", "false") if prop.type == "bool" else _key(prop, value) is not None
 
 
 def _members(prop: Property, condition: Filter) -> set[Key]:

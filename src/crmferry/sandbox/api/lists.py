@@ -1,6 +1,7 @@
 """Lists and their memberships."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 
 import msgspec
 
@@ -111,13 +112,12 @@ def _change(portal: Portal, request: Request) -> tuple[RecordList, list[int], li
 
 def _changed(added: list[int], removed: list[int], missing: list[str]) -> Response:
     # The first name is HubSpot's own misspelling.
-    return Response(
-        {
-            "recordsIdsAdded": list(map(str, added)),
-            "recordIdsRemoved": list(map(str, removed)),
-            "recordIdsMissing": missing,
-        }
-    )
+    lists: dict[str, Sequence[int | str]] = {
+        "recordsIdsAdded": added,
+        "recordIdsRemoved": removed,
+        "recordIdsMissing": missing,
+    }
+    return Response({name: list(map(str, ids)) for name, ids in lists.items() if ids})
 
 
 ROUTES = [

@@ -1,6 +1,8 @@
 """What describes the records: properties, pipelines, owners, schemas and activation."""
 
-from ..model.properties import SENSITIVITIES
+from dataclasses import replace
+
+from ..model.properties import SENSITIVITIES, Property
 from ..model.table import Table
 from ..wire import Json, Request, Response, html_page, invalid, not_found
 from . import paging
@@ -13,14 +15,14 @@ def list_properties(portal: Portal, request: Request) -> Response:
     sensitivity = request.query.get("dataSensitivity", "non_sensitive")
     if sensitivity not in SENSITIVITIES:
         raise invalid(f"Unknown dataSensitivity: {sensitivity}")
-    return Response({"results": [] if request.flag("archived") else _definitions(table, sensitivity)})
+    return Response({"results": _definitions(portal, table, sensitivity, request.flag("archived"))})
 
 
 def read_property(portal: Portal, request: Request) -> Response:
     table, name = _described(portal, request), request.params["name"]
     if name not in table.properties:
         raise not_found(f"Unable to find property {name}")
-    return Response(table.properties[name].definition(table.type))
+    return Response(_definition(portal, table, table.properties[name]))
 
 
 def list_format_rules(portal: Portal, request: Request) -> Response:
@@ -47,7 +49,7 @@ def list_owners(portal: Portal, request: Request) -> Response:
 
 
 def list_schemas(portal: Portal, request: Request) -> Response:
-    portal.require(request, "crm.schemas.custom.read")
+    _require_schemas(portal, request)
     custom = [table for table in portal.account.tables.values() if table.type.schema_name]
     return Response(
         {"results": [] if request.flag("archived") else [_schema(portal, each) for each in custom]}
@@ -55,7 +57,7 @@ def list_schemas(portal: Portal, request: Request) -> Response:
 
 
 def read_schema(portal: Portal, request: Request) -> Response:
-    portal.require(request, "crm.schemas.custom.read")
+    _require_schemas(portal, request)
     return Response(_schema(portal, portal.find_table(request.params["type"])))
 
 
@@ -75,10 +77,23 @@ def _described(portal: Portal, request: Request) -> Table:
     return portal.table(request)
 
 
-def _definitions(table: Table, sensitivity: str = "non_sensitive") -> list[Json]:
-    return [
-        each.definition(table.type) for each in table.properties.values() if each.sensitivity == sensitivity
+def _definitions(
+    portal: Portal, table: Table, sensitivity: str = "non_sensitive", archived: bool = False
+) -> list[Json]:
+    properties = table.archived_properties if archived else table.properties
+    found = [
+        _definition(portal, table, each) for each in properties.values() if each.sensitivity == sensitivity
     ]
+    return [each | {"archived": True} for each in found] if archived else found
+
+
+def _definition(portal: Portal, table: Table, prop: Property) -> Json:
+    return (prop if portal.switches.property_dates else replace(prop, created_at=None)).definition(table.type)
+
+
+def _require_schemas(portal: Portal, request: Request) -> None:
+    # HubSpot names an internal permission, which is no scope that a key can be given.
+    portal.require(request, "crm.schemas.custom.read", named=["custom-object-read"])
 
 
 def _schema(portal: Portal, table: Table) -> Json:
@@ -107,7 +122,7 @@ def _schema(portal: Portal, table: Table) -> Json:
         "searchableProperties": kind.searched.split(),
         "allowsSensitiveProperties": True,
         "archived": False,
-        "properties": _definitions(table),
+        "properties": _definitions(portal, table),
         "associations": list(associations.values()),
     }
 

@@ -20,10 +20,13 @@ def authorize(portal: Portal, request: Request) -> Response:
         return html_page(400, "Unknown client_id")
     if not _may_redirect(app, redirect_uri):
         return html_page(400, "The redirect URL is not registered for this app")
+    optional = set(query.get("optional_scope", "").split())
+    if mismatch := app.scope_mismatch(required, optional):
+        return html_page(400, escape(f"The scopes in the URL do not match the app's settings: {mismatch}"))
     if lacking := required - portal.access.scopes:
         return html_page(400, escape(f"This account lacks the scopes {' '.join(sorted(lacking))}"))
 
-    optional = set(query.get("optional_scope", "").split()) & portal.access.scopes
+    optional &= portal.access.scopes
     answer = {"error": "access_denied"}
     if app.user_consents:
         answer = {"code": app.new_code({"oauth", *required, *optional}, redirect_uri)}

@@ -41,6 +41,8 @@ def list_records(portal: Portal, request: Request) -> Response:
             raise _no_archived_list(table)
         rows = _recycle_bin(portal, table)
         ids, opaque = sorted(rows), opaque or switches.opaque_archived_cursors
+    elif table.unlisted:
+        ids = [each for each in ids if each not in table.unlisted]
 
     start = bisect_left(ids, paging.position(request.query.get("after"), opaque))
     chosen = [rows[record_id] for record_id in ids[start : start + limit]]

@@ -29,13 +29,13 @@ class Portal:
     def switches(self) -> Switches:
         return self.account.switches
 
-    def require(self, request: Request, *any_of: str) -> None:
-        """Raise a 403 unless the caller has one of these scopes."""
+    def require(self, request: Request, *any_of: str, named: Iterable[str] = ()) -> None:
+        """Raise a 403 unless the caller has one of these scopes. It names them, or else `named`."""
         if not request.scopes.isdisjoint(any_of):
             return
         message = "This app hasn't been granted all required scopes to make this call."
         error = ApiError(403, message, "MISSING_SCOPES")
-        context = {"requiredGranularScopes": list(any_of)}
+        context = {"requiredGranularScopes": list(named or any_of)}
         if self.switches.scopes_in_403 == "errors":
             detail = "One or more of the following scopes are required."
             error.body["errors"] = [{"message": detail, "context": context}]

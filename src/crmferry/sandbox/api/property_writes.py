@@ -67,8 +67,7 @@ def create_property(portal: Portal, request: Request) -> Response:
         built_in=False,
         group=new.group_name,
     )
-    table.define(made)
-    return Response(made.definition(table.type), 201)
+    return Response(table.save(made, portal.account.now()).definition(table.type), 201)
 
 
 def update_property(portal: Portal, request: Request) -> Response:
@@ -83,8 +82,7 @@ def update_property(portal: Portal, request: Request) -> Response:
         options=old.options if patch.options is None else {each.value: each.label for each in patch.options},
         hidden=old.hidden if patch.hidden is None else patch.hidden,
     )
-    table.define(changed)
-    return Response(changed.definition(table.type))
+    return Response(table.save(changed, portal.account.now()).definition(table.type))
 
 
 def _table(portal: Portal, request: Request) -> Table:

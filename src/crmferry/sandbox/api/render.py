@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..model.row import Row
+from ..model.row import Change, Row
 from ..model.table import Table
 from ..times import iso
 from ..wire import Json, Request
@@ -20,6 +20,7 @@ class Renderer:
         without_computed: bool = False,
     ) -> None:
         portal.require_sensitive(request, table, [*names, *with_history], "read")
+        self._account = portal.account
         self._table = table
         self._view = portal.account.view(table, names or table.type.shown.split())
         self._with_history = [name for name in with_history if name in table.properties]
@@ -38,10 +39,17 @@ class Renderer:
         return record
 
     def _history(self, row: Row, name: str) -> list[Json]:
-        return [
-            {"value": change.value or "", "timestamp": iso(change.at), "sourceType": change.source}
-            for change in self._table.history(row, name)
-        ]
+        return [_version(change) for change in self._account.versions(self._table, row, name)]
+
+
+def _version(change: Change) -> Json:
+    source_type, source_id, user_id = change.author
+    version: Json = {"value": change.value or "", "timestamp": iso(change.at), "sourceType": source_type}
+    if source_id:
+        version["sourceId"] = source_id
+    if user_id:
+        version["updatedByUserId"] = user_id
+    return version
 
 
 def envelope(table: Table, row: Row, values: dict[str, str | None]) -> Json:

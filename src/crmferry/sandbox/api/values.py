@@ -59,7 +59,7 @@ def email_address(value: str) -> str:
 def _enumeration(prop: Property, value: str, current: str | None) -> str:
     several = prop.field_type == "checkbox"
     chosen = [part for part in value.split(";") if part] if several else [value]
-    if not prop.external_options:
+    if prop.options or not prop.external_options:
         for part in chosen:
             check_option(part, prop.options)
     if several and current and value.startswith(";"):

@@ -6,8 +6,9 @@ from typing import Literal
 
 import msgspec
 
+from ..auth import APP_ID
 from ..model.links import LinkType
-from ..model.row import Row
+from ..model.row import Author, Row
 from ..model.table import Table
 from ..wire import ApiError, Json, Request, invalid, whole_number
 from .association_writes import Spec, Target, check_may_link
@@ -60,7 +61,8 @@ class Writer:
             raise invalid("Every input needs an id.")
         if name is None and self._operation == "update":
             record_id = whole_number(item.id) or 0
-            return table.rows.get(table.resolve(record_id) if switches.writes_follow_merges else record_id)
+            # A single update follows a merge, but a batch does not.
+            return table.rows.get(table.resolve(record_id) if "id" in self._request.params else record_id)
         if name is None:
             raise invalid("Every input of an upsert needs an idProperty.")
         if not table.is_key(name) or (self._operation == "update" and table.is_email(name)):
@@ -99,12 +101,13 @@ class Writer:
         """Returns the record with the properties that were written."""
         account, table, values = self._portal.account, self.table, plan.checked.values
         name = table.type.name
+        author = Author.integration(APP_ID) if account.switches.history_names_app else Author("API")
         if plan.row is None:
-            record_id = account.create(name, values, source="API")
+            record_id = account.create(name, values, source=author)
         else:
             record_id = plan.row.id
             if values:
-                account.update(name, record_id, values, source="API")
+                account.update(name, record_id, values, source=author)
         for other, to_id, link_type in plan.links:
             types = [*account.graph.pair(name, other).between(record_id, to_id), link_type]
             account.set_link(name, record_id, other, to_id, types)

@@ -87,7 +87,7 @@ class Account(Store):
     def history(self, object_type: str, record_id: int, name: str) -> list[tuple[str | None, int]]:
         """The values that a property has had, with their times, newest first."""
         table = self.table(object_type)
-        return [(change.value, change.at) for change in table.history(table.live(record_id), name)]
+        return [(change.value, change.at) for change in self.versions(table, table.live(record_id), name)]
 
     @locked
     def properties(self, object_type: str) -> list[Json]:
@@ -138,7 +138,7 @@ class Account(Store):
         table = self.table(object_type)
         if name in table.properties:
             raise ValueError(f"{object_type} already has a property {name!r}.")
-        table.define(Property(name, built_in=False))
+        table.save(Property(name, built_in=False), self.now())
         self.change_property(
             object_type, name, type, label, options, sensitivity, computed, unique, field_type, read_only
         )
@@ -165,7 +165,7 @@ class Account(Store):
         if computed is not None and computed != new.computed:
             kind, formula = ("calculation_equation", "hs_object_id * 0") if computed else ("", None)
             new = replace(new, calculated=computed, field_type=kind, formula=formula)
-        table.define(
+        table.save(
             replace(
                 new,
                 type=type or new.type,
@@ -175,8 +175,26 @@ class Account(Store):
                 unique=new.unique if unique is None else unique,
                 field_type=field_type or new.field_type,
                 read_only=new.read_only if read_only is None else read_only,
-            )
+            ),
+            self.now(),
         )
+
+    @locked
+    def define_property(self, object_type: str, definition: Json) -> None:
+        """Serve a definition exactly as given, and check writes against it. Stored values stay."""
+        self.table(object_type).define(Property.parse(definition))
+
+    @locked
+    def archive_property(self, object_type: str, name: str) -> None:
+        """Delete a property, but keep its values for a new one of that name to revive."""
+        table = self.table(object_type)
+        table.archived_properties[name] = table.properties.pop(name)
+
+    @locked
+    def omit_from_list(self, object_type: str, record_id: int) -> None:
+        """Leave a record out of the paged list. Search and reads by id still have it."""
+        table = self.table(object_type)
+        table.unlisted.add(table.live(record_id).id)
 
     @locked
     def remove_property(self, object_type: str, name: str) -> None:
@@ -236,7 +254,8 @@ class Account(Store):
             schema_name=name,
         )
         table = self.tables[key] = Table(object_type, first_id(number))
-        table.define(*(Property(each, kind, built_in=False) for each, kind in properties.items()))
+        for each, kind in properties.items():
+            table.save(Property(each, kind, built_in=False), self.now())
         for other in others:
             self.graph.add_pair(key, other)
         return key

@@ -38,6 +38,12 @@ class Index:
             self.rows[start : start + present] = [row] if row else []
             self.forget()
 
+    def rewrite(self, change: Callable[[Row], Row]) -> None:
+        """Change every version at once, those still on their way too."""
+        self.rows = [change(row) for row in self.rows]
+        self._pending = [(due, n, id_, row and change(row)) for due, n, id_, row in self._pending]
+        self.forget()
+
     def cached(self, query: Hashable, find: Callable[[], list[Row]]) -> list[Row]:
         """Remember a scan until the index changes, so that paging through it costs one scan."""
         if query not in self._cache:

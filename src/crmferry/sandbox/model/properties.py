@@ -1,8 +1,11 @@
 """Property definitions."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Self
 
+from ..times import iso, parse_time
 from ..wire import Json
 from .object_types import ObjectType
 
@@ -41,6 +44,43 @@ class Property:
     references: str | None = None
     built_in: bool = True
     group: str | None = None
+    hidden_options: frozenset[str] = frozenset()
+    display_hint: str | None = None
+    currency: bool = False
+    claims_writable: bool = False
+    """Some computed properties say that their value is not read-only."""
+    created_at: int | None = None
+    updated_at: int | None = None
+    verbatim: Json | None = None
+    """The definition to serve, if it was given whole."""
+
+    @classmethod
+    def parse(cls, definition: Json) -> Self:
+        options = definition.get("options") or ()
+        read_only = definition.get("modificationMetadata", {}).get("readOnlyValue", False)
+        return cls(
+            definition["name"],
+            definition.get("type", "string"),
+            definition.get("label", ""),
+            definition.get("fieldType", ""),
+            {each["value"]: each["label"] for each in options},
+            definition.get("dataSensitivity", "non_sensitive"),
+            calculated=definition.get("calculated", False),
+            formula=definition.get("calculationFormula"),
+            unique=definition.get("hasUniqueValue", False),
+            read_only=read_only,
+            hidden=definition.get("hidden", False),
+            external_options=definition.get("externalOptions", False),
+            references=definition.get("referencedObjectType"),
+            built_in=definition.get("hubspotDefined", False),
+            group=definition.get("groupName"),
+            hidden_options=frozenset(each["value"] for each in options if each.get("hidden")),
+            display_hint=definition.get("numberDisplayHint"),
+            currency=definition.get("showCurrencySymbol", False),
+            claims_writable=not read_only,
+            created_at=parse_time(definition.get("createdAt", "")),
+            verbatim=deepcopy(definition),
+        )
 
     @property
     def computed(self) -> bool:
@@ -48,13 +88,15 @@ class Property:
 
     @property
     def ticks(self) -> bool:
-        return self.field_type == "calculation_read_time"
+        return self.field_type == "calculation_read_time" and self.type == "number"
 
     @property
     def writable(self) -> bool:
         return not (self.read_only or self.computed)
 
     def definition(self, owner: ObjectType) -> Json:
+        if self.verbatim:
+            return deepcopy(self.verbatim)
         served: Json = {
             "name": self.name,
             "label": self.label or label_for(self.name),
@@ -63,7 +105,12 @@ class Property:
             "fieldType": self.field_type or FIELD_TYPES.get(self.type, "text"),
             "groupName": self.group or f"{owner.singular}information",
             "options": [
-                {"label": label, "value": value, "displayOrder": position, "hidden": False}
+                {
+                    "label": label,
+                    "value": value,
+                    "displayOrder": position,
+                    "hidden": value in self.hidden_options,
+                }
                 for position, (value, label) in enumerate(self.options.items())
             ],
             "displayOrder": -1,
@@ -76,7 +123,7 @@ class Property:
             "modificationMetadata": {
                 "archivable": not self.built_in,
                 "readOnlyDefinition": self.built_in,
-                "readOnlyValue": not self.writable,
+                "readOnlyValue": self.read_only or (self.computed and not self.claims_writable),
             },
         }
         served |= {"hubspotDefined": True} if self.built_in else {"archived": False}
@@ -84,6 +131,13 @@ class Property:
             served["calculationFormula"] = self.formula
         if self.references:
             served["referencedObjectType"] = self.references
+        if self.display_hint:
+            served["numberDisplayHint"] = self.display_hint
+        if self.currency:
+            served["showCurrencySymbol"] = True
+        if self.created_at is not None:
+            served["createdAt"] = iso(self.created_at)
+            served["updatedAt"] = iso(self.updated_at or self.created_at)
         return served
 
 

@@ -2,16 +2,44 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import msgspec
+
+
+class Author(NamedTuple):
+    """Who made a change, as a property's history names them."""
+
+    source_type: str
+    source_id: str | None = None
+    user_id: int | None = None
+
+    @classmethod
+    def person(cls, user_id: int = 7001) -> Self:
+        return cls("CRM_UI", f"userId:{user_id}", user_id)
+
+    @classmethod
+    def workflow(cls, enrollment_id: int = 5001) -> Self:
+        return cls("AUTOMATION_PLATFORM", f"enrollmentId:{enrollment_id};actionExecutionIndex:0")
+
+    @classmethod
+    def file_import(cls, import_id: int = 3001, user_id: int = 7001) -> Self:
+        return cls("IMPORT", str(import_id), user_id)
+
+    @classmethod
+    def integration(cls, app_id: int = 8) -> Self:
+        return cls("INTEGRATION", str(app_id))
+
+
+PERSON = Author.person()
+IMPORT = Author.file_import()
 
 
 class Change(NamedTuple):
     name: str
     value: str | None
     at: int
-    source: str
+    author: Author
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +54,7 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     """What has been written since."""
     changes: tuple[Change, ...] = ()
     archived: int | None = None
+    creator: Author = IMPORT
 
 
 class Source(Protocol):

@@ -11,7 +11,7 @@ from ..wire import Json
 from .links import Graph, LinkType
 from .locking import locked
 from .object_types import STANDARD
-from .row import Change, Row
+from .row import PERSON, Author, Change, Row
 from .table import Table
 
 Values = Mapping[str, str | None]
@@ -49,13 +49,13 @@ class Store:
         id: int | None = None,  # noqa: A002
         at: int | None = None,
         lag: float | None = None,
-        source: str = "CRM_UI",
+        source: str | Author = PERSON,
     ) -> int:
         table = self.table(object_type)
         if id in table.rows or id in table.archived or id in table.merged_into:
             raise ValueError(f"The id {id} is taken in {object_type}.")
         at = self.now() if at is None else at
-        row = Row(table.new_id() if id is None else id, at, at)
+        row = Row(table.new_id() if id is None else id, at, at, creator=_author(source))
         self._put(table, self._written(table, row, props, at, source), lag)
         return row.id
 
@@ -67,7 +67,7 @@ class Store:
         props: Values,
         lag: float | None = None,
         at: int | None = None,
-        source: str = "CRM_UI",
+        source: str | Author = PERSON,
     ) -> None:
         """`lag` stands in for the account's index lag; `at` forces the modified time."""
         table = self.table(object_type)
@@ -191,6 +191,11 @@ class Store:
         live = self.tables[to_type].rows
         return sorted(link for link in pair.links[record_id].items() if link[0] in live)
 
+    def versions(self, table: Table, row: Row, name: str) -> list[Change]:
+        """As much of a property's history as is kept, newest first."""
+        kept = 45 if table.type.name == "contacts" else 20
+        return table.history(row, name)[: kept if self.switches.history_capped else None]
+
     def _links_changed(self, *ends: tuple[str, int]) -> None:
         if self.switches.links_move_date:
             for object_type, record_id in ends:
@@ -201,11 +206,11 @@ class Store:
         for _, pair in self.graph.starting_at(object_type):
             pair.move(old_id, new_id)
 
-    def _written(self, table: Table, row: Row, props: Values, at: int, source: str) -> Row:
+    def _written(self, table: Table, row: Row, props: Values, at: int, source: str | Author) -> Row:
         if unknown := sorted(props.keys() - table.properties.keys()):
             raise KeyError(f"{table.type.name} has no property {unknown[0]!r}; use add_property first.")
         changes = [
-            Change(name, value, at, source)
+            Change(name, value, at, _author(source))
             for name, value in props.items()
             if value != table.value(row, name)
         ]
@@ -223,6 +228,10 @@ class Store:
     def _reindex(self, table: Table, record_id: int, row: Row | None, lag: float | None) -> None:
         now = self.clock()
         table.index.submit(record_id, row, now + (self.index_lag if lag is None else lag), now)
+
+
+def _author(source: str | Author) -> Author:
+    return Author(source) if isinstance(source, str) else source
 
 
 def first_id(position: int) -> int:

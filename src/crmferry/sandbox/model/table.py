@@ -1,5 +1,6 @@
 """The records and properties of one object type."""
 
+import dataclasses
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 
@@ -18,12 +19,14 @@ class Table:
         self.type = object_type
         self.active = not object_type.needs_activation
         self.properties = {each.name: each for each in system_properties(object_type)}
+        self.archived_properties: dict[str, Property] = {}
         self.required = object_type.required.split()
         self.rules = Rules()
         self.rows: dict[int, Row] = {}
         self.ids: list[int] = []
         self.archived: dict[int, Row] = {}
         self.merged_into: dict[int, int] = {}
+        self.unlisted: set[int] = set()
         self.index = Index()
         self._source: Source | None = None
         self._dropped: set[str] = set()
@@ -72,17 +75,31 @@ class Table:
         self.properties |= {each.name: each for each in properties}
         self.index.forget()
 
+    def save(self, prop: Property, now: int) -> Property:
+        """Define a property as an admin does. An archived one of that name comes back, with its values."""
+        old = self.archived_properties.pop(prop.name, None) or self.properties.get(prop.name)
+        saved = dataclasses.replace(
+            prop, created_at=old.created_at if old else now, updated_at=now, verbatim=None
+        )
+        self.define(saved)
+        return saved
+
     def drop(self, name: str) -> None:
         """Remove a property with its values, so that a new one of that name starts empty."""
         del self.properties[name]
         self._dropped.add(name)
         self._holders.clear()
-        self.index.forget()
+
+        def without(row: Row) -> Row:
+            if name not in row.values:
+                return row
+            values = {key: value for key, value in row.values.items() if key != name}
+            changes = tuple(change for change in row.changes if change.name != name)
+            return replace(row, values=values, changes=changes)
+
+        self.index.rewrite(without)
         for rows in (self.rows, self.archived):
-            for row in [row for row in rows.values() if name in row.values]:
-                values = {key: value for key, value in row.values.items() if key != name}
-                changes = tuple(change for change in row.changes if change.name != name)
-                rows[row.id] = replace(row, values=values, changes=changes)
+            rows.update({row.id: without(row) for row in rows.values()})
 
     def stored(self, row: Row) -> dict[str, str | None]:
         """A new dictionary of the values that are set, without the id and the two dates."""
@@ -105,7 +122,9 @@ class Table:
         return self._source.value(row.serial, row.created, name)
 
     def history(self, row: Row, name: str) -> list[Change]:
-        """Newest first."""
+        """Every version, newest first."""
+        if name in ("hs_object_id", self.type.created):
+            return [Change(name, self.value(row, name), row.created, row.creator)]
         changes = [change for change in row.changes if change.name == name]
         if row.serial is not None and self._source and name not in self._dropped:
             changes[:0] = self._source.history(row.serial, row.created, name)

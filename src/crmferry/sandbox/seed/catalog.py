@@ -1,7 +1,7 @@
 """The properties of each seeded type."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from ..model.object_types import ACTIVITIES
@@ -44,7 +44,16 @@ def _rollup(name: str) -> Property:
 
 
 _OWNER = Property("hubspot_owner_id", "enumeration", "Owner", external_options=True, references="OWNER")
-_LIFECYCLE = Property("lifecyclestage", "enumeration", "Lifecycle Stage", "radio", LIFECYCLE)
+# It says that its options live elsewhere, and yet lists them.
+_LIFECYCLE = Property(
+    "lifecyclestage",
+    "enumeration",
+    "Lifecycle Stage",
+    "radio",
+    LIFECYCLE | {"other": "Other"},
+    external_options=True,
+)
+_YES_NO = {"true": "Yes", "false": "No"}
 _PHONE = Property("phone", label="Phone Number", field_type="phonenumber")
 _PIPELINE = (_external("hs_pipeline", "Pipeline"), _external("hs_pipeline_stage", "Stage"))
 _CURRENCY = _choice("hs_currency_code", "USD EUR GBP")
@@ -77,11 +86,13 @@ _PROPERTIES: dict[str, list[Property]] = {
         Property("hs_predictivecontactscore", "number", field_type="calculation_score"),
         Property("notes_last_contacted", "datetime", "Last Contacted"),
         Property("date_of_birth", "date"),
-        Property("newsletter", "bool", built_in=False),
+        Property("newsletter", "bool", options=_YES_NO, built_in=False),
         Property("number_of_seats", "number", built_in=False),
         Property("passport_number", sensitivity="sensitive", built_in=False),
         Property("bank_account", sensitivity="highly_sensitive", built_in=False),
-        _choice("hs_lead_status", "NEW OPEN IN_PROGRESS CONNECTED UNQUALIFIED", "Lead Status"),
+        _choice(
+            "hs_lead_status", "NEW OPEN IN_PROGRESS CONNECTED UNQUALIFIED", "Lead Status", field_type="radio"
+        ),
         _choice("hs_analytics_source", "ORGANIC_SEARCH PAID_SEARCH REFERRALS SOCIAL_MEDIA OFFLINE"),
         _choice("hs_marketable_status", "true false", field_type="booleancheckbox", read_only=True),
         _choice("interests", "product events research partners", field_type="checkbox", built_in=False),
@@ -103,7 +114,7 @@ _PROPERTIES: dict[str, list[Property]] = {
     ],
     "deals": [
         Property("dealname", label="Deal Name"),
-        Property("amount", "number"),
+        Property("amount", "number", currency=True),
         Property("closedate", "datetime", "Close Date"),
         Property("contract_start", "date", built_in=False),
         Property("hs_is_closed", "bool", field_type="calculation_equation", calculated=True),
@@ -200,6 +211,54 @@ _PROPERTIES: dict[str, list[Property]] = {
     ],
 }
 
+# Contact properties whose definitions mislead, each in a way that real ones do.
+_ODDITIES = (
+    Property("hs_clicked_ad", "enumeration", "Clicked an Ad", "booleancheckbox", _YES_NO, hidden=True),
+    Property(
+        "hs_show_survey", "bool", "Show a Survey", options={"true": "True", "false": "False"}, hidden=True
+    ),
+    Property("hs_persona", "enumeration", "Persona"),
+    Property("hs_shared_team_ids", "enumeration", "Shared Teams", "checkbox", external_options=True),
+    Property(
+        "associatedcompanyid", "number", "Primary Company ID", external_options=True, references="COMPANY"
+    ),
+    Property("hs_time_to_first_deal", "number", field_type="calculation_equation", claims_writable=True),
+    Property(
+        "hs_legal_basis",
+        "enumeration",
+        "Legal basis for a contact's data",
+        "checkbox",
+        {
+            "Interest \N{EN DASH} prospect/lead": "Interest - Lead",
+            "Interest \N{EN DASH} existing customer": "Interest - Customer",
+            "Consent, freely given": "Consent, freely given",
+        },
+    ),
+    Property(
+        "numemployees", "enumeration", "Employees", options={each: each for each in ("1-5", "5-25", "1000+")}
+    ),
+    Property("annualrevenue", label="Annual Revenue"),
+    # These two share a label.
+    Property("hs_bounce_reason", label="Bounce Reason", read_only=True),
+    Property(
+        "hs_bounce_reason_enum",
+        "enumeration",
+        "Bounce Reason",
+        options={"": "", "FULL": "Full"},
+        read_only=True,
+    ),
+    Property(
+        "support_plan",
+        "enumeration",
+        options={"gold_2019": "Gold", "gold": "Gold", "trial": "Trial", "basic": "Basic"},
+        hidden_options=frozenset({"gold_2019", "trial"}),
+        built_in=False,
+    ),
+    Property("shirt_size", field_type="select", options={"s": "Small", "l": "Large"}, built_in=False),
+    Property("time_on_hold", "number", display_hint="duration", built_in=False),
+    Property("discount_rate", "number", display_hint="percentage", built_in=False),
+)
+
 # The last word of a custom property's name, with the type and field type that it suggests.
 _EXTRA_KINDS = (
     ("source", "string", "text"),
@@ -232,8 +291,9 @@ def standard_properties(object_type: str) -> list[Property]:
 
 
 def extra_properties(how_many: int, long_names: bool) -> list[Property]:
-    """Properties of every type, to bring contacts to a real width. Long names share their first 63 bytes."""
-    return list(islice(_extras(_LONG_PREFIX if long_names else ""), max(0, how_many)))
+    """One property of every type, the oddities, and then more. Long names share their first 63 bytes."""
+    plain = _extras(_LONG_PREFIX if long_names else "")
+    return list(islice(chain(islice(plain, len(_EXTRA_KINDS)), _ODDITIES, plain), max(0, how_many)))
 
 
 def _extras(prefix: str) -> Iterator[Property]:

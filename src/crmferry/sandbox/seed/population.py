@@ -1,7 +1,7 @@
 """Fills an empty account."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from ..model.account import Account
@@ -124,7 +124,7 @@ def populate(account: Account, shape: Shape) -> None:
     ids: dict[str, list[int]] = {}
     for name, table in account.tables.items():
         standard = catalog.standard_properties(name)
-        table.define(*standard)
+        table.define(*_dated(standard, today))
         story = stories.of(name)
         told = story(0, today)
         fills = [(each, _share(each, table.required)) for each in standard if each.name not in told]
@@ -132,8 +132,8 @@ def populate(account: Account, shape: Shape) -> None:
             extras = catalog.extra_properties(
                 shape.contact_properties - len(table.properties), shape.long_names
             )
-            table.define(*extras)
-            fills += [(each, shape.fill) for each in extras]
+            table.define(*_dated(extras, today))
+            fills += [(each, shape.fill) for each in extras if _share(each, [])]
         seed = f"{shape.seed} {name}"
         rows = _rows(Random(seed), counts[name], today)
         fills = [(each, share) for each, share in fills if share]
@@ -144,6 +144,11 @@ def populate(account: Account, shape: Shape) -> None:
     if shape.others:
         _add_lists(account, ids, random, today)
         _add_submissions(account, ids["contacts"], random, today)
+
+
+def _dated(properties: list[Property], today: int) -> list[Property]:
+    """Built-in definitions can lack their dates, so here they do."""
+    return [each if each.built_in else replace(each, created_at=today - 1200 * DAY) for each in properties]
 
 
 def _counts(account: Account, shape: Shape) -> dict[str, int]:
@@ -162,10 +167,11 @@ def _share(prop: Property, required: list[str]) -> float:
     if prop.name in _ALWAYS_SET or prop.name in required:
         return 1.0
     kept_by_hubspot = prop.read_only and not prop.options
-    has_unknown_options = prop.external_options and not prop.references
+    is_choice = prop.external_options or prop.type == "enumeration"
+    has_unknown_options = is_choice and not prop.options and prop.references != "OWNER"
     if prop.ticks or kept_by_hubspot or has_unknown_options or prop.name in _NEVER_SET:
         return 0.0
-    return 0.9 if prop.references or prop.options else 0.6
+    return 0.9 if is_choice else 0.6
 
 
 def _rows(random: Random, how_many: int, today: int) -> list[Row]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from ..model.properties import Property
-from ..model.row import Change
+from ..model.row import IMPORT, PERSON, Author, Change
 from ..times import DAY, iso, iso_date
 from . import words
 from .stories import Story
@@ -54,10 +54,10 @@ class SeededSource:
             return []
         if serial % 2 == 0 and _EARLIER.get(name, value) != value:
             return [
-                Change(name, _EARLIER[name], created, "FORM"),
-                Change(name, value, created + self._stay(serial, created), "CRM_UI"),
+                Change(name, _EARLIER[name], created, Author("FORM")),
+                Change(name, value, created + self._stay(serial, created), PERSON),
             ]
-        return [Change(name, value, created, "IMPORT")]
+        return [Change(name, value, created, IMPORT)]
 
     def _stay(self, serial: int, created: int) -> int:
         """How long the earlier value lasted: mostly days, sometimes weeks, and never up to the modified date."""
@@ -83,9 +83,11 @@ class SeededSource:
     def _invent(self, prop: Property, random: Random) -> str:
         if prop.references == "OWNER":
             return random.choice(self.owner_ids)
-        if prop.options:
+        if prop.options and prop.type != "bool":
             several = prop.field_type == "checkbox"
-            return ";".join(random.sample(list(prop.options), random.randint(1, 3) if several else 1))
+            return ";".join(
+                random.sample([each for each in prop.options if each], random.randint(1, 3) if several else 1)
+            )
         if prop.computed:
             return str(random.randint(0, 9))
         if prop.field_type == "phonenumber" or prop.type == "phone_number":
