@@ -3,11 +3,13 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from numbers import Number
 from pathlib import Path
 
 import pytest
 
 from tests.support import copy, manual
+from tests.support.places import place_for
 
 
 @pytest.fixture
@@ -35,6 +37,27 @@ def test_the_queries_and_the_score(world, cli):
     )
     scores = world.values("contacts", "engagement_score")
     assert (all(scores), len(set(scores)) > 2) == (True, True)
+
+
+@pytest.mark.integration
+def test_every_query_gives_the_same_answer_on_postgres(world, request):
+    def numbers_alike(rows):
+        return sorted(
+            (
+                [round(float(cell), 6) if isinstance(cell, Number) else str(cell) for cell in row]
+                for row in rows
+            ),
+            key=repr,
+        )
+
+    options = {"tables": "*,form_submissions", "history": "deals.dealstage"}
+    queries = [file.read_text() for file in Path("examples/sql").iterdir()]
+    world.sync(**options)
+    expected = [numbers_alike(copy.sql(world, query)) for query in queries]
+    postgres = place_for("postgres", world, request)
+    world.sync(**options)
+    assert all(expected)
+    assert [numbers_alike(postgres.sql(query)) for query in queries] == expected
 
 
 @pytest.mark.integration

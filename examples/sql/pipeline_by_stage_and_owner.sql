@@ -4,7 +4,7 @@ SELECT
     coalesce(o.first_name || ' ' || o.last_name, o.email, '(nobody)') AS owner,
     count(*) AS deals,
     sum(d.amount) AS amount,
-    round(sum(d.amount::double * s.probability), 2) AS weighted
+    sum(d.amount::float8 * s.probability::float8)::decimal(38, 2) AS weighted
 FROM deals d
 JOIN deal_pipelines p ON p.id = d.pipeline
 JOIN deal_pipeline_stages s ON s.pipeline_id = d.pipeline AND s.id = d.dealstage

@@ -7,7 +7,7 @@ SELECT
     s.pipeline_id,
     s.label AS stage,
     count(*) AS stays,
-    round(median(epoch(left_at) - epoch(changed_at)) / 86400, 1) AS median_days
+    percentile_cont(0.5) WITHIN GROUP (ORDER BY extract(epoch FROM left_at - changed_at) / 86400)::decimal(9, 1) AS median_days
 FROM stays
 JOIN deal_pipeline_stages s ON s.id = stays.stage_id
 WHERE left_at IS NOT NULL
