@@ -1,7 +1,9 @@
 """Writing files: whole or not at all, and with an error that names the way out."""
 
 import contextlib
+import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,20 +11,55 @@ from typing import BinaryIO
 
 from crmferry.errors import DestinationError, UsageError
 
+_MOST_LINKS = 40  # as in Linux
+
+
+def descriptor_of(path: Path) -> int | None:
+    """The open file of this process that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_LINKS):
+            if path.name.isdecimal() and path.parent.samefile("/dev/fd"):
+                return int(path.name)
+            path = path.parent / path.readlink()
+    return None
+
+
+def is_stdout(path: str | Path | None) -> bool:
+    return path is not None and descriptor_of(Path(path)) == 1
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a device, a pipe or an open file, which is written to and never replaced."""
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or descriptor_of(path) is not None
+
+
+def open_stream(path: Path) -> BinaryIO:
+    """A pipe opens only once it has a reader. An open file is written from where it stands, as `>>` expects."""
+    descriptor = descriptor_of(path)
+    return os.fdopen(os.open(path, os.O_WRONLY) if descriptor is None else os.dup(descriptor), "wb", 0)
+
+
+def unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"Cannot write {path}: {error.strerror}. Mend that, or name another file.")
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Gives a draft beside the file, which takes its place if the block ends well."""
-    target = path.expanduser().resolve()
+    """Gives a draft beside the file, which takes its place if the block ends well. A link to it stays a link."""
+    target = Path(os.path.realpath(path.expanduser()))
     draft = target.with_name(f".{target.name[:80]}.{uuid.uuid4().hex[:8]}.part")
     try:
-        if target.exists():
+        if is_stream(path):
+            raise UsageError(f"Cannot write {path}: it is a device or a pipe, and must be a file.")
+        with contextlib.suppress(FileNotFoundError):
             target.open("r+b").close()  # on Windows, this fails now if Excel has it open
         stream = draft.open("xb")
     except OSError as error:
-        raise UsageError(
-            f"Cannot write {path}: {error.strerror}. Mend that, or name another file."
-        ) from error
+        raise unwritable(path, error) from error
     try:
         with stream:
             if target.exists():

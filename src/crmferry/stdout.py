@@ -1,16 +1,23 @@
-"""Standard output, whose reader may stall or go."""
+"""Standard output and other pipes, whose reader may stall or go."""
 
+import contextlib
+import errno
+import io
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from typing import BinaryIO
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
 
-from crmferry import runtime
+from crmferry import files, runtime
+from crmferry.errors import DestinationError
 
 _PATIENCE_SECONDS = 3.0
 _TICK_SECONDS = 0.1
+_PIPED_BYTES = 2**16
 
 
 class Patience:
@@ -45,6 +52,65 @@ class Patience:
             if wait([outcome], _TICK_SECONDS).done:
                 return outcome.result()
             self._left -= _TICK_SECONDS if self.is_stopping else 0
+
+
+class _Piped(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, path: Path | None) -> None:
+        self._stream, self._path, self._patience = stream, path, Patience()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            self._patience.wait_for(partial(files.write_all, self._stream, bytes(data)))
+        except OSError as error:
+            if self._path is None and _is_broken_pipe(error):
+                raise BrokenPipeError from error
+            raise DestinationError(
+                f"Cannot write to {self._path or 'standard output'}: {error.strerror}. Mend that and run it again."
+            ) from error
+        return len(data)
+
+
+def piped() -> BinaryIO:
+    """Standard output, for data. Once its reader has gone, a write raises BrokenPipeError."""
+    return io.BufferedWriter(_Piped(unbuffered(), None), _PIPED_BYTES)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """An output that the user named. A file is replaced whole, and a device or a pipe is written to."""
+    if not files.is_stream(path):
+        with files.replacing(path) as draft:
+            yield draft
+        return
+    opened: list[BinaryIO] = []
+    try:
+        Patience().wait_for(lambda: opened.append(files.open_stream(path)))
+    except OSError as error:
+        raise files.unwritable(path, error) from error
+    if not opened:
+        raise DestinationError(f"Stopped while {path} had no reader.")
+    with opened[0] as raw, io.BufferedWriter(_Piped(raw, path), _PIPED_BYTES) as stream:
+        yield stream
+
+
+def _is_broken_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or error.errno == errno.EINVAL  # as Windows puts it
+
+
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """For a block that only prints. If the reader has gone, it raises BrokenPipeError on every system."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        if not _is_broken_pipe(error):
+            raise
+        silence()
+        raise BrokenPipeError from error
 
 
 def unbuffered() -> BinaryIO:

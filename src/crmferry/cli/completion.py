@@ -1,7 +1,9 @@
 """`crmferry completion`."""
 
+import contextlib
 from typing import Literal
 
+from crmferry import stdout
 from crmferry.cli import app
 
 
@@ -10,4 +12,5 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     Args:
         shell: The shell to write it for.
     """
-    print(app.generate_completion(shell=shell))
+    with contextlib.suppress(BrokenPipeError), stdout.printing():
+        print(app.generate_completion(shell=shell))

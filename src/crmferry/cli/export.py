@@ -12,6 +12,7 @@ from crmferry.cli.prompts import agrees, interactive
 from crmferry.cli.screen import console
 from crmferry.cli.show.common import counted, print_table, say
 from crmferry.errors import UsageError
+from crmferry.files import is_stream
 from crmferry.options.export import ExportOptions, ReadOptions
 from crmferry.summaries.common import Summary
 
@@ -31,7 +32,7 @@ def _export(options: ExportOptions, output: Output) -> int:
         raise UsageError("--json prints the summary to standard output, so name a file for the data.")
     if not (options.file or options.format or options.raw or options.delimiter) and sys.stdout.isatty():
         return perform(partial(_preview, options), output)
-    must_ask = path and path.exists() and interactive() and not options.yes
+    must_ask = path and path.exists() and not is_stream(path) and interactive() and not options.yes
     if must_ask and not agrees(f"{path} exists. Replace it?"):
         raise UsageError(f"{path} was left as it is.")
     return perform(partial(api.export.run, options), output)

@@ -65,7 +65,10 @@ def fail(error: Exception, output: Output) -> int:
         print(printable(f"{trace}error: {known}"), file=sys.stderr)
     if output.json:
         done = msgspec.to_builtins(known.summary or {})
-        print_json({"api_calls": known.api_calls, **done, "error": str(known), "exit_code": known.exit_code})
+        with contextlib.suppress(BrokenPipeError), stdout.printing():
+            print_json(
+                {"api_calls": known.api_calls, **done, "error": str(known), "exit_code": known.exit_code}
+            )
     return known.exit_code
 
 
@@ -85,7 +88,7 @@ def perform(job: Callable[[], Summary], output: Output) -> int:
     from crmferry.cli.show import aside, show
 
     def report(summary: object) -> None:
-        with aside() if isinstance(summary, Summary) and summary.took_stdout else contextlib.nullcontext():
+        with aside() if isinstance(summary, Summary) and summary.took_stdout else stdout.printing():
             if output.json:
                 print_json(summary)
             elif not output.quiet:
@@ -98,12 +101,14 @@ def perform(job: Callable[[], Summary], output: Output) -> int:
             runtime.using(progress=progress),
         ):
             summary = job()
-        report(summary)
+        with contextlib.suppress(BrokenPipeError):  # the exit code still says how the job went
+            report(summary)
     except BrokenPipeError:
         stdout.silence()
         return 0
     except Exception as error:
         if isinstance(error, CrmferryError) and error.summary and not output.json:
-            report(error.summary)
+            with contextlib.suppress(BrokenPipeError):
+                report(error.summary)
         return fail(error, output)
     return 3 if summary.needs_attention else 0

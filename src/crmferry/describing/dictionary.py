@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
-from crmferry import tasks
+from crmferry import stdout, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.names import Entry, Links, Objects
@@ -16,7 +16,7 @@ from crmferry.describing.describe import describe_columns, describe_tables
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.describing.job import job_section, job_tables
 from crmferry.errors import RefusedError, UsageError
-from crmferry.files import replacing
+from crmferry.files import is_stream
 from crmferry.hubspot.metadata import stages_of
 from crmferry.hubspot.types import ObjectType
 from crmferry.jobs.file import load_job
@@ -32,9 +32,10 @@ _WRITERS = {".docx": "word", ".md": "markdown"}
 
 async def docs(options: DocsOptions) -> DocsSummary:
     path = Path(os.fspath(options.file))
-    if path.suffix.lower() not in _WRITERS:
+    ending = path.suffix.lower() or (".md" if is_stream(path) else "")
+    if ending not in _WRITERS:
         raise UsageError(f"The ending of {path} names no format. Use .docx for Word, or .md for Markdown.")
-    writer = import_module(f"crmferry.describing.{_WRITERS[path.suffix.lower()]}")
+    writer = import_module(f"crmferry.describing.{_WRITERS[ending]}")
     job = load_job(Path(options.job_file), options.job) if options.job else None
     if job and not options.profile and not has_placeholder(profile := job.settings.get("profile")):
         options = replace(options, profile=profile)
@@ -48,7 +49,7 @@ async def docs(options: DocsOptions) -> DocsSummary:
         for entry in (entry for entry, named in chosen.items() if named):
             if refused := await refusal(catalog, entry):
                 raise refused
-        with replacing(path) as stream:
+        with stdout.writing(path) as stream:
             tables = await describe_tables(catalog, list(chosen))
             readable = [entry for entry in chosen if tables[entry.name].readable]
             sections = await tasks.gather(_section(catalog, entry) for entry in readable)

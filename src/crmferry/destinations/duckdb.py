@@ -73,11 +73,12 @@ class DuckDB:
     def _create_file(self) -> None:
         """Make it under another name first, so that a kill cannot leave a file that does not open."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._path.with_name(f"{self._path.name}.{uuid.uuid4().hex}")
+        target = self._path.resolve()  # a link to it stays a link
+        draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}")
         try:
             self._db.execute(f"ATTACH {_literal(draft)} AS draft ({_OLDEST_READER}); DETACH draft")
             if not self._path.exists():
-                draft.rename(self._path)
+                draft.rename(target)
                 self._unused = True
         finally:
             draft.unlink(missing_ok=True)
@@ -278,7 +279,7 @@ class DuckDB:
     def close(self) -> None:
         self._db.close()
         if self._unused:
-            self._path.unlink(missing_ok=True)
+            self._path.resolve().unlink(missing_ok=True)
 
 
 def _typed(column: Column) -> str:

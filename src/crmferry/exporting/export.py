@@ -13,17 +13,16 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 
 from crmferry import stdout, tasks
-from crmferry.errors import DestinationError, UsageError
+from crmferry.errors import UsageError
 from crmferry.exporting.layout import Layout, Rows
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
-from crmferry.files import replacing, write_all
+from crmferry.files import is_stdout, is_stream
 from crmferry.options.export import ExportOptions, Format
 from crmferry.session import metered, open_account
 from crmferry.summaries.export import ExportSummary
 from crmferry.text import printable
 
-_PIPED_BYTES = 2**16
 _ENDINGS: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "csv",
@@ -40,32 +39,20 @@ class _Terminal(io.RawIOBase):
         return len(data)
 
 
-class _Piped(io.RawIOBase):
-    def __init__(self) -> None:
-        self._stream, self._patience = stdout.unbuffered(), stdout.Patience()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        try:
-            self._patience.wait_for(partial(write_all, self._stream, bytes(data)))
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise DestinationError(
-                f"Cannot write to standard output: {error.strerror}. Mend that and run it again."
-            ) from error
-        return len(data)
-
-
 def target_of(options: ExportOptions) -> Path | None:
     """None for standard output."""
+    path = _named(options)
+    return None if path is None or is_stdout(path) else path
+
+
+def _named(options: ExportOptions) -> Path | None:
     return None if options.file is None or options.file == "-" else Path(options.file).expanduser()
 
 
 def _format(options: ExportOptions, path: Path | None) -> Format:
-    format_ = options.format or (_ENDINGS.get(path.suffix.lower()) if path else "csv")
+    named = _named(options)
+    format_ = options.format or (_ENDINGS.get(named.suffix.lower()) if named else None)
+    format_ = format_ or (None if path and not is_stream(path) else "csv")
     if format_ is None:
         raise UsageError(
             f"The ending of {path} names no format. Use {', '.join(_ENDINGS)}, or give --format."
@@ -108,10 +95,10 @@ async def export(options: ExportOptions) -> ExportSummary:
 
 def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
     if path:
-        return replacing(path)
+        return stdout.writing(path)
     if sys.stdout.isatty():
         return contextlib.nullcontext(cast(BinaryIO, _Terminal()))
-    return io.BufferedWriter(_Piped(), _PIPED_BYTES)
+    return stdout.piped()
 
 
 def _delimiter(given: str | None, path: Path | None) -> str:
@@ -128,11 +115,9 @@ def _writer(
         case "csv":
             from crmferry.exporting.formats import delimited
 
-            path = target_of(options)
-            delimiter = _delimiter(options.delimiter, path)
-            return delimited.writing(
-                stream, layout, delimiter=delimiter, raw=options.raw, is_file=path is not None
-            )
+            path = _named(options)
+            delimiter, is_file = _delimiter(options.delimiter, path), path is not None and not is_stream(path)
+            return delimited.writing(stream, layout, delimiter=delimiter, raw=options.raw, is_file=is_file)
         case "jsonl":
             from crmferry.exporting.formats import jsonl
 

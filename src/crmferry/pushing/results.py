@@ -12,8 +12,9 @@ from typing import BinaryIO
 
 import msgspec
 
+from crmferry import stdout
 from crmferry.errors import UsageError
-from crmferry.files import replacing
+from crmferry.files import is_stream
 from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import RESULT_COLUMNS
@@ -99,7 +100,8 @@ def results_file(options: PushOptions, summary: PushSummary) -> Iterator[Results
         yield Results(None, "", summary)
         return
     path = Path(os.fspath(options.results)).expanduser()
-    if path.suffix.lower() not in _ENDINGS:
+    ending = path.suffix.lower() or (".csv" if is_stream(path) else "")
+    if ending not in _ENDINGS:
         raise UsageError(
             f"--results: the ending of {path} names no format. Use one of {', '.join(_ENDINGS)}."
         )
@@ -108,5 +110,5 @@ def results_file(options: PushOptions, summary: PushSummary) -> Iterator[Results
         if source and path.samefile(source):
             raise UsageError("--results names the source itself. Name another file.")
     summary.results = str(path)
-    with replacing(path) as stream:
-        yield Results(stream, path.suffix.lower(), summary)
+    with stdout.writing(path) as stream:
+        yield Results(stream, ending, summary)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from crmferry.files import is_stdout
 from crmferry.summaries.common import Summary
 from crmferry.summaries.completeness import Completeness
 
@@ -72,3 +73,7 @@ class Description(Summary):
 class DocsSummary(Summary):
     file: str
     tables: list[str]
+
+    @property
+    def took_stdout(self) -> bool:
+        return is_stdout(self.file)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from crmferry.files import is_stdout
 from crmferry.summaries.common import Summary
 
 Status = Literal["created", "updated", "unchanged", "archived", "rejected", "unconfirmed"]
@@ -48,6 +49,10 @@ class PushSummary(Counts, Summary):
     problems: list[Verdict] = field(default_factory=list)
     """The first few rows that are rejected or unconfirmed."""
     results: str | None = None
+
+    @property
+    def took_stdout(self) -> bool:
+        return is_stdout(self.results)
 
     @property
     def needs_attention(self) -> bool:
