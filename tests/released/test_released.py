@@ -1,0 +1,107 @@
+"""What version 0.1.0 stored opens whole."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import crmferry
+from tests.released import account
+from tests.support.places import place_for
+from tests.support.pushing import read_csv
+
+
+@pytest.fixture
+def unpack(make_world, tmp_path):
+    """Puts one folder of the archive in place, and gives the account as it was when that was written."""
+
+    def unpack(kind):
+        shutil.unpack_archive(account.ARCHIVE, tmp_path / "archive", filter="data")
+        shutil.copytree(tmp_path / "archive" / kind, tmp_path, dirs_exist_ok=True)
+        world = make_world(**account.SETTINGS)
+        account.build(world, wide=kind == "postgres")
+        account.edit(world)
+        world.wait(600)
+        return world
+
+    return unpack
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@pytest.fixture(params=["duckdb", "postgres", "events"])
+def place(request, unpack, tmp_path):
+    world = unpack(request.param)
+    place = place_for(request.param, world, request)
+    if request.param == "postgres":
+        place.schema = world.schema = "hubspot"
+        place.sql(Path("dump.sql").read_text())
+        place.disconnect()
+    if request.param == "events":  # a ledger is named after its file's full path
+        [ledger] = (tmp_path / "home" / "ledgers").iterdir()
+        ledger.rename(ledger.with_name(sha256(str(Path(world.destination).resolve()))[:24]))
+    return place
+
+
+def stamps(place):
+    return {row["id"]: row["_synced_at"] for name in ("contacts", "companies") for row in place.rows(name)}
+
+
+def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place):
+    world, before = place.world, stamps(place)
+    assert world.status().tables["contacts"].rows == 4
+    assert not world.audit().needs_attention
+
+    with world.watching() as calls:
+        summary = world.sync(tables=f"{account.TABLES},property_history")
+    assert not summary.needs_attention
+    assert not any(table.inserted or table.deleted for table in summary.tables.values())
+    assert stamps(place) == before
+    assert not [call for call in calls if "born" in f"{call.query} {call.body}"]
+
+    world.account.update("contacts", 2, {"city": "Tromsø", "phone": "556"})
+    world.account.erase("contacts", 3)
+    world.account.archive("companies", 102)
+    world.account.add_property("companies", "motto")
+    world.account.update("companies", 101, {"motto": "Onward"})
+    world.sync(tables=f"{account.TABLES},property_history")
+    place.assert_exact("companies")
+    assert {row["id"]: (row["city"], row.get("phone")) for row in place.rows("contacts")} == {
+        1: ("Bergen", None),
+        2: ("Tromsø", None),
+        4: ("Oslo", None),
+    }
+    assert sorted((row["id"], row["value"]) for row in place.stored("property_history")) == [
+        (1, "Bergen"),
+        (1, "Oslo"),
+        (2, "Oslo"),
+        (2, "Tromsø"),
+        (4, "Oslo"),
+    ]
+    assert place.deleted("contacts") == {3: ("gone", None), 5: ("archived", None)}
+    assert type(place.rows("companies")[0]["staff"]) is int
+    assert not world.audit().needs_attention
+
+
+def test_a_profile_still_connects(unpack):
+    world = unpack("duckdb")
+    world.sandbox.token = account.KEY
+    del os.environ["HUBSPOT_TOKEN"]
+    assert [(each.profile, each.account_id) for each in crmferry.profiles().profiles] == [("acme", 42)]
+    assert crmferry.export("companies", "companies.csv", profile="acme").rows == 2
+
+
+def test_a_job_goes_on_from_its_last_success(unpack, tmp_path):
+    world = unpack("duckdb")
+    [record] = (tmp_path / "home" / "jobs").iterdir()
+    assert json.loads(record.read_text())["format"] == 1
+    identity = repr((str(Path("crmferry.toml").resolve()), "new", "", []))
+    record.rename(record.with_stem(sha256(identity)[:32]))
+    world.account.update("contacts", 4, {"city": "Bodø"})
+    crmferry.run("new")
+    assert [row["id"] for row in read_csv("new.csv")] == ["4"]
