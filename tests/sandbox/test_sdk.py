@@ -137,11 +137,12 @@ def test_makes_a_unique_property_and_upserts_by_it(sdk):
 
 
 def test_lists_and_memberships(sb, sdk):
-    lists, ids = strictly(sdk).crm.lists, sb.account.ids("contacts")
+    lists, ids = sdk.crm.lists, sb.account.ids("contacts")
     list_id = str(sb.account.lists.create("Mine", members=ids[:5]))
     # The SDK requires all three arrays, but HubSpot has been seen to leave out the empty ones.
-    assert sdk.crm.lists.add_memberships(list_id, body=[str(ids[5]), "1"]).record_ids_missing == ["1"]
-    assert sdk.crm.lists.remove_memberships(list_id, body=[str(ids[0])]).record_ids_removed == [str(ids[0])]
+    assert lists.add_memberships(list_id, body=[str(ids[5]), "1"]).record_ids_missing == ["1"]
+    assert lists.remove_memberships(list_id, body=[str(ids[0])]).record_ids_removed == [str(ids[0])]
+    strictly(sdk)
     assert [int(each.record_id) for each in lists.list_memberships(list_id, limit=2)] == ids[1:6]
     (found,) = lists.list_by_search(list_ids=[list_id], offset=0, processing_types=[]).lists
     assert (found.name, found.additionalProperties) == ("Mine", {"hs_list_size": "5"})
