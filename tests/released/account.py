@@ -6,7 +6,7 @@ SETTINGS = {"contacts": 0, "others": False, "portal_id": 42}
 KEY = "pat-na1-00000000-0000-4000-8000-000000000000"
 BUILT_AT = 1_798_970_400.0
 FORM = "0f0f0f0f-0000-4000-8000-000000000001"
-TABLES = "contacts,companies,contact_associations,company_associations,owners,form_submissions"
+TABLES = "contact*,compan*,owners,form_submissions,property_history"
 CHOICES = {"exclude_columns": "contacts.phone", "bigint": "companies.staff", "history": "contacts.city"}
 JOB = '[jobs.new]\ncommand = "export"\ntable = "contacts"\nfile = "new.csv"\nmodified-since = "${last_success}"\n'
 ARCHIVE = Path(__file__).with_name("0.1.0.tar.xz")

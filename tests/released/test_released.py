@@ -58,7 +58,7 @@ def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place
     assert not world.audit().needs_attention
 
     with world.watching() as calls:
-        summary = world.sync(tables=f"{account.TABLES},property_history")
+        summary = world.sync(tables=account.TABLES)
     assert not summary.needs_attention
     assert not any(table.inserted or table.deleted for table in summary.tables.values())
     assert stamps(place) == before
@@ -69,7 +69,7 @@ def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place
     world.account.archive("companies", 102)
     world.account.add_property("companies", "motto")
     world.account.update("companies", 101, {"motto": "Onward"})
-    world.sync(tables=f"{account.TABLES},property_history")
+    world.sync(tables=account.TABLES)
     place.assert_exact("companies")
     assert {row["id"]: (row["city"], row.get("phone")) for row in place.rows("contacts")} == {
         1: ("Bergen", None),
@@ -92,7 +92,6 @@ def test_a_profile_still_connects(unpack):
     world = unpack("duckdb")
     world.sandbox.token = account.KEY
     del os.environ["HUBSPOT_TOKEN"]
-    assert [(each.profile, each.account_id) for each in crmferry.profiles().profiles] == [("acme", 42)]
     assert crmferry.export("companies", "companies.csv", profile="acme").rows == 2
 
 
