@@ -21,6 +21,8 @@ from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
+from crmferry.secrecy import redacted
+
 
 class CrmferryError(Exception):
     """The root of crmferry's errors."""
@@ -29,6 +31,17 @@ class CrmferryError(Exception):
     api_calls: int = 0
     summary: object | None = None
     """What the run had done by then, where it got far enough to say."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Pickle would call the constructor with the message alone, and some take more.
+        return _restored, (type(self), *self.args), vars(self)
+
+
+def _restored(kind: type[CrmferryError], *args: object) -> CrmferryError:
+    return kind.__new__(kind, *args)
 
 
 class UsageError(CrmferryError):

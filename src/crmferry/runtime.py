@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -11,10 +12,27 @@ from dataclasses import dataclass, field, replace
 from random import Random
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from crmferry.secrecy import redacted, without_secrets
+
 if TYPE_CHECKING:
     import httpx2
 
 T = TypeVar("T")
+_new_record = logging.getLogRecordFactory()
+
+
+def _redacted_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+    record = _new_record(*args, **kwargs)
+    # The HTTP library logs an answer's headers, in which a server may quote the request.
+    if str(record.name).partition(".")[0] in ("crmferry", "httpx2", "httpcore2"):
+        message = record.getMessage()
+        if (safe := redacted(message)) != message:
+            record.msg, record.args = safe, ()
+    return record
+
+
+# A filter would see one logger's records, and not those of the loggers below it.
+logging.setLogRecordFactory(_redacted_record)
 
 
 class Progress:
@@ -86,7 +104,7 @@ class Job(Generic[T]):
                 result = runner.get_loop().run_until_complete(task)
             self.outcome.set_result(result)
         except BaseException as error:
-            self.outcome.set_exception(error)
+            self.outcome.set_exception(without_secrets(error))
 
     def call(self, function: Callable[[], object]) -> None:
         """Call a function on the job's loop, unless the job is over."""

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from crmferry import api
 from crmferry.errors import UsageError
 from crmferry.options.connect import LoginOptions
 from crmferry.options.sync import DEFAULT_INTERVAL
+from crmferry.secrecy import notice
 
 # Each command's module, which is imported only when it is called, so that help comes at once; and its help.
 COMMANDS = {
@@ -78,6 +79,28 @@ def _with_default_interval(arguments: Sequence[str]) -> list[str]:
     ]
 
 
+def _mistake(error: CycloptsError, arguments: Sequence[str]) -> UsageError:
+    """The parser's complaint. A value that belongs to no option is not repeated, since it may be any secret."""
+    found = {notice(text) for word in arguments for text in (word, word.partition("=")[2])}
+    message, stray = str(error), None
+    if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        stray = error.unused_tokens[0]
+    elif isinstance(error, UnknownOptionError):
+        word = error.token.keyword or error.token.value
+        if flag := re.match(r"--[\w-]*|-\w", word):
+            message = message.replace(word, flag[0])
+        else:
+            stray = word
+    if stray is not None:
+        place = max((at for at, word in enumerate(arguments) if stray in word), default=0)
+        message = (
+            f"Argument {place} is one too many, or lacks its flag. See `crmferry {arguments[0]} --help`."
+        )
+    if "credential" in found or (stray is not None and arguments[0] == "login"):
+        message += " A secret is never an argument: `crmferry login` asks for it, or reads standard input."
+    return UsageError(message)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
     try:
@@ -86,7 +109,7 @@ def run(arguments: Sequence[str]) -> int:
         from crmferry.cli.output import Output, fail
 
         return fail(
-            UsageError(str(error)) if isinstance(error, CycloptsError) else error, Output.among(arguments)
+            _mistake(error, arguments) if isinstance(error, CycloptsError) else error, Output.among(arguments)
         )
     except KeyboardInterrupt as interrupt:
         from crmferry.cli.output import Output, interrupted

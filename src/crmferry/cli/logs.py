@@ -8,12 +8,25 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from crmferry.secrecy import redacted
 from crmferry.text import printable
+
+
+def json_line(value: object) -> str:
+    return msgspec.json.encode(_redacted(msgspec.to_builtins(value))).decode()
+
+
+def _redacted(value: object) -> object:
+    if isinstance(value, dict):
+        return {_redacted(name): _redacted(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(each) for each in value]
+    return redacted(value) if isinstance(value, str) else value
 
 
 def log_json(level: str, message: str, **fields: object) -> None:
     line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
-    print(msgspec.json.encode(line).decode(), file=sys.stderr, flush=True)
+    print(json_line(line), file=sys.stderr, flush=True)
 
 
 class _Lines(logging.Handler):

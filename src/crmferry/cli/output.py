@@ -13,7 +13,7 @@ import msgspec
 from cyclopts import Group, Parameter
 
 from crmferry import stdout
-from crmferry.cli.logs import log_json, logging_to_stderr
+from crmferry.cli.logs import json_line, log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
@@ -50,7 +50,7 @@ PLAIN = Output()
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode(), flush=True)
+    print(json_line(value), flush=True)
 
 
 def fail(error: Exception, output: Output) -> int:

@@ -18,10 +18,11 @@ import msgspec
 from crmferry import runtime
 from crmferry.errors import CrmferryError, LostAnswerError, UnavailableError, UsageError
 from crmferry.hubspot import failures
-from crmferry.hubspot.credentials import Credentials, Grant, Key, redact_record, redacted
+from crmferry.hubspot.credentials import Credentials, Grant, Key
 from crmferry.hubspot.limiter import Budget, Limiter, Turn, header_number
 from crmferry.hubspot.oauth import AccessTokens
 from crmferry.hubspot.quota import Quota
+from crmferry.secrecy import redacted
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -38,10 +39,6 @@ _CALL_SECONDS = 110  # HubSpot's edge gives up at 100
 _ESCAPES = re.compile(
     rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
-
-# These log an answer's status line and headers, in which a server may quote the request.
-for _name in ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks"))):
-    logging.getLogger(_name).addFilter(redact_record)
 
 
 @dataclass(frozen=True)

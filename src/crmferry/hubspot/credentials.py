@@ -1,48 +1,19 @@
 """Where calls go, and what proves who makes them. A secret made known here is kept out of messages and logs."""
 
 import ipaddress
-import logging
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Protocol
-from urllib.parse import quote_plus, urlsplit
+from urllib.parse import urlsplit
 
 from crmferry.errors import UsageError
+from crmferry.secrecy import conceal
 
 DEFAULT_URL = "https://api.hubapi.com"
 EU_URL = "https://api-eu1.hubapi.com"
 WHERE_KEYS_ARE = "Development > Keys > Service keys"
 
 Kind = Literal["key", "oauth"]
-
-_SHORTEST_SECRET = 8  # anything shorter is a slip, and hiding it would blank out ordinary words
-_MOST_SECRETS = 200  # a sync that runs for a year goes through thousands of access tokens
-_secrets: dict[str, None] = {}
-
-
-def conceal(*secrets: str) -> None:
-    """Have `redacted` hide these, also as a form or a URL spells them."""
-    for spelling in (each for secret in secrets for each in (secret, quote_plus(secret))):
-        if len(spelling) >= _SHORTEST_SECRET:
-            _secrets.pop(spelling, None)
-            _secrets[spelling] = None
-    for oldest in list(_secrets)[:-_MOST_SECRETS]:
-        _secrets.pop(oldest, None)
-
-
-def redacted(text: str) -> str:
-    """Words from outside may quote the request that they answer."""
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, "[secret]")
-    return text
-
-
-def redact_record(record: logging.LogRecord) -> bool:
-    """A filter for the loggers of other libraries."""
-    message = record.getMessage()
-    if (safe := redacted(message)) != message:
-        record.msg, record.args = safe, ()
-    return True
 
 
 def _admit(name: str, secret: str) -> None:

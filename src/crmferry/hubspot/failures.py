@@ -7,7 +7,8 @@ import httpx2
 import msgspec
 
 from crmferry.errors import AuthenticationError, HubSpotError, RefusedError, ScopeError, UnavailableError
-from crmferry.hubspot.credentials import DEFAULT_URL, EU_URL, WHERE_KEYS_ARE, Credentials, Grant, redacted
+from crmferry.hubspot.credentials import DEFAULT_URL, EU_URL, WHERE_KEYS_ARE, Credentials, Grant
+from crmferry.secrecy import redacted
 
 _LONGEST_QUOTE = 400
 

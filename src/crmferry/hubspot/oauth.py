@@ -12,7 +12,8 @@ import msgspec
 from crmferry import runtime, tasks
 from crmferry.errors import AuthenticationError, CrmferryError, RefusedError
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.credentials import Credentials, Grant, conceal
+from crmferry.hubspot.credentials import Credentials, Grant
+from crmferry.secrecy import conceal
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from crmferry.errors import UsageError, nearest
 from crmferry.jobs.placeholders import check_placeholders, has_placeholder
-from crmferry.options.common import Options, checked_value, flag_of
+from crmferry.options.common import Options, checked_value, flag_of, refuse_secrets
 from crmferry.options.export import ExportOptions
 from crmferry.options.push import PushOptions
 from crmferry.options.sync import DEFAULT_INTERVAL, AuditOptions, SyncOptions
@@ -119,6 +119,7 @@ def _checked(name: str, annotation: Any, value: object) -> object:
         value = DEFAULT_INTERVAL
     if name == "start" and type(value) is int:
         value = str(value)
+    refuse_secrets(name, value)
     check_placeholders(name, value)
     return (
         value if isinstance(value, str) and has_placeholder(value) else checked_value(name, annotation, value)

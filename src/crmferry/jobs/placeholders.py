@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from crmferry import secrecy
 from crmferry.errors import UsageError
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 # A query's comments, quoted names, texts and placeholders, so that each is seen for what it is.
 _SQL = re.compile(r"""--[^\n]*|/\*.*?\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|\$\$\{|\$\{[^{}]*\}""", re.DOTALL)
-_SECRETS = ("HUBSPOT_TOKEN", "HUBSPOT_CLIENT_SECRET", "HUBSPOT_REFRESH_TOKEN")
 
 Values = Callable[[str], object]
 
@@ -31,7 +31,7 @@ def check_placeholders(key: str, value: object) -> None:
     for name in names_in(value):
         if not name.isidentifier():
             raise UsageError(f"${{{name}}} is no name. Use letters, digits and underscores.")
-        if name.upper() in _SECRETS:
+        if name.upper() in secrecy.VARIABLES:
             raise UsageError(f"A job cannot use ${{{name}}}, since it could then send the secret anywhere.")
     if key == "query" and isinstance(value, str):
         _bound(value, str, [])

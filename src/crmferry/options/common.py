@@ -1,6 +1,7 @@
 """The options that several jobs share."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, timedelta, tzinfo
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Union, get_
 from cyclopts import Group, Parameter
 
 from crmferry.errors import UsageError
+from crmferry.secrecy import notice
 
 if TYPE_CHECKING:
     Names = str | Sequence[str]
@@ -29,6 +31,8 @@ _WANTED = {
     float: "a number",
     list[str]: "text or a list of texts",
 }
+_ADDRESSES = ("destination", "source")
+_DATA = ("query", "parameter", "set", "search")
 CONNECTION = Parameter(group=Group("Connection", sort_key=8))
 
 
@@ -53,10 +57,32 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def refuse_secrets(name: str, value: object) -> None:
+    """A secret in the wrong place would become a file's name, a journal's entry or a part of a message."""
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    for each in value if isinstance(value, list | tuple | set) else [value]:
+        text = os.fsdecode(each) if isinstance(each, str | bytes | PathLike) else ""
+        found = notice(text, is_data=name in _DATA) if text else None
+        if found == "credential":
+            raise UsageError(
+                f"The value given for {name} holds a HubSpot key or another of its secrets. No option takes one: "
+                "set HUBSPOT_TOKEN, or run `crmferry login` and paste it at the prompt."
+            )
+        is_address = name in _ADDRESSES and re.match(r"[\w+]+://|dlt:", text, re.IGNORECASE)
+        if found == "password" and not (is_address or name in _DATA):
+            raise UsageError(
+                f"The value given for {name} holds a database's address with its password. Only a copy's "
+                "destination and a push's source can be a database, written as postgresql://user@host/database."
+            )
+
+
 def checked_value(name: str, annotation: Any, value: object, *, from_text: bool = False) -> object:
     """The value as its option takes it, so that a text such as "false" can never pass for true."""
     import msgspec
 
+    if name != "source" or isinstance(value, str | PathLike):  # rows are not looked through
+        refuse_secrets(name, value)
     declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     kinds = get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
     if kinds[0] is Any:
