@@ -86,10 +86,10 @@ def test_standard_output_by_name_is_appended_to_and_holds_no_summary(world, capf
     Path(name).symlink_to("/dev/fd/1")
     os.write(1, b"before\n")
     assert run([*command, name]) == 0
-    out, err = capfd.readouterr()
+    out = capfd.readouterr().out
     assert out.startswith("before\n")
     assert begins(out.encode().removeprefix(b"before\n"), start)
-    assert err.splitlines()[-1] not in out
+    assert name not in out  # as a summary would name it
 
 
 def test_a_named_pipe_that_loses_its_reader_is_an_error(make_world):
