@@ -108,7 +108,6 @@ def test_values_are_typed_and_odd_ones_kept(make_world):
     account = world.account
     for name, type_ in {"n": "number", "d": "date", "t": "datetime", "b": "bool", "s": "string"}.items():
         account.add_property("contacts", name, type_)
-    account.add_property("contacts", "associatedcompanyid", "number")
     odd = account.create("contacts", {"n": "12;34", "d": "soon", "t": "1767225600000", "b": "true", "s": ""})
     exact = account.create("contacts", {"n": "12345678901234567.89", "b": "false", "s": "00123"})
     huge = account.create("contacts", {"n": "1E30"})
