@@ -50,6 +50,10 @@ class Progress:
     def poll_done(self, summary: object) -> None:
         """One poll of a sync that goes on has ended."""
 
+    def can_ask(self) -> bool:
+        """Whether there is a person to show a plan to."""
+        return False
+
     async def approves(self, plan: object) -> bool | None:
         """Whether a person who is shown this plan agrees to it. None if there is nobody to ask."""
         return None

@@ -36,8 +36,11 @@ class _Lines(Progress):
     def poll_done(self, summary: object) -> None:
         self._on_poll(summary)
 
+    def can_ask(self) -> bool:
+        return interactive()
+
     async def approves(self, plan: object) -> bool | None:
-        if not interactive():
+        if not self.can_ask():
             return None
         with aside():
             show(plan)

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -76,6 +77,23 @@ class _TokenRefusedError(Exception):
 
 class _RateLimitedError(_RetryableError):
     pass
+
+
+class OverdueError(UnavailableError):
+    """A call was given up at its deadline. If it is repeatable, an earlier try may have been carried out."""
+
+
+_deadline: ContextVar[datetime | None] = ContextVar("crmferry_deadline", default=None)
+
+
+@contextlib.contextmanager
+def deadline(moment: datetime | None) -> Iterator[None]:
+    """No call in the block, and no retry of one, leaves after this time."""
+    token = _deadline.set(moment)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 class Client:
@@ -150,6 +168,8 @@ class Client:
         if call.form is None:
             async with self.limiter.turn(call.budget) as turn:
                 token = await self.token()  # only now, so that it cannot expire in the queue
+                if (latest := _deadline.get()) and self.now() > latest:
+                    raise OverdueError(f"HubSpot did not take {call.path} in time")
                 response = await self._exchange(call, turn, token)
             if response.status_code == 401 and self.oauth and renew:
                 self.oauth.discard(token)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 
@@ -39,25 +41,39 @@ class _Window:
         self.seconds = seconds
         self.queue = asyncio.Lock()
         self.paused_until = 0.0
+        self._reserved = 0  # places that are kept for calls which have yet to leave
+        self._reserved_at = -math.inf
         self._sent: list[float] = []
         self._others = 0
         self._others_until = 0.0
 
-    async def room(self) -> None:
-        while (delay := self._delay()) > 1e-6:
+    async def room(self, calls: int = 1) -> None:
+        while (delay := self._delay(calls)) > 1e-6:
             # In short steps, since an answer may widen the window meanwhile.
             await asyncio.sleep(min(delay, 0.25))
 
-    def _delay(self) -> float:
+    def _delay(self, calls: int) -> float:
         now = _now()
         del self._sent[: bisect_right(self._sent, now - 2 * self.seconds)]
         others = self._others if now < self._others_until else 0
         size = max(self.size - others, self.size // 20, 1)
-        opens = self._sent[-size] + self.seconds if len(self._sent) >= size else now
+        size -= self._reserved + calls - 1
+        if size < 1:
+            # What can never fit goes once the window has been idle, since waiting for more might never end.
+            opens = max([*self._sent[-1:], self._reserved_at]) + self.seconds
+        else:
+            opens = self._sent[-size] + self.seconds if len(self._sent) >= size else now
         return max(opens, self.paused_until) - now
 
     def add(self, at: float) -> None:
         self._sent.append(at)
+
+    def reserve(self, places: int) -> None:
+        self._reserved += places
+        self._reserved_at = _now()
+
+    def release(self, places: int) -> None:
+        self._reserved -= places
 
     def remove(self, at: float) -> None:
         index = bisect_left(self._sent, at)
@@ -88,6 +104,19 @@ class Turn:
         self.at = now
 
 
+@dataclass
+class _Reservation:
+    window: _Window
+    places: int
+
+    def end(self) -> None:
+        self.window.release(self.places)
+        self.places = 0
+
+
+_reservation: ContextVar[_Reservation | None] = ContextVar("crmferry_reservation", default=None)
+
+
 class Limiter:
     def __init__(self, connections: int) -> None:
         self._connections = asyncio.Semaphore(connections)
@@ -108,6 +137,29 @@ class Limiter:
     def burst(self, budget: Budget) -> int:
         """The calls that can go at once after a quiet spell."""
         return min(window.size for window in self._windows[budget])
+
+    @contextlib.asynccontextmanager
+    async def together(self, calls: int) -> AsyncIterator[None]:
+        """Wait until this many general calls can all go, and keep their places for the block and its tasks.
+
+        A write then follows its read at once. Otherwise the read could take the window's last place.
+        """
+        outer = _reservation.get()
+        if outer and outer.places >= calls:
+            outer.places -= calls
+        else:
+            if outer:
+                outer.end()  # places are not held while more are waited for
+            async with self._general.queue:
+                await self._general.room(calls)
+                self._general.reserve(calls)
+        own = _Reservation(self._general, calls)
+        token = _reservation.set(own)
+        try:
+            yield
+        finally:
+            _reservation.reset(token)
+            own.end()
 
     @contextlib.asynccontextmanager
     async def ahead(self, budget: Budget) -> AsyncIterator[None]:
@@ -133,8 +185,15 @@ class Limiter:
 
     async def _take(self, budget: Budget) -> Turn:
         windows = self._windows[budget]
+        reservation = _reservation.get()
         async with contextlib.AsyncExitStack() as queues:
             for window in windows:
+                if reservation and reservation.window is window and reservation.places:
+                    reservation.places -= 1
+                    queues.callback(window.release, 1)
+                    while (pause := window.paused_until - _now()) > 1e-6:
+                        await asyncio.sleep(pause)
+                    continue
                 await queues.enter_async_context(window.queue)
                 await window.room()
             # The connection comes last, so that calls waiting on one budget never starve another.
