@@ -58,7 +58,7 @@ def test_csv_is_for_people_and_raw_csv_for_machines(deals):
     assert crmferry.export("deals", "out.csv", columns=COLUMNS, timezone="Europe/Oslo").odd_values == 1
     header, *rows = read_csv("out.csv")
     assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
-    assert header == [*COLUMNS.split(","), "_updated_at"]
+    assert header == [*COLUMNS.split(","), "_origin", "_updated_at"]
     assert rows[0][:5] == ["123456789012", "Plain", "1000.5", "2026-06-02T00:30:00+02:00", "2026-06-01"]
     assert [row[2] for row in rows[1:]] == ["'=12;34", "-12345678901234567.89", "0.0000001"]
 
@@ -100,12 +100,13 @@ def test_a_workbook_has_real_dates_and_loses_no_digit(deals):
         "amount",
         "closedate (Europe/Oslo)",
         "day",
+        "_origin",
         "_updated_at (Europe/Oslo)",
     )
     assert rows[0][:3] == ("123456789012", "Plain", 1000.5)
     assert [cell.isoformat() for cell in rows[0][3:5]] == ["2026-06-02T00:30:00", "2026-06-01T00:00:00"]
     assert (rows[1][2], rows[1][4], rows[2][2]) == ("=12;34", "1850-01-01", "-12345678901234567.89")
-    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:F5")
+    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:G5")
 
 
 def test_text_stays_text(make_world):
@@ -134,10 +135,11 @@ def test_labels_are_as_on_hubspots_screens(make_world):
     )
     crmferry.export("deals", "out.csv", columns="id,dealstage,*owner_id,twin", labels=True)
     header, row = read_csv("out.csv")
-    assert [header[at] for at in (0, 1, 3, 4)] == [
+    assert [header[at] for at in (0, 1, 3, 4, 5)] == [
         "Record ID",
         "Deal Stage",
         "Deal Name (twin)",
+        "_origin",
         "_updated_at",
     ]
     assert row[1:3] == ["Closed Won", f"{owner['firstName']} {owner['lastName']}"]

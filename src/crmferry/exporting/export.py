@@ -13,8 +13,9 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 
 from crmferry import stdout, tasks
+from crmferry.catalog.origin import Origin
 from crmferry.errors import UsageError
-from crmferry.exporting.layout import Layout, Rows
+from crmferry.exporting.layout import Layout, Rows, has_key
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.files import is_stdout, is_stream
@@ -69,7 +70,10 @@ async def export(options: ExportOptions) -> ExportSummary:
     format_ = _format(options, path)
     async with open_account(options) as catalog:
         plan = await make_plan(catalog, options)
-        layout = Layout(plan, for_people=format_ in ("csv", "xlsx") and not options.raw)
+        origin = None
+        if path and format_ != "jsonl" and not options.raw and has_key(plan):
+            origin = Origin(plan.entry.name, (await catalog.account()).id)
+        layout = Layout(plan, for_people=format_ in ("csv", "xlsx") and not options.raw, origin=origin)
         summary = ExportSummary(
             table=plan.entry.name,
             file=str(path) if path else None,

@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 from crmferry.catalog import headers
 from crmferry.catalog.labels import Choices
 from crmferry.catalog.names import Objects
+from crmferry.catalog.origin import ORIGIN, Origin
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column, Type
 from crmferry.catalog.values import parse, read_unparsed, spell_unparsed
 from crmferry.errors import DataError
 from crmferry.exporting.plan import Plan
 from crmferry.hubspot import records
+from crmferry.hubspot.metadata import is_key
 
 _OddTexts = dict[int, dict[str, str]]
 """By row and property."""
@@ -27,11 +29,12 @@ class Rows:
 
 
 class Layout:
-    def __init__(self, plan: Plan, *, for_people: bool) -> None:
-        """`for_people` puts odd values in their cells, and adds what makes the file safe to edit and push back."""
+    def __init__(self, plan: Plan, *, for_people: bool, origin: Origin | None = None) -> None:
+        """`for_people` puts odd values in their cells. With an `origin`, the rows are safe to edit and push back."""
         self._plan = plan
+        self._origin = origin
         self.zone = plan.zone
-        self.columns = [*plan.columns, *_added_columns(plan, for_people=for_people)]
+        self.columns = [*plan.columns, *[ORIGIN] * bool(origin), *_added_columns(plan, for_people=for_people)]
         self.headers = _headers(plan, self.columns)
         self._zoned = pa.timestamp("us", self.zone.key)
         types = (self._zoned if each.type == Type.TIMESTAMP else each.type.arrow for each in self.columns)
@@ -64,6 +67,8 @@ class Layout:
     def _values(self, rows: pa.Table, column: Column, odd: _OddTexts) -> pa.Array | pa.ChunkedArray:
         if column == UNPARSED:
             return pa.array([spell_unparsed(odd.get(row)) for row in range(rows.num_rows)], pa.string())
+        if self._origin and column == ORIGIN:
+            return self._origin.at_each(rows[UPDATED_AT.name])
         values, choices = rows[column.name], self._plan.labels.get(column.name)
         if choices:
             return labelled(values, column, choices)
@@ -80,6 +85,15 @@ class Layout:
                     )
 
 
+def has_key(plan: Plan) -> bool:
+    """Whether the columns say which record a row is, so that the file could be pushed back."""
+    entry = plan.entry
+    return isinstance(entry, Objects) and any(
+        each.name in (ID.name, records.ID, "domain") or (each.source and is_key(entry.type, each.source))
+        for each in plan.columns
+    )
+
+
 def _added_columns(plan: Plan, *, for_people: bool) -> list[Column]:
     if not for_people:
         could_be_odd = any(each.source and each.type != Type.TEXT for each in plan.columns)
@@ -93,7 +107,7 @@ def _headers(plan: Plan, columns: Sequence[Column]) -> list[str]:
     if not (plan.options.labels and isinstance(plan.entry, Objects)):
         return [column.name for column in columns]
     labels = zip(columns, headers.labelled(columns, plan.every), strict=True)
-    return [column.name if column in (UPDATED_AT, UNPARSED) else label for column, label in labels]
+    return [column.name if column in (ORIGIN, UPDATED_AT, UNPARSED) else label for column, label in labels]
 
 
 def _is_number(text: str | None) -> bool:

@@ -15,7 +15,7 @@ from crmferry.options.push import PushOptions
 from crmferry.spelling import is_wildcard, matches, split_list
 
 RESULT_COLUMNS = ("_row", "_status", "_id", "_message")
-OWN_COLUMNS = ("_created_at", "_updated_at", "_synced_at", "_unparsed", *RESULT_COLUMNS)
+OWN_COLUMNS = ("_created_at", "_updated_at", "_synced_at", "_unparsed", "_origin", *RESULT_COLUMNS)
 """Those that crmferry's exports, copies and results files add."""
 _ZONED = re.compile(r"(.+) \(([\w/+-]+)\)")
 _UNKNOWN_SHOWN = 10
