@@ -69,10 +69,10 @@ def _filter(name: str, condition: Condition) -> Filter | None:
     column, operator, values = condition.column, condition.operator, condition.values
     if operator in ("!=", "is empty"):
         return None  # how search treats unset and cleared values is not documented
-    if operator == "is not empty" or column.type == Type.BOOLEAN:  # which has more spellings than two
-        return Filter(name, _HAS)
     if column.type == Type.TEXT:
         return _text_filter(name, condition) or Filter(name, _HAS)
+    if operator == "is not empty" or column.type == Type.BOOLEAN:
+        return None  # search may not see a value that does not fit its type, such as a boolean's `Yes`
     lows, highs = zip(*map(_range, values), strict=True)
     if operator in _OPERATORS:
         return Filter(name, _OPERATORS[operator], spell(lows[0] if operator.startswith(">") else highs[0]))
