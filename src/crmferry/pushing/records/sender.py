@@ -1,6 +1,6 @@
 """Sends batches of writes, noting each in the journal. A bad row never takes its batch with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import cast
@@ -73,13 +73,30 @@ class Sender:
         if answer.refusal:
             self._withdraw(batch)
             return answer, []
-        self._withdraw([batch[at] for at in answer.rejected])
-        for at, reason in answer.rejected.items():
-            self.report(Outcome(batch[at], "rejected", reason))
+        if batch[0].action == "create" and len(answer.results) + len(answer.rejected) > len(batch):
+            await self._confirm_despite_errors(batch, answer)
+            return None, []
+        self._reject(batch, answer.rejected)
         rest = {at: write for at, write in enumerate(batch) if at not in answer.rejected}
         outcomes, unsure = await self._confirmer.confirm(batch[0].action, rest, answer.results, first_sent)
         self._record(outcomes)
         return None, unsure
+
+    async def _confirm_despite_errors(self, batch: Sequence[Write], answer: Answer) -> None:
+        """HubSpot may refuse a new record's link and yet create the record."""
+        made, _ = await self._confirmer.confirm("create", dict(enumerate(batch)), answer.results, None)
+        errors = {batch[at].unit: reason for at, reason in answer.rejected.items()}
+        for at, (write, _, _) in enumerate(made):
+            if reason := errors.pop(write.unit, None):
+                made[at] = Outcome(write, "rejected", f"{reason}. The record was created all the same.")
+        self._record(made)
+        if len(made) == len(answer.results):  # otherwise the rest stay in doubt
+            self._reject(batch, {at: why for at, why in answer.rejected.items() if batch[at].unit in errors})
+
+    def _reject(self, batch: Sequence[Write], reasons: Mapping[int, str]) -> None:
+        self._withdraw([batch[at] for at in reasons])
+        for at, reason in reasons.items():
+            self.report(Outcome(batch[at], "rejected", reason))
 
     async def _answer(self, batch: Sequence[Write]) -> Answer:
         """An answer that was lost is an empty one."""
