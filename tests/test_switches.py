@@ -15,7 +15,7 @@ import pytest
 
 import crmferry
 from crmferry.errors import AuthenticationError, UsageError
-from crmferry.sandbox import Author, Sandbox, Switches
+from crmferry.sandbox import Author, Fault, Sandbox, Switches
 from crmferry.sandbox.transport import Transport
 from tests.support import copy, truth
 from tests.support.pushing import STAMP, counts, people, read_csv, write_csv
@@ -41,7 +41,6 @@ SIDESTEPPED = {
     "default_link_keeps_labels": "a link that exists is not made again",
     "create_link_keeps_primary": "a link's types are all sent again",
     "subscribing_lifts_unsubscribe_all": "nobody who opted out is subscribed",
-    "subscription_errors": "the same, and nobody is subscribed twice",
     "batch_warnings": "dates are sent in their exact form",
 }
 """Why the product never makes a call that these switches change. Their scenarios tempt it to."""
@@ -442,7 +441,7 @@ def linking_what_is_already_linked(world):
 
 
 @scenario(
-    "subscription_errors subscribing_lifts_unsubscribe_all legal_basis_required subscription_batch_limit",
+    "subscribing_lifts_unsubscribe_all legal_basis_required subscription_batch_limit",
     tier="enterprise",
 )
 def subscribing(world):
@@ -467,6 +466,14 @@ def subscribing(world):
         last,
     ]
     assert subscriptions.unsubscribed_from_all(emails[2])
+
+
+@scenario("subscription_errors", tier="enterprise")
+def losing_the_answer_to_a_subscription(world):
+    world.do("inject", Fault("lost_answer", path="/batch/write"))
+    rows = [{"email": "a@example.com", "subscription_id": 123, "is_subscribed": True}]
+    assert counts(world.push("subscriptions", rows)) == {"updated": 1}
+    assert world.account.subscriptions.status("a@example.com", 123).state == "SUBSCRIBED"
 
 
 def other_settings(name):
