@@ -126,7 +126,7 @@ def test_retyping_uses_up_no_room(make_place):
     before = place.sql(slots)
     with contextlib.closing(Postgres(place.url, place.schema, read_only=False)) as destination:
         for type_ in (Type.DECIMAL, Type.TEXT) * 10:
-            destination.clear_column("contacts", Column("p0", type_), retype=True)
+            destination.retype("contacts", Column("p0", type_))
     assert place.sql(slots) == before
     assert world.audit(repair=True).differences == 1
     [row] = place.rows("contacts")
@@ -181,6 +181,8 @@ def test_a_column_keeps_its_type_if_a_view_would_break(make_place):
         "contacts.a stays text",
         "contacts.b stays text",
     ]
+    assert f"your view {place.schema}.v. Function upper(numeric) does not exist. Drop that" in warnings[0]
+    assert f"your materialized view {place.schema}.m." in warnings[1]
     assert len(place.sql("TABLE v")) == len(place.sql("TABLE m")) == 5
 
 
@@ -255,7 +257,7 @@ def test_the_servers_settings_do_not_matter(make_place, monkeypatch):
 def test_a_second_sync_is_kept_out_but_readers_are_not(make_place, monkeypatch):
     world, place = make_place()
     world.sync(tables="contacts", estimate=True)
-    with pytest.raises(UsageError, match="no copy"):
+    with pytest.raises(UsageError, match=f"no copy in .*schema {place.schema}"):
         world.status()
     assert not place.sql(f"SELECT 1 FROM pg_namespace WHERE nspname = '{place.schema}'")
     world.sync(tables="contacts")
@@ -263,7 +265,7 @@ def test_a_second_sync_is_kept_out_but_readers_are_not(make_place, monkeypatch):
         monkeypatch.setattr(server, "LOCK_WAIT_SECONDS", 0.05)
         assert first.read(Table("contacts", (ID,))).num_rows == 5
         assert not place.sql("SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'")
-        with pytest.raises(DestinationError, match="Another sync is writing"):
+        with pytest.raises(DestinationError, match=f"Another sync is writing to .*schema {place.schema}"):
             world.sync(tables="contacts")
         assert world.status().tables["contacts"].rows == 5
         assert world.audit().differences == 0

@@ -37,13 +37,33 @@ class Within:
         return f"({' OR '.join(ranges)})"
 
 
-Where = Among | Within
+@dataclass(frozen=True)
+class Filled:
+    """Rows that have a value in any of the columns."""
+
+    columns: Sequence[Column]
+
+    def sql(self, cell: Callable[[Column], str]) -> str:
+        tests = [f"{cell(column)} IS NOT NULL" for column in self.columns]
+        return f"({' OR '.join(tests) or 'false'})"
+
+
+Where = Among | Within | Filled
+
+
+class Blocked(Exception):  # noqa: N818 - it is no error
+    """Something of the user's is in the way of a schema change, which is put off. The transaction goes on.
+
+    Its text says what, and how to clear the way.
+    """
 
 
 class Destination(Protocol):
     """Keyed tables that can be read back, changed in transactions.
 
     A `Table` argument names the columns that a call concerns. The stored table may have more.
+    `drop`, `add_columns` and `retype` may raise `Blocked`. They may keep readers out of the table until the
+    transaction ends, so it must end soon.
     """
 
     name: str
@@ -53,17 +73,24 @@ class Destination(Protocol):
     def columns(self) -> dict[str, list[str]]:
         """Every table that is there, ours or not, with its columns' names."""
 
+    def owned(self) -> Collection[str]:
+        """The tables that crmferry is recorded to have created."""
+
+    def adopt(self, tables: Collection[str]) -> None:
+        """Count these tables as crmferry's, and record that in the next transaction."""
+
     def create(self, table: Table) -> None: ...
 
     def drop(self, table: str) -> None: ...
 
-    def add_column(self, table: str, column: Column) -> None: ...
+    def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        """They are all in one part."""
 
-    def can_retype(self, table: str, column: Column) -> bool:
-        """Whether the column can get this type without breaking something of the user's. It changes nothing."""
+    def check_retype(self, table: str, column: Column) -> None:
+        """Raise `Blocked` if `retype` would. It changes nothing."""
 
-    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
-        """Make every cell null, and with `retype` give the column this type."""
+    def retype(self, table: str, column: Column) -> None:
+        """Give the column this type, and make every cell null."""
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         """The matching rows. With a limit, the first by key. For `abridged`, see `abridging.py`."""

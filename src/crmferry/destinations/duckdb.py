@@ -5,17 +5,19 @@ import re
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
 
 from crmferry import duck
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
+from crmferry.destinations import ownership
 from crmferry.destinations.abridging import abridging
-from crmferry.destinations.base import Among, Where
+from crmferry.destinations.base import Among, Filled, Where
 from crmferry.destinations.limits import Limits
 from crmferry.errors import DestinationError
 
@@ -35,6 +37,7 @@ _ROW_GROUP = 4096
 _FULL_ENOUGH = _ROW_GROUP * 3 // 4
 _LONGEST_LOG = "256MB"  # room for a row group of long texts, so that `_is_checkpoint_due` decides
 _MOST_KEPT_BYTES = 400 * 10**6
+_HERE = "database_name = 'file' AND schema_name = 'main'"
 _OLDEST_READER = "STORAGE_VERSION 'v1.4.0'"
 
 
@@ -50,6 +53,12 @@ def _same_key(table: Table, left: str, right: str) -> str:
     return " AND ".join(f"{left}.{quote(name)} = {right}.{quote(name)}" for name in table.key)
 
 
+class _Tables(NamedTuple):
+    columns: dict[str, list[str]]
+    comments: dict[str, ownership.Comments]
+    marked: set[str]
+
+
 class DuckDB:
     limits = Limits()
 
@@ -57,7 +66,8 @@ class DuckDB:
         self.name = str(path)
         self._path = path
         self._db = duck.connect(path.with_name(f"{path.name}.tmp"), checkpoint_threshold=_LONGEST_LOG)
-        self._columns: dict[str, list[str]] | None = None
+        self._known: _Tables | None = None
+        self._adopted: set[str] = set()
         self._unused = self._reindexed = False
         self._new_rows: Counter[str] = Counter()
         self._new_bytes: Counter[str] = Counter()
@@ -145,57 +155,82 @@ class DuckDB:
         with self._holding(**views):
             return self._db.sql(sql).to_arrow_table()
 
-    def columns(self) -> dict[str, list[str]]:
-        if self._columns is None:
+    def _tables(self) -> _Tables:
+        if self._known is None:
             found = self._query(
-                "SELECT lower(table_name) AS name, list(column_name ORDER BY column_index) AS columns "
-                "FROM duckdb_columns() WHERE database_name = 'file' AND schema_name = 'main' GROUP BY 1"
+                "SELECT lower(table_name) AS name, list(column_name ORDER BY column_index) AS columns, "
+                f"list(comment ORDER BY column_index) AS comments FROM duckdb_columns() WHERE {_HERE} GROUP BY 1"
             )
-            self._columns = dict(zip(*found.to_pydict().values(), strict=True))
-        return self._columns
+            comments: dict[str, ownership.Comments] = {
+                name: dict(zip(columns, texts, strict=True))
+                for name, columns, texts in zip(*found.to_pydict().values(), strict=True)
+            }
+            marked = {name for name, each in comments.items() if ownership.is_marked(name, each)}
+            self._known = _Tables({name: list(each) for name, each in comments.items()}, comments, marked)
+        return self._known
 
-    def _alter(self, sql: str) -> None:
-        self._columns = None
-        self._run(sql)
+    def columns(self) -> dict[str, list[str]]:
+        return self._tables().columns
+
+    def owned(self) -> set[str]:
+        return self._tables().marked | (self._adopted & self.columns().keys())
+
+    def adopt(self, tables: Collection[str]) -> None:
+        self._adopted.update(tables)
+
+    def _alter(self, *statements: str) -> None:
+        self._known = None
+        for statement in statements:
+            self._run(statement)
 
     def create(self, table: Table) -> None:
         # No primary key: its index would make every write several times slower.
-        columns = ", ".join(f"{quote(column.name)} {_TYPES[column.type]}" for column in table.columns)
-        self._alter(f"CREATE TABLE {quote(table.name)} ({columns})")
+        columns = ", ".join(map(_definition, table.columns))
+        marking = _commenting(table.name, *ownership.marking(table.name, dict.fromkeys(table.by_name)))
+        self._alter(f"CREATE TABLE {quote(table.name)} ({columns}); {marking}")
 
     def drop(self, table: str) -> None:
         self._alter(f"DROP TABLE {quote(table)}")
 
-    def can_retype(self, table: str, column: Column) -> bool:
-        return True
+    def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        self._alter(*(f"ALTER TABLE {quote(table)} ADD COLUMN {_definition(each)}" for each in columns))
 
-    def add_column(self, table: str, column: Column) -> None:
-        self._alter(f"ALTER TABLE {quote(table)} ADD COLUMN {quote(column.name)} {_TYPES[column.type]}")
+    def check_retype(self, table: str, column: Column) -> None:
+        """Nothing can be in the way."""
 
-    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
+    def retype(self, table: str, column: Column) -> None:
         name = quote(column.name)
-        if not retype:
-            self._run(f"UPDATE {quote(table)} SET {name} = NULL WHERE {name} IS NOT NULL")
-            return
         retyping = f"ALTER TABLE {quote(table)} ALTER {name} TYPE {_TYPES[column.type]} USING NULL"
-        here = f"database_name = 'file' AND schema_name = 'main' AND lower(table_name) = {_literal(table)}"
-        indexes = self._query(f"SELECT index_name, sql FROM duckdb_indexes() WHERE {here}").to_pydict()
-        if not indexes["sql"]:
+        here = f"{_HERE} AND lower(table_name) = {_literal(table)}"
+        indexes = self._query(
+            f"SELECT index_name, sql, comment FROM duckdb_indexes() WHERE {here}"
+        ).to_pylist()
+        if not indexes:
             self._run(retyping)
             return
         # DuckDB retypes no indexed column, even if the transaction has dropped the index. So the table is rebuilt.
-        [creation] = self._query(f"SELECT sql FROM duckdb_tables() WHERE {here}")["sql"].to_pylist()
-        for statement in (
-            *(f"DROP INDEX {quote(index)}" for index in indexes["index_name"]),
+        [held] = self._query(f"SELECT sql, comment FROM duckdb_tables() WHERE {here}").to_pylist()
+        commented = {f"INDEX {quote(each['index_name'])}": each for each in indexes}
+        self._alter(
+            *(f"DROP INDEX {quote(each['index_name'])}" for each in indexes),
             f"CREATE TEMP TABLE _rebuilt AS SELECT * EXCLUDE ({name}) FROM {quote(table)}",
             f"DROP TABLE {quote(table)}",
-            creation,
+            held["sql"],
             retyping,
+            *(
+                _commenting(table, name, text)
+                for name, text in self._tables().comments[table].items()
+                if text
+            ),
             f"INSERT INTO {quote(table)} BY NAME FROM _rebuilt",
             "DROP TABLE _rebuilt",
-            *indexes["sql"],
-        ):
-            self._run(statement)
+            *(each["sql"] for each in indexes),
+            *(
+                f"COMMENT ON {what} IS {_literal(each['comment'])}"
+                for what, each in (commented | {f"TABLE {quote(table)}": held}).items()
+                if each["comment"]
+            ),
+        )
         self._reindexed = True
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
@@ -254,13 +289,20 @@ class DuckDB:
     def transaction(self) -> Iterator[None]:
         self._run("BEGIN")
         try:
+            if self._adopted:
+                _, comments, marked = self._tables()
+                unmarked = self.owned() - marked
+                self._alter(
+                    *(_commenting(name, *ownership.marking(name, comments[name])) for name in unmarked)
+                )
             yield
         except BaseException:
-            self._columns = None
+            self._known = None
             with contextlib.suppress(duckdb.Error):
                 self._db.execute("ROLLBACK")
             raise
         self._run("COMMIT")
+        self._adopted.clear()
         if self._is_checkpoint_due():
             self._run("CHECKPOINT")
             self._new_rows.clear()
@@ -282,6 +324,14 @@ class DuckDB:
             self._path.resolve().unlink(missing_ok=True)
 
 
+def _definition(column: Column) -> str:
+    return f"{quote(column.name)} {_TYPES[column.type]}"
+
+
+def _commenting(table: str, column: str, comment: str) -> str:
+    return f"COMMENT ON COLUMN {quote(table)}.{quote(column)} IS {_literal(comment)}"
+
+
 def _typed(column: Column) -> str:
     """A user's own table may have other types than ours."""
     return f"TRY_CAST({quote(column.name)} AS {_TYPES[column.type]})"
@@ -300,11 +350,12 @@ def _condition(where: Sequence[Where]) -> tuple[str, dict[str, pa.Table]]:
     parts = ["true"]
     views: dict[str, pa.Table] = {}
     for each in where:
-        cell = _typed(each.column)
-        if isinstance(each, Among):
+        if isinstance(each, Filled):
+            parts.append(each.sql(lambda column: quote(column.name)))
+        elif isinstance(each, Among):
             view = f"_among{len(views)}"
             views[view] = pa.table({"value": pa.array(list(each.values), each.column.type.arrow)})
-            parts.append(f"{cell} IN (FROM {view})")
+            parts.append(f"{_typed(each.column)} IN (FROM {view})")
         else:
-            parts.append(each.sql(cell, partial(_constant, column=each.column)))
+            parts.append(each.sql(_typed(each.column), partial(_constant, column=each.column)))
     return " AND ".join(parts), views

@@ -1,12 +1,12 @@
 """Shows a table that is stored in several parts as the one table that it is."""
 
-from collections import defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry.catalog.schema import ID, Column, Table
+from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table
 from crmferry.destinations.base import Among, Destination, Where
 from crmferry.destinations.limits import part_name, parts, whole_name
 
@@ -18,38 +18,58 @@ class Parted:
         self.limits = stored.limits
 
     def _further(self, table: str) -> list[str]:
-        return [name for name in self._stored.columns() if name != table and whole_name(name) == table]
+        """The stored tables that hold the rest of this one. A custom object's table can have such a name too."""
+        stored, owned = self._stored.columns(), self._stored.owned()
+        if table not in owned:
+            return []
+        named = (name for name in sorted(owned) if whole_name(name) == table != name)
+        return [name for name in named if ID.name in stored[name] and UNPARSED.name not in stored[name]]
+
+    def _stamped(self, part: Table, rows: pa.Table) -> Table:
+        """Each part has the `_synced_at` of its record, so that a model can follow that part alone."""
+        if SYNCED_AT.name in rows.schema.names and SYNCED_AT.name in self._stored.columns().get(
+            part.name, ()
+        ):
+            return _with_stamp(part)
+        return part
 
     def columns(self) -> dict[str, list[str]]:
+        """A table has the columns of all its parts. The further parts are listed by their own names too."""
         stored = self._stored.columns()
-        joined: defaultdict[str, list[str]] = defaultdict(list)
-        for name, columns in sorted(stored.items()):
-            if (whole := whole_name(name)) in stored:
-                joined[whole] += (column for column in columns if whole == name or column != ID.name)
-        return dict(joined)
+        joined = dict(stored)
+        for whole in {whole_name(name) for name in stored if whole_name(name) != name}:
+            for name in self._further(whole):
+                more = (column for column in stored[name] if column not in (ID.name, SYNCED_AT.name))
+                joined[whole] = [*joined[whole], *more]
+        return joined
+
+    def owned(self) -> Collection[str]:
+        return self._stored.owned()
+
+    def adopt(self, tables: Collection[str]) -> None:
+        self._stored.adopt(tables)
 
     def create(self, table: Table) -> None:
-        for name in self._further(table.name):  # left behind when the user dropped the table itself
-            self._stored.drop(name)
-        for part in parts(table):
+        first, *further = parts(table)
+        for part in (first, *map(_with_stamp, further)):
             self._stored.create(part)
 
     def drop(self, table: str) -> None:
         for name in (*self._further(table), table):
             self._stored.drop(name)
 
-    def add_column(self, table: str, column: Column) -> None:
-        name = part_name(table, column.part)
+    def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        name = part_name(table, columns[0].part)
         if name in self._stored.columns():
-            self._stored.add_column(name, column)
+            self._stored.add_columns(name, columns)
         else:
-            self._stored.create(Table(name, (ID, column)))
+            self._stored.create(_with_stamp(Table(name, (ID, *columns))))
 
-    def can_retype(self, table: str, column: Column) -> bool:
-        return self._stored.can_retype(part_name(table, column.part), column)
+    def check_retype(self, table: str, column: Column) -> None:
+        self._stored.check_retype(part_name(table, column.part), column)
 
-    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
-        self._stored.clear_column(part_name(table, column.part), column, retype=retype)
+    def retype(self, table: str, column: Column) -> None:
+        self._stored.retype(part_name(table, column.part), column)
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         first, *further = parts(table)
@@ -68,10 +88,13 @@ class Parted:
 
     def upsert(self, table: Table, rows: pa.Table) -> None:
         for part in parts(table):
-            self._stored.upsert(part, rows.select(list(part.by_name)))
+            stamped = self._stamped(part, rows)
+            self._stored.upsert(stamped, rows.select(list(stamped.by_name)))
 
     def refresh(self, table: Table, rows: pa.Table) -> None:
-        for part in parts(table.only(rows.schema.names)):
+        given = {part.name: part for part in parts(table.only(rows.schema.names))}
+        for name in dict.fromkeys([*given, *self._further(table.name)]):
+            part = self._stamped(given.get(name, Table(name, (ID,))), rows)
             if len(part.columns) > len(part.key):
                 self._stored.refresh(part, rows.select(list(part.by_name)))
 
@@ -88,3 +111,7 @@ class Parted:
 
     def close(self) -> None:
         self._stored.close()
+
+
+def _with_stamp(part: Table) -> Table:
+    return part if SYNCED_AT.name in part.by_name else Table(part.name, (*part.columns, SYNCED_AT), part.key)

@@ -36,6 +36,7 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
     field_type: str | None = None
     group_name: str | None = None
     description: str | None = None
+    created_at: Any = None
     options: tuple[Option, ...] = ()
     calculated: bool | None = None
     calculation_formula: str | None = None

@@ -122,15 +122,16 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
         for feed, forbidden in feeds[entry].items()
         if (columns := await run.writer.ask(plan_feed, migration, feed, forbidden)) is not None
     }
-    if not writable and not run.failed:
+    if not (writable or run.failed or migration.put_off):
         raise UsageError(_nothing_to_sync(run, bool(entries)))
     state.copy.choices = given
     for entry in objects:
         if entry in writable:
             given.sensitive_by_table[entry.name] = table_choices[entry].sensitive
-    _warn_about(run, migration)
     run.writer.saving = True
-    await run.writer.commit(*migration.steps)
+    for transaction in migration.transactions():
+        await run.writer.commit(*transaction)
+    _warn_about(run, migration)
     await attach(run, writable, filled, fed)
 
 
@@ -161,6 +162,8 @@ def _warn_about(run: Run, migration: Migration) -> None:
         run.warn(f"{name} {lacks}. Create what you need, or run without --no-migrate-schema.")
     for warning in migration.warnings:
         run.warn(warning)
+    for name, reason in migration.put_off:
+        run.fall_short(name, reason)
 
 
 def _plan(

@@ -1,15 +1,16 @@
 """What a copy remembers between runs. It is stored in the destination, with the rows that it vouches for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct, field
 
 from crmferry.catalog.cells import tuples
-from crmferry.catalog.schema import Column, Table, Type
+from crmferry.catalog.schema import SYNCED_AT, Column, Table, Type
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
+from crmferry.destinations.limits import part_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.spans import EVERYTHING, Span
@@ -39,6 +40,8 @@ class StoredColumn(Struct, array_like=True):
     purged: bool = False
     sensitive: bool = False
     part: int = 1
+    created: str | None = None
+    """When its property was created, which tells that property from a later one of the same name."""
 
     def column(self, source: Property | None = None) -> Column:
         return Column(self.name, self.type, source, self.part)
@@ -67,6 +70,10 @@ class TableState(Struct):
     """By property name."""
     unfilled: list[str] = []
     """Properties whose column is newer than the rows."""
+    rereads_all: bool = False
+    """Whether filling them takes every record, since search may not find all that have changed."""
+    withheld: list[str] = []
+    """The properties, or a submission's fields, that HubSpot has and the table has gone without."""
     owed: list[Span] = field(default_factory=lambda: [EVERYTHING])
     """The ids that a load or resync has yet to read."""
     loaded: bool = False
@@ -137,10 +144,28 @@ class State:
         if destination is None or STATE.name not in destination.columns():
             return cls({})
         state = cls(dict(tuples(destination.read(STATE))))
-        # A table that the user has dropped is forgotten, and so is loaded again when next chosen.
-        state.dropped = [name for name in state.visible() if name not in destination.columns()]
-        state.tables = {name: table for name, table in state.tables.items() if name in destination.columns()}
+        there = destination.columns()
+        if STATE.name not in destination.owned():
+            destination.adopt(state._created(there))
+        # A table that the user has dropped, or replaced with their own, is forgotten.
+        owned = destination.owned()
+        held = {name for name, table in state.tables.items() if name in (owned if table.ours else there)}
+        state.dropped = [name for name in state.visible() if name not in held]
+        state.tables = {name: table for name, table in state.tables.items() if name in held}
         return state
+
+    def _created(self, there: Mapping[str, Sequence[str]]) -> set[str]:
+        """crmferry's tables in a copy without marks: one made by 0.1.0, or restored without its comments."""
+        created = {name for name in there if name.startswith(BOOKKEEPING)}
+        for name, table in self.tables.items():
+            if table.ours and SYNCED_AT.name in there.get(name, ()):
+                created.add(name)
+            created.update(
+                part
+                for column in table.columns.values()
+                if column.part > 1 and column.name in there.get(part := part_name(name, column.part), ())
+            )
+        return created
 
     def visible(self) -> dict[str, TableState]:
         return {name: table for name, table in self.tables.items() if not name.startswith(BOOKKEEPING)}

@@ -110,7 +110,8 @@ async def open_writer(
         state = State.load(destination)
         if destination is None or not (create or state.tables):
             raise UsageError(
-                "There is no copy there. Check the destination and any --schema, or make one with `crmferry sync`."
+                f"There is no copy in {destination.name if destination else address}. Check the destination and any "
+                "--schema, or make one with `crmferry sync`."
             )
         return destination, state
 

@@ -6,7 +6,7 @@ A change commits to the ledger and its outbox together, and is delivered afterwa
 import contextlib
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 from crmferry import home
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations import digests
-from crmferry.destinations.base import Where
+from crmferry.destinations.base import Blocked, Where
 from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Outlet, Postponed, Stream, Warehouse
@@ -100,6 +100,12 @@ class Ledger:
             name: [column for column, _, _ in each.columns] for name, each in self._folder.book.tables.items()
         }
 
+    def owned(self) -> Collection[str]:
+        return self._folder.book.tables.keys()
+
+    def adopt(self, tables: Collection[str]) -> None:
+        """The book has always listed them."""
+
     def create(self, table: Table) -> None:
         if not is_local(table.name) and len(parts(table)[-1].name) > self.limits.longest_name:
             raise UsageError(
@@ -113,17 +119,16 @@ class Ledger:
     def drop(self, table: str) -> None:
         self._folder.forget(table)
 
-    def add_column(self, table: str, column: Column) -> None:
-        self._folder.book.tables[table].columns.append((column.name, column.type, column.part))
+    def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        self._folder.book.tables[table].columns += ((each.name, each.type, each.part) for each in columns)
         if not self._is_digested(table):
-            self._db.add_column(table, column)
+            self._db.add_columns(table, columns)
         self._folder.send("schema", table)
 
-    def can_retype(self, table: str, column: Column) -> bool:
-        return False
+    def check_retype(self, table: str, column: Column) -> None:
+        raise Blocked(f"{self.name} cannot retype a column. Its table is sent again instead.")
 
-    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
-        raise DestinationError(f"{self.name} cannot clear a column. Its table is sent again instead.")
+    retype = check_retype
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         return self._db.read(table, *where, limit=limit, abridged=abridged)

@@ -1,18 +1,20 @@
 """The destination's methods, as SQL."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
+from psycopg import sql
 
 from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Column, Table
+from crmferry.destinations import ownership
 from crmferry.destinations.base import BOOKKEEPING, Among, Where
 from crmferry.destinations.limits import POSTGRES
-from crmferry.destinations.postgres import views, wire
-from crmferry.destinations.postgres.relations import Relation, declared, definitions, quote, relations_in
+from crmferry.destinations.postgres import altering, wire
+from crmferry.destinations.postgres.relations import Relation, definitions, quote, relations_in
 from crmferry.destinations.postgres.server import Server
-from crmferry.errors import DestinationError, DisconnectedError, UsageError
+from crmferry.errors import DestinationError, UsageError
 
 _GIVEN = "pg_temp.given"
 _FAR_END = ("to_table", "to_id")
@@ -30,7 +32,8 @@ class Postgres:
             )
         self._schema = schema
         self._known: dict[str, Relation] | None = None
-        self._server = Server(url)
+        self._adopted: set[str] = set()
+        self._server = Server(url, schema)
         self.name = self._server.name
         try:
             self._server.configure(read_only=read_only)
@@ -61,12 +64,24 @@ class Postgres:
     def _qualified(self, table: str) -> str:
         return quote(self._schema, self._stored_name(table))
 
-    def _alter(self, statement: str) -> None:
+    def _alter(self, *statements: str) -> None:
         self._known = None
-        self._server.run(statement)
+        self._server.run(*statements)
 
     def columns(self) -> dict[str, list[str]]:
         return {name: list(relation.types) for name, relation in self._relations().items()}
+
+    def owned(self) -> set[str]:
+        return {
+            name for name, relation in self._relations().items() if relation.marked or name in self._adopted
+        }
+
+    def adopt(self, tables: Collection[str]) -> None:
+        self._adopted.update(tables)
+
+    def _marking(self, table: str, comments: ownership.Comments) -> str:
+        column, comment = ownership.marking(self._stored_name(table), comments)
+        return f"COMMENT ON COLUMN {self._qualified(table)}.{quote(column)} IS {sql.quote(comment)}"
 
     def create(self, table: Table) -> None:
         # IF NOT EXISTS would demand CREATE on the database even where the schema is there.
@@ -77,39 +92,31 @@ class Postgres:
                 self.create(_LONG_NAMES)
             self.upsert(_LONG_NAMES, _LONG_NAMES.rows([(stored, table.name)]))
         name, key = self._qualified(table.name), ", ".join(map(quote, table.key))
-        self._alter(f"CREATE TABLE {name} ({definitions(table.columns)}, PRIMARY KEY ({key}))")
+        self._alter(
+            f"CREATE TABLE {name} ({definitions(table.columns)}, PRIMARY KEY ({key}))",
+            self._marking(table.name, dict.fromkeys(table.by_name)),
+        )
         if set(_FAR_END).issubset(table.key):
             self._server.run(f"CREATE INDEX ON {name} ({', '.join(_FAR_END)})")
 
     def drop(self, table: str) -> None:
-        self._alter(f"DROP TABLE {self._qualified(table)}")
-
-    def add_column(self, table: str, column: Column) -> None:
-        self._alter(f"ALTER TABLE {self._qualified(table)} ADD COLUMN {definitions([column])}")
-
-    def can_retype(self, table: str, column: Column) -> bool:
-        try:
-            with self._server.rehearsal():
-                self.clear_column(table, column, retype=True)
-        except DisconnectedError:
-            raise
-        except DestinationError:
-            return False
-        return True
-
-    def clear_column(self, table: str, column: Column, *, retype: bool) -> None:
         relation = self._relation(table)
-        name = relation.spelling(column)
-        if not retype:
-            self._server.run(
-                f"UPDATE {relation.name} SET {quote(name)} = NULL WHERE {quote(name)} IS NOT NULL"
-            )
-            return
-        # In place, since a dropped column would count towards the table's 1,600 for ever.
-        with self.transaction(), views.set_aside(self._server, relation.name, name):
-            self._alter(
-                f"ALTER TABLE {relation.name} ALTER {quote(name)} TYPE {declared(column.type)} USING NULL"
-            )
+        with altering.briefly(self._server, relation):
+            self._alter(f"DROP TABLE {relation.name}")
+
+    def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        relation = self._relation(table)
+        additions = ", ".join(f"ADD COLUMN {definitions([column])}" for column in columns)
+        with altering.briefly(self._server, relation):
+            self._alter(f"ALTER TABLE {relation.name} {additions}")
+
+    def check_retype(self, table: str, column: Column) -> None:
+        with self._server.savepoint(undo=True):
+            altering.retype(self._server, self._relation(table), column)
+
+    def retype(self, table: str, column: Column) -> None:
+        altering.retype(self._server, self._relation(table), column)
+        self._known = None
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         relation = self._relation(table.name)
@@ -192,10 +199,19 @@ class Postgres:
     def transaction(self) -> Iterator[None]:
         try:
             with self._server.transaction():
+                if adopted := self._adopted:
+                    self._adopted = set()
+                    self._mark(adopted)
                 yield
         except BaseException:
             self._known = None
             raise
+
+    def _mark(self, tables: Collection[str]) -> None:
+        unmarked = {
+            name: each for name, each in self._relations().items() if name in tables and not each.marked
+        }
+        self._alter(*(self._marking(name, relation.comments) for name, relation in unmarked.items()))
 
     def finish(self) -> None:
         """Nothing is held back."""

@@ -8,7 +8,8 @@ from psycopg import sql
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
 from crmferry.destinations.abridging import abridging
-from crmferry.destinations.base import Among, Where
+from crmferry.destinations.base import Among, Filled, Where
+from crmferry.destinations.ownership import Comments, is_marked
 from crmferry.destinations.postgres.server import Server
 
 # As Postgres spells them, without their modifiers.
@@ -25,11 +26,13 @@ _RELATIONS = """
     SELECT relname,
            array_agg(attname::text ORDER BY attnum),
            array_agg(format_type(atttypid, -1) ORDER BY attnum),
+           array_agg(description ORDER BY attnum),
            relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules,
            EXISTS (SELECT FROM pg_index WHERE indrelid = class.oid AND indisprimary)
     FROM pg_class AS class
     JOIN pg_namespace AS namespace ON namespace.oid = relnamespace
     JOIN pg_attribute ON attrelid = class.oid AND attnum > 0 AND NOT attisdropped
+    LEFT JOIN pg_description ON (classoid, objoid, objsubid) = (class.tableoid, class.oid, attnum)
     WHERE nspname = %s AND relkind IN ('r', 'p', 'v', 'm', 'f')
     GROUP BY class.oid, relname, relkind, relrowsecurity, relhasrules
 """
@@ -54,6 +57,9 @@ class Relation:
     name: str
     """Quoted, and with its schema."""
     types: dict[str, str]
+    comments: Comments
+    marked: bool
+    """Whether it is recorded as crmferry's."""
     plain: bool
     """Whether it is a table without rules or row security, which COPY does not heed."""
     has_primary_key: bool
@@ -104,6 +110,8 @@ class Relation:
         return f"FROM {self.name} AS held WHERE {' AND '.join(map(self._condition, where)) or 'true'}"
 
     def _condition(self, where: Where) -> str:
+        if isinstance(where, Filled):
+            return where.sql(self.held)
         column = where.column
         if isinstance(where, Among):
             values = f"{sql.quote(list(where.values))}::{_TYPES[column.type]}[]"
@@ -112,7 +120,8 @@ class Relation:
 
 
 def relations_in(server: Server, schema: str) -> dict[str, Relation]:
-    return {
-        name: Relation(quote(schema, name), dict(zip(columns, types, strict=True)), plain, keyed)
-        for name, columns, types, plain, keyed in server.query(_RELATIONS, schema)
-    }
+    found = {}
+    for name, columns, types, texts, plain, keyed in server.query(_RELATIONS, schema):
+        typed, comments = dict(zip(columns, types, strict=True)), dict(zip(columns, texts, strict=True))
+        found[name] = Relation(quote(schema, name), typed, comments, is_marked(name, comments), plain, keyed)
+    return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,7 +25,6 @@ _SETTINGS = {
     "transaction_timeout": "0",
     "idle_session_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
-    # While a schema change waits for a table, so do all who would read it.
     "lock_timeout": "60s",
     # So that the server soon frees the lock of a sync whose machine has vanished.
     "tcp_keepalives_idle": "60",
@@ -59,15 +59,17 @@ _reached: set[str] = set()
 
 
 class Server:
-    def __init__(self, url: str) -> None:
-        self.name = without_password(url)
+    def __init__(self, url: str, schema: str) -> None:
+        address = without_password(url)
+        self.name = f"{address} (schema {schema})"
+        self._deadline: float | None = None
         try:
             self._connection = connect(url)
         except DisconnectedError as error:
-            if self.name in _reached:
+            if address in _reached:
                 raise
             raise DestinationError(str(error)) from None
-        _reached.add(self.name)
+        _reached.add(address)
         self._connection.autocommit = True
         self._connection.prepare_threshold = None
 
@@ -97,8 +99,7 @@ class Server:
                 self._connection.execute("SELECT pg_advisory_lock(%s)", [key])
             except errors.LockNotAvailable:
                 raise DestinationError(
-                    f"Another sync is writing to schema {schema} of {self.name}. "
-                    "Wait for it to end or stop it, and run this again."
+                    f"Another sync is writing to {self.name}. Wait for it to end or stop it, and run this again."
                 ) from None
 
     @contextlib.contextmanager
@@ -108,12 +109,17 @@ class Server:
         except psycopg.Error as error:
             if self._connection.closed or isinstance(error, errors.AdminShutdown | errors.DeadlockDetected):
                 raise DisconnectedError(f"The work on {self.name} was cut off: {cause(error)}") from None
+            if self._deadline is not None:
+                raise
             advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "Mend that")
             raise DestinationError(
                 f"Cannot use {self.name}: {cause(error)} {advice} and run it again; what was committed is kept."
             ) from None
 
     def run(self, *statements: str) -> None:
+        if self._deadline is not None:
+            left = max(1, (self._deadline - time.monotonic()) * 1000)
+            statements = (f"SET LOCAL statement_timeout = {left:.0f}", *statements)
         with self._explained():
             self._connection.execute(";\n".join(statements).encode())
 
@@ -144,10 +150,23 @@ class Server:
             yield
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """Whatever is done in the block is undone."""
-        with self._explained(), self._connection.transaction(force_rollback=True):
+    def savepoint(self, *, undo: bool = False) -> Iterator[None]:
+        """What is done in the block is undone if it fails, or with `undo` in any case."""
+        with self._explained(), self._connection.transaction(force_rollback=undo):
             yield
+
+    @contextlib.contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Cancel the block's statements once the time is up. It must be used in a transaction.
+
+        Their errors come as psycopg's own, unless the connection is lost.
+        """
+        self._deadline = time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._deadline = None
+        self.run("SET LOCAL statement_timeout = 0")
 
     def close(self) -> None:
         self._connection.close()

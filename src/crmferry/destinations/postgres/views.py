@@ -1,7 +1,6 @@
 """Postgres retypes no column that a view uses, so the user's views are dropped and made again as they were."""
 
-import contextlib
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 from crmferry.destinations.postgres.server import Server
 
@@ -24,7 +23,7 @@ _DEPENDENTS = """
     SELECT (pg_identify_object('pg_class'::regclass, view, 0)).identity
     FROM dependents GROUP BY view ORDER BY max(cardinality(path)), view
 """
-_GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
+GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
 _VIEW = "WITH view AS (SELECT %s::text AS name, * FROM pg_class WHERE oid = %s::regclass)"
 _CREATION = f"""{_VIEW}
     SELECT concat(
@@ -34,7 +33,7 @@ _CREATION = f"""{_VIEW}
 """
 # Default privileges may give the new view more than the old one had.
 _REVOCATIONS = f"""{_VIEW}
-    SELECT DISTINCT concat('REVOKE ALL ON ', name, ' FROM ', {_GRANTEE})
+    SELECT DISTINCT concat('REVOKE ALL ON ', name, ' FROM ', {GRANTEE})
     FROM view, aclexplode(coalesce(relacl, acldefault('r', relowner)))
 """
 _BELONGINGS = f"""{_VIEW}, acls (columns, acl) AS (
@@ -43,7 +42,7 @@ _BELONGINGS = f"""{_VIEW}, acls (columns, acl) AS (
         SELECT ' (' || quote_ident(attname) || ')', attacl FROM view JOIN pg_attribute ON attrelid = oid
     )
     SELECT concat(
-        'GRANT ', privilege_type, columns, ' ON ', name, ' TO ', {_GRANTEE},
+        'GRANT ', privilege_type, columns, ' ON ', name, ' TO ', {GRANTEE},
         CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END
     ) FROM view, acls, aclexplode(acl)
     UNION ALL
@@ -62,19 +61,25 @@ _BELONGINGS = f"""{_VIEW}, acls (columns, acl) AS (
 """
 
 
-@contextlib.contextmanager
-def set_aside(server: Server, table: str, column: str) -> Iterator[None]:
-    """Within the block, no view depends on the column. It must be used in a transaction."""
+@dataclass(frozen=True)
+class View:
+    name: str
+    """Quoted, and with its schema."""
+    creation: list[str]
+    belongings: list[str]
 
-    def statements(query: str, view: str) -> list[str]:
-        return [statement for (statement,) in server.query(query, view, view)]
+    def restore(self, server: Server) -> None:
+        server.run(*self.creation)
+        server.run(*_statements(server, _REVOCATIONS, self.name), *self.belongings)
 
-    views = [name for (name,) in server.query(_DEPENDENTS, table, column)]
-    saved = {view: (statements(_CREATION, view), statements(_BELONGINGS, view)) for view in views}
-    if views:
-        # Without CASCADE, so that anything else which needs them stops the change.
-        server.run(f"DROP VIEW {', '.join(views)}")
-    yield
-    for view, (creation, belongings) in saved.items():
-        server.run(*creation)
-        server.run(*statements(_REVOCATIONS, view), *belongings)
+
+def using(server: Server, table: str, column: str) -> list[View]:
+    """The views that must go for the column to change, in the order in which they can be made again."""
+    return [
+        View(name, _statements(server, _CREATION, name), _statements(server, _BELONGINGS, name))
+        for (name,) in server.query(_DEPENDENTS, table, column)
+    ]
+
+
+def _statements(server: Server, query: str, view: str) -> list[str]:
+    return [statement for (statement,) in server.query(query, view, view)]

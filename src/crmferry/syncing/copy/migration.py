@@ -1,50 +1,93 @@
 """Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-import pyarrow as pa
-
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.columns import column_type, object_table
-from crmferry.catalog.schema import CREATED_AT, ID, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table
-from crmferry.catalog.values import read_unparsed, spell_unparsed
-from crmferry.destinations.base import BOOKKEEPING
+from crmferry.catalog.schema import CREATED_AT, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
+from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
+from crmferry.catalog.values import parse
+from crmferry.destinations.base import BOOKKEEPING, Blocked
+from crmferry.destinations.limits import part_name, whole_name
 from crmferry.errors import UsageError
+from crmferry.syncing.copy import purging
 from crmferry.syncing.copy.columns import Wanted, plan_columns
 from crmferry.syncing.copy.records import dates_table
 from crmferry.syncing.copy.store import DUE, Store
-from crmferry.syncing.state import STATE, StoredColumn, TableState
+from crmferry.syncing.state import STATE, StoredColumn, TableState, save
+
+Step = Callable[[], object]
 
 
 @dataclass
 class Migration:
-    """Gathers the changes and updates the state, so that all can be checked before any is made."""
+    """Gathers the changes and updates the state, so that all can be checked before any is made.
+
+    Adding or retyping a column shuts readers out, and something of the user's can block it. So the plan is one that
+    works without these alterations. Each is then tried in a short transaction of its own, and amends the plan.
+    """
 
     store: Store
     may_alter: bool
-    steps: list[Callable[[], object]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     missing: dict[str, list[str]] = field(default_factory=dict)
     """What a user's own tables lack, by table. An empty list stands for the whole table."""
     widened: set[str] = field(default_factory=set)
-    """The tables that get a column, which their rows have yet to fill."""
+    """The tables that get a column or begin anew, so that their rows have yet to be filled."""
     warnings: list[str] = field(default_factory=list)
+    put_off: list[tuple[str, str]] = field(default_factory=list)
+    """The tables that lack something for now, each with the reason."""
 
     def __post_init__(self) -> None:
+        destination = self.store.destination
         self._existing = {
-            name: {column.lower() for column in columns}
-            for name, columns in self.store.destination.columns().items()
+            name: {column.lower() for column in columns} for name, columns in destination.columns().items()
         }
+        self._owned = set(destination.owned())
+        self._alterations: list[Step] = []
+        self._restarted: dict[str, TableState] = {}
         for table in (STATE, DUE):
             self._create_if_absent(table)
+
+    def transactions(self) -> list[list[Step]]:
+        """What to commit, in turn, once everything is planned."""
+        return [self.steps, *([alteration, self._save_state] for alteration in self._alterations)]
+
+    def _save_state(self) -> None:
+        save(self.store.destination, self.store.state.take_changes())
 
     def _create_if_absent(self, table: Table) -> None:
         if table.name not in self._existing:
             self.steps.append(partial(self.store.destination.create, table))
+        elif table.name not in self._owned:
+            raise self._not_ours(table.name)
+
+    def _not_ours(self, name: str) -> UsageError:
+        destination, ways = self.store.destination, "Rename it"
+        if not name.startswith(BOOKKEEPING):
+            ways += (
+                ""
+                if name in (DELETED_RECORDS.name, SYNC_STATUS.name)
+                else f", or leave it out with --exclude {name}"
+            )
+            ways += ", or fill it with --no-migrate-schema" if destination.limits.keeps_values else ""
+        return UsageError(
+            f"{destination.name} has a table {name} that crmferry did not create for this copy, so nothing was "
+            f"written. {ways}."
+        )
 
     def _note(self, table: str, change: str) -> None:
         self.store.tallies[table].schema_changes.append(change)
+
+    def restart(self, name: str, why: str) -> None:
+        """Drop a table that is yet to be planned, so that it is made and loaded anew."""
+        self.steps.append(partial(self.store.destination.drop, name))
+        self._note(name, f"reset, since {why}")
+        self._restarted[name] = self.store.state.tables.pop(name)
+        self.widened.add(name)
+        del self._existing[name]
 
     def _claim(self, table: Table) -> TableState | None:
         """The table's state, begun if it has none. None if it cannot be written."""
@@ -53,121 +96,185 @@ class Migration:
         if name not in self._existing and may_alter:
             self._create_if_absent(table)
             self._note(name, "created")
-            states[name] = TableState()
+            states[name] = TableState(sources=self._restarted.get(name, TableState()).sources)
             return states[name]
         keyed = self._existing.get(name, set()).issuperset(table.key)
-        # One that the user has put in the place of ours lacks our stamp.
-        ours = name in states and states[name].ours and SYNCED_AT.name in self._existing.get(name, ())
+        ours = name in states and states[name].ours
         if may_alter and not (keyed and ours):
-            can_fill = self.store.destination.limits.keeps_values
-            fill = ", or fill it with --no-migrate-schema" if can_fill else ""
-            raise UsageError(
-                f"{self.store.destination.name} has a table {name} that crmferry did not create for this copy, so "
-                f"nothing was written. Rename it, or leave it out with --exclude {name}{fill}."
-            )
+            raise self._not_ours(name)
         if not keyed:
             self.missing[name] = list(table.key) if name in self._existing else []
             return None
-        if name not in states or states[name].ours != ours:
-            states[name] = TableState(ours=False)
-        return states[name]
+        return states.setdefault(name, TableState(ours=False))
 
-    def _has_column(self, table: str, column: Column) -> bool:
-        """Whether the column is there, or will be."""
-        if table not in self._existing or column.name.lower() in self._existing[table]:
-            return True
-        if self.may_alter:
-            self.steps.append(partial(self.store.destination.add_column, table, column))
-            self._note(table, f"added {column.name}")
-            self.widened.add(table)
-        else:
-            self.missing.setdefault(table, []).append(column.name)
-        return self.may_alter
+    def _lacks(self, table: str, column: Column) -> bool:
+        return table in self._existing and column.name.lower() not in self._existing[table]
+
+    def _add(
+        self, table: str, columns: Iterable[Column], then: Callable[[Column], None] = lambda _: None
+    ) -> None:
+        """Plan to add these columns. `then` hears of each once it is there."""
+
+        def add(some: Sequence[Column]) -> None:
+            names = [column.name for column in some]
+            try:
+                self.store.destination.add_columns(table, some)
+            except Blocked as why:
+                self.put_off.append((table, f"Adding {', '.join(names)} is put off. {why}"))
+                if {CREATED_AT, UPDATED_AT}.intersection(some) and dates_table(
+                    table
+                ).name not in self._existing:
+                    self.store.destination.create(dates_table(table))
+                return
+            for column in some:
+                self._note(table, f"added {column.name}")
+                then(column)
+
+        by_part: defaultdict[int, list[Column]] = defaultdict(list)
+        for column in columns:
+            by_part[column.part].append(column)
+        for some in by_part.values():
+            if self.may_alter:
+                self._alterations.append(partial(add, some))
+                self.widened.add(table)
+            else:
+                self.missing.setdefault(table, []).extend(column.name for column in some)
 
     def fixed_table(self, table: Table) -> bool:
         """Plan a table whose columns are the same in every account. Returns whether it can be written."""
         stamped = Table(table.name, (*table.columns, SYNCED_AT), table.key)
         if self._claim(stamped) is None:
             return False
-        for column in stamped.columns:
-            self._has_column(table.name, column)
+        self._add(table.name, (column for column in stamped.columns if self._lacks(table.name, column)))
         return True
 
     def object_table(self, name: str, wanted: Wanted) -> list[Column] | None:
-        """Plan an object table. Returns the property columns to fill, or None if it cannot be written."""
-        restarted = self._restart_if_needed(name, wanted)
-        known = self.store.state.tables.get(name)
+        """Plan an object table. Returns the property columns to fill, or None if it cannot be written.
+
+        The alterations keep that list up to date.
+        """
+        self._restart_if_needed(name, wanted)
+        if not self._drop_orphaned_parts(name):
+            return None
+        first_run = name not in self.store.state.tables
         planned = plan_columns(self.store, name, wanted, avoid_users=self.may_alter)
         whole = object_table(name, planned)
         state = self._claim(Table(name, (*whole.columns[:-1], SYNCED_AT, UNPARSED)))
         if state is None:
             return None
-        if restarted:
-            state.loaded, state.since, state.watermark = restarted.loaded, restarted.since, restarted.since
-        has = {each: self._has_column(name, each) for each in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED)}
-        if not (has[CREATED_AT] and has[UPDATED_AT]):
-            self._create_if_absent(dates_table(name))
-        columns = [
-            filled for column in planned if (filled := self._follow(name, state, column, known is None))
-        ]
-        self._retire(name, state, {column.property_name for column in columns}, wanted.forbidden)
-        return columns
+        if old := self._restarted.get(name):
+            state.loaded, state.since, state.watermark = old.loaded, old.since, old.since
+        self._add_fixed_columns(name, state)
+        filled: list[Column] = []
+        lacking = [column for column in planned if self._lacks(name, column)]
+        for column in planned:
+            if not self._lacks(name, column):
+                filled.append(self._follow(name, state, column, filled, first_run))
+        known = {*state.columns, *state.withheld}
 
-    def _restart_if_needed(self, table: str, wanted: Wanted) -> TableState | None:
-        """Where cells cannot be cleared, the table is made anew instead. Returns its old state if so."""
+        def added(column: Column) -> None:
+            filled.append(column)
+            _hold(state, column)
+            _refill(state, column, empty=True, new=column.property_name not in known)
+            state.withheld.remove(column.property_name)
+
+        self._add(name, lacking, added)
+        state.withheld = sorted({*wanted.forbidden, *(column.property_name for column in lacking)})
+        self.retire(name, {column.property_name for column in filled}, wanted.forbidden)
+        return filled
+
+    def _add_fixed_columns(self, name: str, state: TableState) -> None:
+        lacking = [each for each in (CREATED_AT, UPDATED_AT, SYNCED_AT, UNPARSED) if self._lacks(name, each)]
+        if not self.may_alter and {CREATED_AT, UPDATED_AT}.intersection(lacking):
+            self._create_if_absent(dates_table(name))
+        for part in {column.part for column in state.columns.values()} - {1}:
+            if part_name(name, part) in self._owned and self._lacks(part_name(name, part), SYNCED_AT):
+                lacking.append(replace(SYNCED_AT, part=part))
+        self._add(name, lacking)
+
+    def _drop_orphaned_parts(self, table: str) -> bool:
+        """Parts are left behind when the user drops their table. Returns whether the way is clear.
+
+        They go at once, since in a longer transaction the drop would hold up their readers.
+        """
+        if table in self._existing or not self.may_alter:
+            return True
+        try:
+            for name in sorted(self._owned - self.store.state.tables.keys() - self._restarted.keys()):
+                if whole_name(name) == table != name:
+                    self.store.destination.drop(name)
+        except Blocked as why:
+            self.put_off.append(
+                (table, f"Dropping {name}, which the old table left behind, is put off. {why}")
+            )
+            return False
+        return True
+
+    def _restart_if_needed(self, table: str, wanted: Wanted) -> None:
+        """Where cells cannot be cleared, the table is made anew instead."""
         state = self.store.state.tables.get(table)
         if state is None or self.store.destination.limits.keeps_values:
-            return None
+            return
         types = {each.name: column_type(each, each.name in wanted.bigint) for each in wanted.properties}
-        if not any(
+        if any(
             name in wanted.forbidden or (name in types and (types[name] != stored.type or not stored.filled))
             for name, stored in state.columns.items()
         ):
-            return None
-        self.steps.append(partial(self.store.destination.drop, table))
-        self._note(table, "reset, since a column was purged or retyped")
-        del self._existing[table]
-        return self.store.state.tables.pop(table)
+            self.restart(table, "a column was purged or retyped")
 
-    def _follow(self, table: str, state: TableState, column: Column, first_run: bool) -> Column | None:
-        name, stored = column.property_name, state.columns.get(column.property_name)
-        existed = column.name.lower() in self._existing.get(table, ())
-        if not self._has_column(table, column):
-            return None
-        if stored and existed and stored.type != column.type:
-            if self.may_alter and self.store.destination.can_retype(table, column):
-                self._clear(table, {name: column}, retype=True)
-                self._note(table, f"retyped {column.name} from {stored.type} to {column.type}")
-                stored = None
-            else:
-                self.warnings.append(
-                    f"{table}.{column.name} stays {stored.type} although it should now be {column.type}, because of "
-                    f"{'a view or rule of yours' if self.may_alter else '--no-migrate-schema'}. "
-                    "Values that do not fit go to _unparsed."
-                )
-                column = stored.column(column.source)
-        elif stored and existed and not stored.filled:
-            self._clear(table, {name: column})
+    def _follow(
+        self, table: str, state: TableState, column: Column, filled: list[Column], first_run: bool
+    ) -> Column:
+        """Plan a column that is there. Returns it with the type that it has for now."""
+        stored = state.columns.get(column.property_name)
+        held = replace(column, type=stored.type) if stored else column
+        if stored is None:
+            if not first_run:
+                _refill(state, column, empty=False)
+        elif not stored.filled:
             self._note(table, f"refilled {column.name}")
-        if not first_run and not (stored and existed and stored.filled) and name not in state.unfilled:
-            state.unfilled.append(name)
-        state.columns[name] = StoredColumn(
-            column.name,
-            column.type,
-            part=column.part,
-            sensitive=bool(column.source and column.source.sensitive),
-        )
-        return column
+            _refill(state, held, empty=stored.purged)
+        elif _is_another_property(state, stored, column):
+            self._note(table, f"refilled {column.name}, since its property was made anew")
+            _refill(state, held, empty=False)
+        _hold(state, held)
+        if held.type != column.type:
+            if self.may_alter:
+                self._alterations.append(partial(self._retype, table, held, column, filled))
+            else:
+                self._keep_type(table, held, column, "--no-migrate-schema alters no table.")
+        return held
 
-    def _retire(
-        self, table: str, state: TableState, filled: Collection[str], forbidden: Collection[str]
-    ) -> None:
-        purged = {}
+    def _retype(self, table: str, held: Column, column: Column, filled: list[Column]) -> None:
+        destination, state = self.store.destination, self.store.state.tables[table]
+        try:
+            destination.check_retype(table, column)
+            purging.stamp_holders(self.store, table, held)
+            destination.retype(table, column)
+        except Blocked as why:
+            self._keep_type(table, held, column, str(why))
+            return
+        self._note(table, f"retyped {column.name} from {held.type} to {column.type}")
+        filled[filled.index(held)] = column
+        _hold(state, column)
+        _refill(state, column, empty=False)
+
+    def _keep_type(self, table: str, held: Column, column: Column, why: str) -> None:
+        self.warnings.append(
+            f"{table}.{column.name} stays {held.type} although it should now be {column.type}, and values that do "
+            f"not fit go to _unparsed. {why}"
+        )
+
+    def retire(self, table: str, filled: Collection[str], forbidden: Collection[str]) -> None:
+        """Stop filling the columns of all other properties, and purge those that are forbidden."""
+        state, purged = self.store.state.tables[table], {}
         for name, stored in list(state.columns.items()):
             if name in filled:
                 continue
-            if stored.name.lower() not in self._existing[table]:
+            if self._lacks(table, stored.column()):
                 del state.columns[name]
+                if name in forbidden:  # its odd values are still in `_unparsed`
+                    self.steps.append(partial(purging.purge_unparsed, self.store, table, [name]))
                 continue
             if name in forbidden and not stored.purged:
                 purged[name] = stored.column()
@@ -178,21 +285,41 @@ class Migration:
             stored.filled = False
         state.unfilled = [name for name in state.unfilled if name in filled]
         if purged:
-            self._clear(table, purged)
+            self.steps.append(partial(purging.purge, self.store, table, purged))
 
-    def _clear(self, table: str, columns: Mapping[str, Column], *, retype: bool = False) -> None:
-        for column in columns.values():
-            self.steps.append(partial(self.store.destination.clear_column, table, column, retype=retype))
-        if UNPARSED.name in self._existing[table]:
-            self.steps.append(partial(self._clear_unparsed, Table(table, (ID, UNPARSED)), set(columns)))
 
-    def _clear_unparsed(self, table: Table, names: set[str]) -> None:
-        held = self.store.destination.read(table).drop_null()
-        odd = ((id_, read_unparsed(str(cell))) for id_, cell in tuples(held))
-        rows: pa.Table = table.rows(
-            (id_, spell_unparsed({name: text for name, text in texts.items() if name not in names}))
-            for id_, texts in odd
-            if names & texts.keys()
-        )
-        if rows.num_rows:
-            self.store.destination.refresh(table, rows)
+def _created(column: Column) -> str | None:
+    """HubSpot's own properties cannot be deleted, so their dates do not matter."""
+    source = column.source
+    return str(source.created_at) if source and source.created_at and not source.hubspot_defined else None
+
+
+def _is_another_property(state: TableState, stored: StoredColumn, column: Column) -> bool:
+    """Whether the property was deleted, and another made under its name."""
+    created = _created(column)
+    if created is None or stored.created is not None:
+        return created not in (None, stored.created)
+    try:
+        return bool(state.watermark and parse(created, Type.TIMESTAMP) > state.watermark)
+    except ValueError:
+        return False
+
+
+def _hold(state: TableState, column: Column) -> None:
+    sensitive = bool(column.source and column.source.sensitive)
+    state.columns[column.property_name] = StoredColumn(
+        column.name, column.type, part=column.part, sensitive=sensitive, created=_created(column)
+    )
+
+
+def _refill(state: TableState, column: Column, *, empty: bool, new: bool = False) -> None:
+    """Have a column filled. Search finds the records with a value, but not those whose value has gone.
+
+    Nor does it find a value that does not fit the property's type, as after a retype. Only text and a `new`
+    property, which the table has not gone without before, are sure to have none.
+    """
+    new = new and not (column.source and column.source.sensitive)
+    found_by_search = empty and (new or column.type == Type.TEXT)
+    state.rereads_all = (state.rereads_all and bool(state.unfilled)) or not found_by_search
+    if column.property_name not in state.unfilled:
+        state.unfilled.append(column.property_name)

@@ -32,7 +32,8 @@ async def fill(run: Run, table: Records) -> None:
         queue_held(Among(ID, [id_ for page in pages for id_ in page.ids]))
 
     doubtful: list[Where] = []
-    if table.state.watermark and len(new) <= _MOST_SEARCHED and all(each and each.searchable for each in new):
+    searchable = not table.state.rereads_all and all(each and each.searchable for each in new)
+    if table.state.watermark and len(new) <= _MOST_SEARCHED and searchable:
         with contextlib.suppress(RefusedError):
             for names in tasks.chunks(table.state.unfilled, _GROUPS_A_SEARCH):
                 query = Query(tuple((Filter(name, "HAS_PROPERTY"),) for name in names))
