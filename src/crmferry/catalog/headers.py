@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 
 from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import ID, Column
@@ -11,6 +12,8 @@ from crmferry.errors import UsageError, nearest
 RECORD_ID = "Record ID"
 EXPORTED_AT = "crmferry.exported_at"
 """The key in a Parquet file's metadata that tells a push how old the export is."""
+_NEAR = 0.72
+_EMPTY_WORDS = {"hs", "id", "of", "the", "in", "to"}
 
 
 def _label(column: Column) -> str:
@@ -32,11 +35,30 @@ def _bare(text: str) -> str:
     return re.sub(r"[\s_-]", "", text).casefold()
 
 
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def closest(text: str, columns: Iterable[Column]) -> list[Column]:
+    """The few whose name or label is nearly this text, or shares a word with it. The nearest comes first."""
+    words, matcher = _words(text), SequenceMatcher(b=_bare(text[:200]))
+
+    def nearness(name: str) -> float:
+        matcher.set_seq1(_bare(name))
+        shared = len(words & _words(name) - _EMPTY_WORDS)
+        if not shared and min(matcher.real_quick_ratio(), matcher.quick_ratio()) < _NEAR:
+            return 0
+        return matcher.ratio() + shared / len(words) / 2 if shared else matcher.ratio()
+
+    scored = [(max(map(nearness, {column.name, _label(column)})), column) for column in columns]
+    return [column for score, column in sorted(scored, key=lambda each: -each[0])[:3] if score >= _NEAR]
+
+
 class Finder:
     """Finds a column by its name or label, whatever the case and spaces."""
 
     def __init__(self, table: str, columns: Sequence[Column]) -> None:
-        self._table = table
+        self.table = table
         self.columns = columns
         # From the most exact way of naming a column to the least.
         self._ways: list[defaultdict[str, list[Column]]] = [defaultdict(list) for _ in range(4)]
@@ -57,7 +79,14 @@ class Finder:
         found = next((way[key] for way, key in zip(self._ways, keys, strict=True) if key in way), [])
         return [ID] if ID in found else found
 
+    def labelled(self, text: str) -> list[Column]:
+        """Those that have exactly this label, which may also be another's name."""
+        found = [column for column in self._ways[2].get(fold(text), ()) if _label(column) == text]
+        return [ID] if ID in found else found
+
     def hint(self, text: str) -> str:
+        if near := closest(text, self.columns):
+            return f"Did you mean {' or '.join(column.name for column in near)}?"
         return nearest(text, (name for column in self.columns for name in (_label(column), column.name)))
 
     def find(self, text: str, flag: str) -> Column:
@@ -65,7 +94,7 @@ class Finder:
             case [column]:
                 return column
             case []:
-                raise UsageError(f"{flag}: {self._table} has no column {text!r}. {self.hint(text)}")
+                raise UsageError(f"{flag}: {self.table} has no column {text!r}. {self.hint(text)}")
             case several:
                 names = " or ".join(column.name for column in several)
                 raise UsageError(f"{flag}: {text!r} is the label of more than one column. Say {names}.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.values import truth
 from crmferry.errors import RefusedError, nearest
 from crmferry.hubspot.metadata import Property, stages_of
 from crmferry.hubspot.types import ObjectType
@@ -19,6 +20,8 @@ class Choice:
     label: str
     email: str | None = None
     pipeline: str | None = None
+    aliases: tuple[str, ...] = ()
+    """What else it is called."""
 
 
 def fold(text: str) -> str:
@@ -32,8 +35,12 @@ class Choices:
         self.by_value = {choice.value: choice for choice in self.all}
         self._by_name: defaultdict[str, list[Choice]] = defaultdict(list)
         for choice in self.all:
-            for name in {fold(name) for name in (choice.value, choice.label, choice.email) if name}:
+            for name in {
+                fold(name) for name in (choice.value, choice.label, choice.email, *choice.aliases) if name
+            }:
                 self._by_name[name].append(choice)
+        is_yes_or_no = {fold(value) for value in self.by_value} in ({"true", "false"}, {"yes", "no"})
+        self._by_truth = {truth(choice.value): [choice] for choice in self.all if is_yes_or_no}
 
     def label(self, value: str, *, multiple: bool = False) -> str:
         if multiple:
@@ -46,7 +53,7 @@ class Choices:
         values = [choice for choice in loosely if choice.value == text]
         labels = [choice for choice in loosely if choice.label == text]
         first, second = (labels, values) if labels_first else (values, labels)
-        return first or second or loosely
+        return first or second or loosely or self._by_truth.get(truth(text), [])
 
     def hint(self, text: str) -> str:
         return nearest(text, (choice.label for choice in self.all))
@@ -54,28 +61,42 @@ class Choices:
 
 async def choices_for(catalog: Catalog, object_type: ObjectType, definition: Property) -> Choices | None:
     """The values that a property can take. None if any will do, or if the key may not list them."""
-    name = definition.name
     try:
-        if name in PIPELINE_OF_STAGE:
-            return Choices(
-                Choice(stage["id"], stage.get("label") or stage["id"], pipeline=pipeline["id"])
-                for pipeline in await catalog.pipelines(object_type)
-                for stage in stages_of(pipeline)
-            )
-        if name in PIPELINE_OF_STAGE.values() and definition.type == "enumeration":
-            pipelines = await catalog.pipelines(object_type)
-            return Choices(Choice(each["id"], each.get("label") or each["id"]) for each in pipelines)
-        if definition.type == "enumeration" and (
-            definition.referenced_object_type == "OWNER" or name == "hubspot_owner_id"
-        ):
-            return Choices(map(_owner, await catalog.owners()))
+        listed = await _listed_elsewhere(catalog, object_type, definition)
     except RefusedError:
         return None
-    if definition.type != "enumeration" or definition.external_options or not definition.options:
-        return None
-    return Choices(Choice(option.value, option.label or option.value) for option in definition.options)
+    is_checkbox = definition.field_type == "booleancheckbox" and definition.type in ("enumeration", "string")
+    if not listed and (definition.type == "enumeration" or is_checkbox):
+        # `externalOptions` says nothing: the lifecycle stage has that flag, and its options too.
+        listed = [Choice(option.value, option.label or option.value) for option in definition.options]
+    if not listed and is_checkbox:
+        listed = [Choice("true", "Yes"), Choice("false", "No")]
+    return Choices(listed) if listed else None
+
+
+def is_owner(definition: Property) -> bool:
+    by_name = definition.name == "hubspot_owner_id"
+    return definition.type == "enumeration" and (definition.referenced_object_type == "OWNER" or by_name)
+
+
+async def _listed_elsewhere(catalog: Catalog, object_type: ObjectType, definition: Property) -> list[Choice]:
+    if definition.name in PIPELINE_OF_STAGE:
+        return [
+            Choice(stage["id"], stage.get("label") or stage["id"], pipeline=pipeline["id"])
+            for pipeline in await catalog.pipelines(object_type)
+            for stage in stages_of(pipeline)
+        ]
+    if definition.name in PIPELINE_OF_STAGE.values() and definition.type == "enumeration":
+        pipelines = await catalog.pipelines(object_type)
+        return [Choice(each["id"], each.get("label") or each["id"]) for each in pipelines]
+    return list(map(_owner, await catalog.owners())) if is_owner(definition) else []
 
 
 def _owner(owner: Mapping[str, Any]) -> Choice:
-    name = " ".join(filter(None, (owner.get("firstName"), owner.get("lastName"))))
-    return Choice(str(owner["id"]), name or owner.get("email") or str(owner["id"]), owner.get("email"))
+    id_, email = str(owner["id"]), owner.get("email")
+    name = " ".join(filter(None, (owner.get("firstName"), owner.get("lastName")))) or email or id_
+    # As HubSpot's own screens and exports have them.
+    aliases = [f"{name} ({email})"] if email else []
+    if owner.get("archived"):
+        aliases += [f"{each} (Deactivated User)" for each in (name, email) if each]
+    return Choice(id_, name, email, aliases=tuple(aliases))

@@ -59,6 +59,10 @@ class Column:
         return self.source is not None and self.source.multiple
 
     @property
+    def duration(self) -> bool:
+        return self.source is not None and self.source.duration
+
+    @property
     def ticking(self) -> bool:
         return self.source is not None and self.source.ticking
 

@@ -19,6 +19,20 @@ _EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{1,16}")
 _DECIMALS = Context(prec=PRECISION, rounding=ROUND_HALF_UP)
 _SMALLEST = Decimal(1).scaleb(-SCALE)
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
+_YES = """
+true t yes y 1 1.0 on x ✓ ✔ ☑ ✅ checked
+ja j wahr waar sant sand oui vrai sí si sì sim vero verdadero verdadeiro tak はい
+"""
+_NO = """
+false f no n 0 0.0 off ☐ unchecked
+nein nee nei nej falsch onwaar falskt falsk usann non faux falso não nie いいえ
+"""
+_TRUTHS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+
+
+def truth(text: str) -> bool | None:
+    """What a person's word for yes or no says."""
+    return _TRUTHS.get(text.casefold())
 
 
 def from_milliseconds(milliseconds: int) -> datetime:

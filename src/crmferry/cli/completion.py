@@ -1,13 +1,14 @@
 """`crmferry completion`."""
 
 import contextlib
-from typing import Literal
+from typing import Annotated, Literal
 
 from crmferry import stdout
 from crmferry.cli import app
+from crmferry.options.common import ANY_CASE
 
 
-def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+def completion(shell: Annotated[Literal["bash", "zsh", "fish"], ANY_CASE], /) -> None:
     """
     Args:
         shell: The shell to write it for.

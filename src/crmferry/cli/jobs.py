@@ -11,6 +11,7 @@ from docstring_parser.attrdoc import AttributeDocstrings
 from crmferry import api
 from crmferry.cli.output import PLAIN, Output, perform
 from crmferry.errors import UsageError
+from crmferry.options.common import ANY_CASE, words_of
 from crmferry.options.sync import SyncOptions
 
 
@@ -29,7 +30,9 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
         each.replace(
             kind=each.kind if each.kind is each.KEYWORD_ONLY else each.POSITIONAL_ONLY,
             annotation=Annotated[
-                each.annotation, Parameter(help=helps[each.name], show_default=bool(each.default))
+                each.annotation,
+                Parameter(help=helps[each.name], show_default=bool(each.default)),
+                ANY_CASE if words_of(each.annotation) else Parameter(),
             ],
         )
         for each in inspect.signature(options).parameters.values()

@@ -15,6 +15,7 @@ from cyclopts import Group, Parameter
 from crmferry import stdout
 from crmferry.cli.logs import json_line, log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
+from crmferry.options.common import ANY_CASE
 from crmferry.summaries.common import Summary
 from crmferry.text import printable
 
@@ -30,13 +31,13 @@ class Output:
     """Print only warnings and errors."""
     verbose: Annotated[bool, Parameter(alias="-v", group=_GROUP)] = False
     """Log retries too, and show the traceback of an error."""
-    log_format: Annotated[Literal["text", "json"], Parameter(group=_GROUP)] = "text"
+    log_format: Annotated[Literal["text", "json"], Parameter(group=_GROUP), ANY_CASE] = "text"
     """How to write log lines to standard error."""
 
     @classmethod
     def among(cls, arguments: Sequence[str]) -> "Output":
         """How to report on a command line that may not parse."""
-        words = [part for word in arguments for part in word.split("=", 1)]
+        words = [part.lower() for word in arguments for part in word.split("=", 1)]
         as_json = ("--log-format", "json") in itertools.pairwise(words)
         verbose = "-v" in words or "--verbose" in words
         return cls(json="--json" in words, verbose=verbose, log_format="json" if as_json else "text")

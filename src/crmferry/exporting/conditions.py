@@ -7,11 +7,11 @@ from datetime import date, datetime, time, tzinfo
 from typing import Any
 
 from crmferry.catalog.headers import Finder
-from crmferry.catalog.labels import Choices
+from crmferry.catalog.labels import Choices, fold
 from crmferry.catalog.schema import Column, Type
-from crmferry.catalog.values import parse
+from crmferry.catalog.values import parse, truth
 from crmferry.errors import UsageError
-from crmferry.spelling import parse_time, split_list
+from crmferry.spelling import parse_time
 
 _OPERATOR = re.compile(
     r"(==|!=|<>|>=|<=|=|>|<)|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in)(?=\s|$)|(?<=\s)(is\s+(?:not\s+)?empty)\s*$",
@@ -49,7 +49,7 @@ class Day:
 class Condition:
     column: Column
     operator: str
-    """`=` and `contains` hold for any of the values, and `!=` for none of them."""
+    """`=` holds for any of the values, and `!=` for none. `contains` has a text, then the options that it names."""
     values: tuple[Any, ...] = ()
     listed: bool = False
     """Whether the values were found among the column's options, stages or owners."""
@@ -71,7 +71,7 @@ class ConditionReader:
         choices = await self.choices(column)
         whole = _unquoted(rest)
         several = word == "in" and not (choices and choices.meant(whole))
-        texts = [_unquoted(item) for item in split_list(_unbracketed(rest))] if several else [whole]
+        texts = _items(_unbracketed(rest)) if several else [whole]
         if not texts or not all(texts):
             raise UsageError(
                 f"--where {text!r} has no value. For records without one, say `{column.name} is empty`."
@@ -123,7 +123,8 @@ class ConditionReader:
                 return [";".join(_chosen(column, part.strip(), choices)[0] for part in text.split(";"))]
             return _chosen(column, text, choices)
         if choices and operator == "contains":
-            return [text, *(choice.value for choice in choices.meant(text))]
+            named = choices.meant(text) or [each for each in choices.all if fold(text) in fold(each.label)]
+            return [text, *(choice.value for choice in named)]
         if column.type in (Type.DATE, Type.TIMESTAMP):
             moment = parse_time(text, f"--where {column.name}", self.now, self.zone)
             if column.type == Type.DATE:
@@ -131,6 +132,8 @@ class ConditionReader:
             if operator in ("=", "!=") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
                 return [Day(moment, datetime.combine(date.fromisoformat(text), time.max, self.zone))]
             return [moment]
+        if column.type == Type.BOOLEAN and (said := truth(text)) is not None:
+            return [said]
         try:
             return [parse(text, column.type)]
         except ValueError:
@@ -143,6 +146,12 @@ def _chosen(column: Column, text: str, choices: Choices) -> list[str]:
     if meant := choices.meant(text):
         return [choice.value for choice in meant]
     raise UsageError(f"--where: {column.name} is never {text!r}. {choices.hint(text)}")
+
+
+def _items(text: str) -> list[str]:
+    """Those of a list. One that has a comma in it is quoted."""
+    items = re.findall(r"""\s*("[^"]*"(?=\s*(?:[,;]|$))|'[^']*'(?=\s*(?:[,;]|$))|[^,;]+)""", text)
+    return [_unquoted(item) for item in items if item.strip()]
 
 
 def _unquoted(text: str) -> str:

@@ -69,8 +69,8 @@ def _holds(rows: pa.Table, condition: Condition) -> list[bool]:
 def _test(condition: Condition) -> Callable[[Any], bool]:
     column, values = condition.column, condition.values
     if condition.operator == "contains":
-        parts = [value.lower() for value in values]
-        return lambda cell: any(part in cell.lower() for part in parts)
+        part, options = values[0].lower(), set(values[1:])
+        return lambda cell: part in cell.lower() or not options.isdisjoint([cell, *cell.split(";")])
 
     def comparable(value: Any) -> Any:
         if column.multiple and condition.operator not in _ORDERINGS:

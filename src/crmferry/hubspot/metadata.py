@@ -15,6 +15,7 @@ SENSITIVITIES = ("sensitive", "highly_sensitive")
 OWNERS_SCOPES = ("crm.objects.owners.read",)
 FORMS_SCOPES = ("forms",)
 SUBSCRIPTIONS_SCOPES = ("communication_preferences.read",)
+CALL_DURATION = "hs_call_duration"
 _UNFILTERABLE = {"hs_body_preview_html", "hs_body_preview", "hs_email_html"}
 
 
@@ -46,6 +47,7 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
     hidden: bool | None = None
     hubspot_defined: bool | None = None
     data_sensitivity: str | None = None
+    number_display_hint: str | None = None
     modification_metadata: _Modification | None = None
 
     @property
@@ -73,6 +75,13 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
     def multiple(self) -> bool:
         """Whether it holds several options, joined by `;`."""
         return self.type == "enumeration" and self.field_type == "checkbox"
+
+    @property
+    def duration(self) -> bool:
+        """Whether it is a length of time, in milliseconds."""
+        return self.type == "number" and (
+            self.name == CALL_DURATION or self.number_display_hint == "duration"
+        )
 
     @property
     def searchable(self) -> bool:

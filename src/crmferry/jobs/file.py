@@ -52,7 +52,7 @@ def load_job(path: Path, name: str) -> Job:
         found = list(_mistakes(table, settings))
         mistakes += ((("jobs", job, *key), mistake) for key, mistake in found)
         if isinstance(table, dict) and not found:
-            loaded[job] = Job(job, path, table["command"], settings)
+            loaded[job] = Job(job, path, settings.pop("command"), settings)
     if mistakes:
         lines = (f"  {_line(text, place)}{'.'.join(place)}: {mistake}" for place, mistake in mistakes)
         raise UsageError("\n".join([f"{path} has mistakes, so nothing was run:", *lines]))
@@ -84,20 +84,26 @@ def _mistakes(table: object, settings: dict[str, Any]) -> Iterator[tuple[tuple[s
     if not isinstance(table, dict):
         yield (), "A job is a table, written [jobs.NAME]."
         return
-    command = table.get("command")
-    if not isinstance(command, str) or command not in COMMANDS:
+    command = (
+        str(next((value for key, value in table.items() if _name(key) == "command"), "")).strip().lower()
+    )
+    if command not in COMMANDS:
         yield ("command",), f"It must be one of {', '.join(COMMANDS)}."
         return
     options = {field.name: field for field in fields(COMMANDS[command])}
     sound = True
     for key, value in table.items():
-        name = key.replace("-", "_")
-        if name.startswith("no_") and name[3:] in options and isinstance(value, bool):
-            name, value = name[3:], not value
+        name = _name(key)
         try:
-            if name in options:
+            if name.startswith("no_") and name[3:] in options:
+                name, value = name[3:], not checked_value(name, bool, value, from_text=True)
+            if name in settings:
+                raise UsageError("Another key of this job has already set it.")
+            if name == "command":
+                settings[name] = command
+            elif name in options:
                 settings[name] = _checked(name, options[name].type, value)
-            elif name != "command":
+            else:
                 raise UsageError(f"{command} has no such key. {nearest(name, options)}")
         except UsageError as error:
             sound = False
@@ -109,20 +115,24 @@ def _mistakes(table: object, settings: dict[str, Any]) -> Iterator[tuple[tuple[s
         yield (), f"It lacks {' and '.join(lacking)}."
     elif sound and not has_placeholder(settings):
         try:
-            COMMANDS[command](**settings)
+            COMMANDS[command](**{name: settings[name] for name in settings if name != "command"})
         except UsageError as error:
             yield (), str(error)
+
+
+def _name(key: str) -> str:
+    return re.sub(r"[-\s]+", "_", key.strip().lstrip("-").lower())
 
 
 def _checked(name: str, annotation: Any, value: object) -> object:
     if name == "every" and value is True:
         value = DEFAULT_INTERVAL
-    if name == "start" and type(value) is int:
-        value = str(value)
     refuse_secrets(name, value)
     check_placeholders(name, value)
     return (
-        value if isinstance(value, str) and has_placeholder(value) else checked_value(name, annotation, value)
+        value
+        if isinstance(value, str) and has_placeholder(value)
+        else checked_value(name, annotation, value, from_text=True)
     )
 
 

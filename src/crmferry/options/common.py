@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, timedelta, tzinfo
+from functools import reduce
+from operator import or_
 from os import PathLike
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, convert
 
 from crmferry.errors import UsageError
 from crmferry.secrecy import notice
@@ -34,6 +36,10 @@ _WANTED = {
 _ADDRESSES = ("destination", "source")
 _DATA = ("query", "parameter", "set", "search")
 CONNECTION = Parameter(group=Group("Connection", sort_key=8))
+ANY_CASE = Parameter(
+    converter=lambda kind, tokens: convert(kind, [each.evolve(value=each.value.lower()) for each in tokens])
+)
+"""For an option that is one of a few words."""
 
 
 def check_range(value: float | None, flag: str, least: int, most: int | None = None) -> None:
@@ -77,16 +83,32 @@ def refuse_secrets(name: str, value: object) -> None:
             )
 
 
+def _kinds(annotation: Any) -> tuple[Any, ...]:
+    declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    return get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+
+
+def words_of(annotation: Any) -> tuple[str, ...]:
+    """The words that an option is one of, if it is of that kind."""
+    kind = _kinds(annotation)[0]
+    return get_args(kind) if get_origin(kind) is Literal else ()
+
+
 def checked_value(name: str, annotation: Any, value: object, *, from_text: bool = False) -> object:
     """The value as its option takes it, so that a text such as "false" can never pass for true."""
     import msgspec
 
     if name != "source" or isinstance(value, str | PathLike):  # rows are not looked through
         refuse_secrets(name, value)
-    declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
-    kinds = get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+    kinds, words = _kinds(annotation), words_of(annotation)
     if kinds[0] is Any:
         return value
+    if words and isinstance(value, str) and value.strip().lower() in words:
+        return value.strip().lower()
+    if from_text and isinstance(value, str) and kinds[0] in (bool, int, float):
+        value, kinds = value.strip(), kinds[:1]  # or "null" would switch a guard off
+    if from_text and type(value) is int and kinds[0] is str:
+        value = str(value)
     value = os.fspath(value) if isinstance(value, PathLike) else value
     value = (
         value.isoformat() if isinstance(value, date) else str(value) if isinstance(value, tzinfo) else value
@@ -95,10 +117,9 @@ def checked_value(name: str, annotation: Any, value: object, *, from_text: bool 
     if kinds[0] == list[str] and isinstance(value, str | Mapping):
         value = [value] if isinstance(value, str) else [f"{left}={right}" for left, right in value.items()]
     try:
-        return msgspec.convert(value, declared, strict=not from_text)
+        return msgspec.convert(value, reduce(or_, kinds), strict=not from_text)
     except msgspec.ValidationError:
-        choices = get_args(kinds[0]) if get_origin(kinds[0]) is Literal else ()
-        wanted = f"one of {', '.join(choices)}" if choices else _WANTED.get(kinds[0], "text")
+        wanted = f"one of {', '.join(words)}" if words else _WANTED.get(kinds[0], "text")
         raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}.") from None
 
 

@@ -70,6 +70,8 @@ class ExportOptions(ReadOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.delimiter and self.delimiter.lower() == "tab":
+            object.__setattr__(self, "delimiter", "tab")
         if self.delimiter not in (None, "tab", r"\t") and (
             len(self.delimiter or "") != 1 or self.delimiter in ('"', "\r", "\n")
         ):

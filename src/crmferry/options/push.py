@@ -57,12 +57,16 @@ class PushOptions(ConnectionOptions):
     """How dates are written, such as `DD/MM/YYYY` or `%m/%d/%Y`."""
     decimal: Annotated[Literal[".", ","] | None, _SOURCE] = None
     """The decimal mark."""
+    duration_unit: Annotated[Literal["ms", "seconds", "minutes"] | None, _SOURCE] = None
+    """What a plain number counts in a column of durations, such as a call's."""
     timezone: Annotated[str | None, _SOURCE] = None
     """The zone of times that have no offset. By default, the account's."""
     map: Annotated[Pairs | None, _MAPPING] = None
     """COLUMN=PROPERTY, for a column whose header is no property's name or label."""
     ignore: Annotated[Names | None, _MAPPING] = None
     """A column not to write. Wildcards are allowed."""
+    ignore_unknown: Annotated[bool, _MAPPING] = False
+    """Skip, and name, the columns that match no property."""
     value: Annotated[Pairs | None, _MAPPING] = None
     """PROPERTY=VALUE, to give every row."""
     clear_blanks: Annotated[bool, _MAPPING] = False

@@ -1,22 +1,27 @@
 """From a cell to the text that HubSpot takes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, KeysView, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from crmferry.catalog.labels import Choice, Choices
+from crmferry.catalog.labels import Choice, Choices, is_owner
 from crmferry.catalog.schema import Column
 from crmferry.catalog.values import spell
 from crmferry.hubspot.writes import LONGEST_TEXT
 from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import Mapped
 from crmferry.pushing.notation.base import Money, Reader, Value
-from crmferry.pushing.sameness import comparable, same
-from crmferry.text import unguarded
+from crmferry.pushing.sameness import bare_host, comparable, same
+from crmferry.pushing.sources.cells import from_text
+from crmferry.text import guarded, unguarded
 
 _EMAIL = re.compile(r"[^@\s]{1,64}@[^@\s.]{1,63}(\.[^@\s.]{1,63})+")
 _TEXT = Column("")
+_NO_VALUE = "(No value)"  # in HubSpot's reports
+
+History = Callable[[Sequence[Sequence[Cell]], "Field"], Awaitable[list[list[str]]]]
+"""For each of some rows, the values that its record has had in a field, newest first."""
 
 
 class RowError(Exception):
@@ -34,7 +39,13 @@ class Field:
     mapped: Mapped
     choices: Choices | None = None
     labels_first: bool = False
-    reader: Reader = str
+    reader: Reader = Reader()  # noqa: RUF009
+    history: History | None = None
+    """Only in a file that came from HubSpot, whose cells a spreadsheet may have changed unasked."""
+    is_stamp: bool = False
+    """Whether it gives the record's modified date as it was when the row was exported."""
+    keeps_guards: bool = False
+    """Whether the source may show an export's guarding apostrophe as a part of the text."""
 
     @property
     def column(self) -> Column:
@@ -54,35 +65,55 @@ class Field:
         try:
             if isinstance(cell, BadCell):
                 raise ValueError(cell.reason)
-            return self.reader(cell)
+            return self.reader.read(cell)
         except (ValueError, OverflowError) as error:
             raise self.error(str(error)) from None
 
     def holds(self, cell: Cell, current: str | None) -> bool:
         """Whether the cell says what HubSpot has. Such a cell is neither validated nor sent."""
-        if cell is None or not current:
-            return cell is None and not (current or "").strip()
+        if cell is None:
+            return not current or from_text(current) is None
+        if not current:
+            return cell == _NO_VALUE and self.history is not None
         if isinstance(cell, str | BadCell) and self._is_exported_as(cell_text(cell), current):
             return True
+        return self._means(cell, current) or self._is_resaved(cell, current)
+
+    def _is_exported_as(self, text: str, current: str) -> bool:
+        """Whether an export could have shown HubSpot's value as this text."""
+        shown = current
+        if self.choices and (self.labels_first or text not in self.choices.by_value):
+            shown = self.choices.label(current, multiple=self.column.multiple)
+        return text == shown or comparable(text, _TEXT) in (
+            comparable(cell_text(from_text(each)), _TEXT) for each in (shown, unguarded(shown))
+        )
+
+    def _means(self, cell: Cell, current: str) -> bool:
         try:
             value = self.value(cell)
             if isinstance(value, datetime):
                 # The hour that a clock goes through twice has two readings.
                 return any(same(wire(value.replace(fold=each)), current, self.column) for each in (0, 1))
-            return any(same(each, current, self.column) for each in self._meanings(wire(value), current))
+            meanings = self._meanings(self._unguarded(wire(value), current), current)
+            return any(same(self.stored(each), current, self.column) for each in meanings)
         except RowError:
             return False
 
-    def _is_exported_as(self, text: str, current: str) -> bool:
-        """Whether an export could have shown HubSpot's value as this text."""
-        given, shown = comparable(text, _TEXT), current
-        if self.choices and (self.labels_first or given not in self.choices.by_value):
-            shown = self.choices.label(current, multiple=self.column.multiple)
-        return given in (comparable(shown, _TEXT), comparable(unguarded(shown), _TEXT))
+    def _is_resaved(self, cell: Cell, current: str) -> bool:
+        if not (self.history or self.mapped.zone) or self.mapped.position is None:
+            return False
+        if self.choices is None:
+            return self.reader.shows(cell, current)
+        text, label = cell_text(cell), self.choices.label(current, multiple=self.column.multiple)
+        if self.column.multiple and _options(text) == _options(label):
+            return True  # even if one has been retired
+        # A cell that is exactly another option has been edited.
+        is_other = any(text in (choice.value, choice.label) for choice in self.choices.meant(text))
+        return not is_other and any(self.reader.shows(cell, each) for each in {current, label})
 
     def text(self, value: Value, current: str | None = None) -> str:
-        """What to send for a value."""
-        text = wire(value)
+        """What to send for a value, or to look it up by."""
+        text = self._unguarded(wire(value), current)
         if len(text) > LONGEST_TEXT:
             raise self.error(f"HubSpot holds {LONGEST_TEXT:,} characters, and this has {len(text):,}.")
         if self.name == "email" and not _EMAIL.fullmatch(text):
@@ -92,6 +123,19 @@ class Field:
             raise self.error(f"{text!r} could be {' or '.join(meanings)}. Give the one that you mean.")
         return meanings[0]
 
+    def stored(self, text: str) -> str:
+        """A text as its property should hold it. A key is looked up as it was written, which finds more."""
+        definition = self.column.source
+        if not (definition and definition.name == "domain" and definition.hubspot_defined):
+            return text
+        if (host := bare_host(text)) is None:
+            raise self.error(f"{text!r:.80} is no domain or web address, such as acme.example.")
+        return text if host == text.lower() else host
+
+    def _unguarded(self, text: str, current: str | None) -> str:
+        is_own = current and current.startswith("'") and guarded(current) != current
+        return unguarded(text) if self.keeps_guards and not is_own else text
+
     def chosen(self, text: str) -> list[Choice]:
         assert self.choices is not None
         meant = self.choices.meant(text, labels_first=self.labels_first)
@@ -100,12 +144,19 @@ class Field:
         raise self.error(f"{text!r} is not one of its options. {self.choices.hint(text)}")
 
     def _meanings(self, text: str, current: str | None) -> list[str]:
-        if self.choices is None:
-            return [text.lower() if self.name == "email" else text]
-        if not self.column.multiple:
+        if self.column.multiple:
+            # A leading semicolon adds to the options that the record has.
+            kept = (current or "").split(";") if text.startswith(";") else []
+            values = [self.chosen(part)[0].value if self.choices else part for part in _options(text)]
+            appends = ";" if text.startswith(";") and current is None else ""
+            return [appends + ";".join(dict.fromkeys(filter(None, [*kept, *values])))]
+        if self.choices:
             return list(dict.fromkeys(choice.value for choice in self.chosen(text)))
-        # A leading semicolon adds to the options that the record has.
-        kept = (current or "").split(";") if text.startswith(";") else []
-        values = [self.chosen(part.strip())[0].value for part in text.split(";") if part.strip()]
-        appends = ";" if text.startswith(";") and current is None else ""
-        return [appends + ";".join(dict.fromkeys(filter(None, kept + values)))]
+        if self.column.source and is_owner(self.column.source) and not text.isdecimal():
+            raise self.error(f"to name an owner such as {text!r:.80}, the key needs crm.objects.owners.read.")
+        return [text.lower() if self.name == "email" else text]
+
+
+def _options(text: str) -> KeysView[str]:
+    """In their order, though equal in any."""
+    return dict.fromkeys(filter(None, map(str.strip, text.split(";")))).keys()

@@ -1,17 +1,23 @@
 """Which of a source's columns is written to which property."""
 
+import os
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass
+import shlex
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
+from itertools import islice
+from os import PathLike
 from zoneinfo import ZoneInfo, available_timezones
 
-from crmferry.catalog.headers import Finder
+from crmferry.catalog.headers import RECORD_ID, Finder, closest
 from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import Column
 from crmferry.errors import UsageError, nearest
-from crmferry.options.common import split_pairs
+from crmferry.options.common import flag_of, split_pairs
 from crmferry.options.push import PushOptions
+from crmferry.pushing.synonyms import synonym
 from crmferry.spelling import is_wildcard, matches, split_list
 
 RESULT_COLUMNS = ("_row", "_status", "_id", "_message")
@@ -19,6 +25,8 @@ OWN_COLUMNS = ("_created_at", "_updated_at", "_synced_at", "_unparsed", "_origin
 """Those that crmferry's exports, copies and results files add."""
 _ZONED = re.compile(r"(.+) \(([\w/+-]+)\)")
 _UNKNOWN_SHOWN = 10
+_REPEATED = re.compile(r"(.+) \([0-9]+\)")
+_LINKED_IDS = re.compile(r"(.+) IDs( \(Primary\))?")
 
 
 def unzoned(header: str) -> tuple[str, ZoneInfo | None]:
@@ -34,7 +42,7 @@ def _zones() -> set[str]:
 
 def recogniser(finder: Finder, options: PushOptions) -> Callable[[str], bool]:
     """Tells whether a cell could be one of the source's headers, which is how the header row is found."""
-    named = [left for left, _ in split_pairs(options.map, "--map", "COLUMN=PROPERTY", last=True)]
+    named = [left for left, _ in _maps(options)]
     for _, right in split_pairs(options.link, "--link", "OBJECT.PROPERTY=COLUMN"):
         named += [right, right.rpartition(":")[0]]
     named += [*OWN_COLUMNS, *split_list(options.ignore), options.source_key or ""]
@@ -44,7 +52,7 @@ def recogniser(finder: Finder, options: PushOptions) -> Callable[[str], bool]:
         if finder.matches(text):
             return True
         name, _ = unzoned(text)
-        return fold(name) in expected or bool(finder.matches(name))
+        return fold(name) in expected or bool(finder.matches(name) or synonym(name, finder))
 
     return could_be_header
 
@@ -95,43 +103,177 @@ def is_read_only(column: Column) -> bool:
     return column.source is not None and column.source.read_only
 
 
+@dataclass
+class ColumnMap:
+    mapped: list[Mapped] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """The headers that match no property, and are passed over."""
+    warnings: list[str] = field(default_factory=list)
+    """What was decided for the user."""
+
+
+def is_exact(headers: Headers, finder: Finder, options: PushOptions, used: Container[int | None]) -> bool:
+    """Whether the finder knows every name that the source and the options give."""
+    named = [name for _, name in _maps(options)] + [name for name, _ in _constants(options)]
+    open_ = _open_headers(headers, finder, options, used)
+    return all(map(finder.matches, [*named, *(name for name, _ in open_.values())]))
+
+
 def map_columns(
     headers: Headers, finder: Finder, options: PushOptions, used: Container[int | None] = ()
-) -> list[Mapped]:
+) -> ColumnMap:
     """Give every column its property, or refuse. Columns that are `used` otherwise are written only if mapped."""
-    explicit = {
-        headers.find(header, "--map"): finder.find(name, "--map")
-        for header, name in split_pairs(options.map, "--map", "COLUMN=PROPERTY", last=True)
-    }
-    ignored = headers.ignored(options.ignore)
-    mapped, unknown = [], []
-    for position, header in enumerate(headers.all):
-        name, zone = (header, None) if finder.matches(header) else unzoned(header)
-        if position in explicit:
-            mapped.append(Mapped(explicit[position], header, position, zone=zone, explicit=True))
-        elif position not in ignored and position not in used and fold(name) not in OWN_COLUMNS:
-            found = finder.matches(name)
-            found = [column for column in found if not is_read_only(column)] or found[:1]
-            if len(found) == 1:
-                mapped.append(Mapped(found[0], header, position, zone=zone))
-            else:
-                names = " or ".join(each.name for each in found)
-                hint = f"It could be {names}." if found else finder.hint(name)
-                unknown.append(f"  {header!r}: {hint}")
+    result = ColumnMap()
+    explicit = {headers.find(header, "--map"): finder.find(name, "--map") for header, name in _maps(options)}
+    constants = [
+        Mapped(finder.find(name, "--value"), f"--value {name}", constant=value, explicit=True)
+        for name, value in _constants(options)
+    ]
+    open_ = _open_headers(headers, finder, options, used)
+    is_labelled = RECORD_ID in headers.all
+    found = {at: _candidates(name, finder, is_labelled=is_labelled) for at, (name, _) in open_.items()}
+
+    # A synonym gives way to any other column that could be the same property.
+    guessed = {at: column for at in found if not found[at] and (column := synonym(open_[at][0], finder))}
+    claims = Counter(
+        column.name
+        for columns in (
+            *found.values(),
+            explicit.values(),
+            guessed.values(),
+            (each.column for each in constants),
+        )
+        for column in columns
+    )
+    guessed = {at: column for at, column in guessed.items() if claims[column.name] == 1}
+    found |= {at: [column] for at, column in guessed.items()}
+    if guessed:
+        taken = (f"{headers.all[at]} → {column.name}" for at, column in guessed.items())
+        result.warnings.append(f"Matched by their usual meaning: {', '.join(taken)}.")
+
+    unknown = {headers.all[at]: columns for at, columns in found.items() if len(columns) != 1}
+    for header in _passed_over(unknown, headers, options, result.warnings):
+        result.skipped.append(header)
+        del unknown[header]
     if unknown:
-        raise _unknown_columns(unknown)
-    for name, value in split_pairs(options.value, "--value", "PROPERTY=VALUE"):
-        mapped.append(Mapped(finder.find(name, "--value"), f"--value {name}", constant=value, explicit=True))
-    _refuse_twins([each for each in mapped if not is_read_only(each.column)])
-    return mapped
+        free = [
+            each for each in finder.columns if each.source and not (is_read_only(each) or claims[each.name])
+        ]
+        raise _unknown_columns(unknown, free, options)
+
+    for at, header in enumerate(headers.all):
+        if at in explicit:
+            result.mapped.append(
+                Mapped(explicit[at], header, at, zone=_named(header, finder)[1], explicit=True)
+            )
+        elif found.get(at):
+            result.mapped.append(Mapped(found[at][0], header, at, zone=open_[at][1]))
+    result.mapped += constants
+    _refuse_twins([each for each in result.mapped if not is_read_only(each.column)])
+    return result
 
 
-def _unknown_columns(hints: Sequence[str]) -> UsageError:
-    lines = ["These columns match no property:", *hints[:_UNKNOWN_SHOWN]]
-    if len(hints) > _UNKNOWN_SHOWN:
-        lines.append(f"  and {len(hints) - _UNKNOWN_SHOWN} more")
-    lines.append("Say where each goes with --map COLUMN=PROPERTY, or leave it out with --ignore COLUMN.")
-    return UsageError("\n".join(lines))
+def _maps(options: PushOptions) -> list[tuple[str, str]]:
+    return split_pairs(options.map, "--map", "COLUMN=PROPERTY", last=True)
+
+
+def _constants(options: PushOptions) -> list[tuple[str, str]]:
+    return split_pairs(options.value, "--value", "PROPERTY=VALUE")
+
+
+def _named(header: str, finder: Finder) -> tuple[str, ZoneInfo | None]:
+    return (header, None) if finder.matches(header) else unzoned(header)
+
+
+def _open_headers(
+    headers: Headers, finder: Finder, options: PushOptions, used: Container[int | None]
+) -> dict[int, tuple[str, ZoneInfo | None]]:
+    """By position, the name and the zone of each column that no option speaks for."""
+    settled = headers.ignored(options.ignore) | {
+        headers.find(header, "--map") for header, _ in _maps(options)
+    }
+    named = {
+        at: _named(header, finder)
+        for at, header in enumerate(headers.all)
+        if not (at in settled or at in used)
+    }
+    return {at: each for at, each in named.items() if fold(each[0]) not in OWN_COLUMNS}
+
+
+def _candidates(name: str, finder: Finder, *, is_labelled: bool) -> list[Column]:
+    found = (is_labelled and finder.labelled(name)) or finder.matches(name)
+    if not found and (repeated := _REPEATED.fullmatch(name)):
+        # Some of HubSpot's read-only properties share a label, so its exports repeat a header.
+        twins = finder.matches(repeated[1])
+        return twins[:1] if all(map(is_read_only, twins)) else []
+    return [column for column in found if not is_read_only(column)] or found[:1]
+
+
+def _passed_over(
+    unknown: Mapping[str, Sequence[Column]], headers: Headers, options: PushOptions, warnings: list[str]
+) -> list[str]:
+    """The headers that need not stop the push."""
+    unmatched = [header for header, columns in unknown.items() if not columns]
+    links = _link_headers(unmatched) if RECORD_ID in headers.all else []
+    others = [header for header in unmatched if header not in links] if options.ignore_unknown else []
+    if links:
+        warnings.append(f"Skipped, since links are made only with --link: {', '.join(links)}.")
+    if others:
+        warnings.append(f"Skipped, since they match no property: {', '.join(others)}.")
+    return links + others
+
+
+def _link_headers(headers: Sequence[str]) -> list[str]:
+    """HubSpot's exports name a record's links in `Associated Company`, or under a label with `… IDs` beside it."""
+    pairs = {
+        header: found[1] + (found[2] or "") for header in headers if (found := _LINKED_IDS.fullmatch(header))
+    }
+    paired = {each for pair in pairs.items() if pair[1] in headers for each in pair}
+    return [header for header in headers if header.startswith("Associated ") or header in paired]
+
+
+def _unknown_columns(
+    unknown: Mapping[str, Sequence[Column]], free: Sequence[Column], options: PushOptions
+) -> UsageError:
+    """`unknown` has the properties that each header could equally be, and `free` those that have no column."""
+    lines, maps = ["These columns match no property:"], {}
+    for header, equals in islice(unknown.items(), _UNKNOWN_SHOWN):
+        near = [column.name for column in equals or closest(header, free)]
+        names = " or ".join(near)
+        hint = f"It could be {names}." if equals else f"Did you mean {names}?" if near else "None is like it."
+        lines.append(f"  {header!r}: {hint}")
+        if name := next((name for name in near if name not in maps), None):
+            maps[name] = f"{header}={name}"
+    if len(unknown) > _UNKNOWN_SHOWN:
+        lines.append(f"  and {len(unknown) - _UNKNOWN_SHOWN} more")
+    lines.append(
+        "Say where each goes with --map COLUMN=PROPERTY, and leave the others out with --ignore COLUMN or "
+        "--ignore-unknown. To try the nearest:"
+    )
+    trial = replace(
+        options,
+        map=[*(options.map or ()), *maps.values()],
+        ignore_unknown=len(maps) < len(unknown),
+        dry_run=True,
+    )
+    return UsageError("\n".join([*lines, f"  {_command(trial)}"]))
+
+
+def _command(options: PushOptions) -> str:
+    """The command line of a push. What could hold a secret is left for the user to fill in."""
+    is_file = isinstance(options.source, str | PathLike) and os.path.isfile(options.source)  # noqa: PTH113
+    words = ["crmferry", "push", options.object, os.fspath(options.source) if is_file else "SOURCE"]
+    for option in fields(options):
+        value, flag = getattr(options, option.name), flag_of(option.name)
+        if not option.kw_only or value == option.default or option.name == "results":
+            continue
+        if isinstance(value, bool):
+            words.append(flag if value else flag_of(f"no_{option.name}"))
+            continue
+        for each in value if isinstance(value, list) else [value]:
+            text = option.name.upper() if option.name in ("query", "parameter") else str(each)
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shlex.join(words)
 
 
 def _refuse_twins(mapped: Iterable[Mapped]) -> None:

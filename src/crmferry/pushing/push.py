@@ -113,8 +113,14 @@ class _Steps:
         """Settle each column's part and format. Returns what this command is known by, and the number of rows."""
         options = self.options
         read = await self.kind.map(self.source, self.summary)
-        conventions = Conventions(zone, options.date_format, options.decimal, own_export=self.kind.own_export)
-        content, rows = await tasks.off_loop(survey_source, self.source, read, conventions)
+        conventions = Conventions(
+            zone,
+            options.date_format,
+            options.decimal,
+            own_export=self.kind.own_export,
+            duration_unit=options.duration_unit,
+        )
+        content, rows = await survey_source(self.source, read, conventions)
         return digest(self.summary.object, content, *(getattr(options, name) for name in _DEFINING)), rows
 
     async def _plan(self, run: str, rows: int) -> None:

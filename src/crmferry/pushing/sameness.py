@@ -7,6 +7,17 @@ from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse
 
+_ADDRESS = re.compile(
+    r"(?:(?:[a-z]{3,5}:)?//(?:[^/?#@\s]*@)?)?(?:www\.(?=[^./]+\.[^./]))?"
+    r"(?P<host>[^\s./?#@:,;]+(?:\.[^\s./?#@:,;]+)+|[\w-]+$)\.?(?::[0-9]*)?(?:[/?#].*)?"
+)
+
+
+def bare_host(address: str) -> str | None:
+    """`acme.example` of `https://www.acme.example/about`, as HubSpot wants a company's domain."""
+    found = _ADDRESS.fullmatch(address.strip().lower())
+    return found["host"] if found else None
+
 
 def comparable(text: str | None, column: Column) -> object:
     """Equal for two of HubSpot's texts that are the same value, as far as a file can show it."""

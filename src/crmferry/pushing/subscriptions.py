@@ -99,7 +99,9 @@ class SubscriptionPush:
         return Finder(NAME, _COLUMNS)
 
     async def map(self, source: Source, summary: PushSummary) -> Sequence[Field]:
-        mapped = map_columns(Headers(source.headers), await self.finder(), self._options)
+        columns = map_columns(Headers(source.headers), await self.finder(), self._options)
+        mapped, summary.skipped_columns = columns.mapped, columns.skipped
+        summary.warnings += columns.warnings
         given = [each.column for each in mapped]
         lacking = [column.name for column in _REQUIRED if column not in given]
         if lacking:
@@ -108,7 +110,11 @@ class SubscriptionPush:
             )
         kinds = await self._catalog.subscription_types()
         choices = {
-            "subscription_id": Choices(Choice(str(kind["id"]), kind.get("name") or "") for kind in kinds),
+            "subscription_id": Choices(
+                # An export of contacts has a property for each type, and other tools take its name for the id.
+                Choice(str(kind["id"]), kind.get("name") or "", aliases=(f"hs_email_optout_{kind['id']}",))
+                for kind in kinds
+            ),
             "legal_basis": Choices(Choice(basis, basis.replace("_", " ").lower()) for basis in LEGAL_BASES),
         }
         self._fields = [Field(each, choices.get(each.column.name)) for each in mapped]

@@ -1,18 +1,53 @@
 """The first pass over a source, which settles how each column's cells are read."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
+from itertools import islice
 
-from crmferry.pushing.fields import Field
+from crmferry import tasks
+from crmferry.catalog.schema import Type
+from crmferry.catalog.values import parse
+from crmferry.hubspot.metadata import CALL_DURATION
+from crmferry.hubspot.records import HISTORY_PAGE
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.notation import survey
-from crmferry.pushing.notation.base import Conventions, Survey
+from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader, Survey
+from crmferry.pushing.notation.durations import DurationSurvey
 from crmferry.pushing.sources.base import Source
 
 
-def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
+async def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
     """Give each field its reader. Returns a digest of the source's rows, and their number."""
-    surveys = [(field, _survey_for(field, conventions)) for field in fields]
+    fields = list(fields)
+    stamp = next((field for field in fields if field.is_stamp), None)
+    witness = _survey_for(stamp, conventions, None) if stamp else None
+    surveys = [
+        (field, witness if witness and field is stamp else _survey_for(field, conventions, witness))
+        for field in fields
+    ]
+    content, count = await tasks.off_loop(_read_through, source, surveys)
+    doubts = []
+    for field, each in surveys:
+        if field.mapped.constant:
+            each.see(field.mapped.constant)
+        try:
+            field.reader = each.reader()
+        except AmbiguousError as error:
+            doubts.append((field, error))
+    for field, doubt in sorted(doubts, key=lambda each: each[0] is stamp):
+        # One program has saved all of a file's dates, and nobody types the export's own.
+        known = {each.reader.way for each in fields if stamp in (field, each)} & doubt.readers.keys()
+        reader = await _borne_out(source, field, doubt.readers, known) or doubt.likely
+        if reader is None:
+            raise doubt
+        field.reader = reader
+    return content, count
+
+
+def _read_through(source: Source, surveys: Sequence[tuple[Field, Survey]]) -> tuple[str, int]:
     watching = [
         (field.mapped.position, each.see) for field, each in surveys if field.mapped.position is not None
     ]
@@ -27,13 +62,67 @@ def survey_source(source: Source, fields: Iterable[Field], conventions: Conventi
             cell = row.cells[position]
             if cell is not None:
                 see(cell)
-    for field, each in surveys:
-        if field.mapped.constant:
-            each.see(field.mapped.constant)
-        field.reader = each.reader()
     return content.hexdigest(), count
 
 
-def _survey_for(field: Field, conventions: Conventions) -> Survey:
-    zone = field.mapped.zone or conventions.zone
-    return survey(field.mapped.header, field.column.type, replace(conventions, zone=zone))
+def _survey_for(field: Field, conventions: Conventions, witness: Survey | None) -> Survey:
+    header, zone = field.mapped.header, field.mapped.zone or conventions.zone
+    conventions = replace(
+        conventions,
+        zone=zone,
+        day_zone=zone if field.is_stamp else conventions.zone,
+        from_hubspot=field.history is not None,
+        of_births="birth" in field.name or "dob" in field.name.split("_"),
+    )
+    if field.column.duration:
+        return DurationSurvey(header, conventions, of_calls=field.name == CALL_DURATION)
+    return survey(header, field.column.type, conventions, witness)
+
+
+async def _borne_out(
+    source: Source, field: Field, readers: Mapping[str, Reader], known: set[str]
+) -> Reader | None:
+    """The reading under which a column's doubtful cells are what their records have held.
+
+    `known` has the ways in which the file's other columns are written.
+    """
+    if field.history is None:
+        return None
+    rivals = {way: replace(field, reader=reader) for way, reader in readers.items()}
+    doubtful = (
+        row.cells for row in source.rows() if not row.flaw and _is_doubtful(rivals, field.cell(row.cells))
+    )
+    rows = await tasks.off_loop(lambda: list(islice(doubtful, HISTORY_PAGE)))
+    samples = list(zip(map(field.cell, rows), await field.history(rows, field), strict=True))
+    fitting = {way: sum(_fit(rival, *each) for each in samples) for way, rival in rivals.items()}
+    best, other = sorted(fitting, key=lambda way: (fitting[way], way in known), reverse=True)
+    if field.is_stamp:
+        is_proved = fitting[best] > fitting[other] or known == {best}
+    elif fitting[other] == len(samples) < HISTORY_PAGE:
+        is_proved = True  # no cell that depends on it has been edited
+    else:
+        # A few cells may fit by chance.
+        is_enough = known == {best} or (
+            not known and 2 * fitting[best] >= sum(bool(held) for _, held in samples)
+        )
+        is_proved = is_enough and fitting[best] > fitting[other]
+    return readers[best] if is_proved else None
+
+
+def _is_doubtful(rivals: Mapping[str, Field], cell: Cell) -> bool:
+    try:
+        return cell is not None and len({rival.value(cell) for rival in rivals.values()}) > 1
+    except RowError:
+        return True
+
+
+def _fit(field: Field, cell: Cell, held: Sequence[str]) -> int:
+    fit = int(any(field.holds(cell, each) for each in held))
+    if field.is_stamp and held:
+        # The record may have changed since the export, but it cannot have been exported with a later date.
+        try:
+            moment = field.value(cell)
+        except RowError:
+            return fit
+        return 2 * fit or int(isinstance(moment, datetime) and moment <= parse(held[0], Type.TIMESTAMP))
+    return fit

@@ -39,7 +39,7 @@ class PushSummary(Counts, Summary):
     columns: dict[str, str] = field(default_factory=dict)
     """The property of each column that is written."""
     skipped_columns: list[str] = field(default_factory=list)
-    """Those that are read-only in HubSpot."""
+    """Those that are read-only in HubSpot, or that match no property and were passed over."""
     changes: dict[str, int] = field(default_factory=dict)
     """For each property, how many existing records get a new value."""
     write_calls: int = 0

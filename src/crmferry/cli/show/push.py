@@ -38,7 +38,7 @@ def show_push(summary: PushSummary) -> None:
         if renamed := [f"{header} → {name}" for header, name in summary.columns.items() if header != name]:
             say(f"Columns: {_some(renamed)}")
     if summary.skipped_columns:
-        say(f"Read-only, and so skipped: {_some(summary.skipped_columns)}", "dim")
+        say(f"Columns not written: {_some(summary.skipped_columns)}", "dim")
     _verdicts([*summary.examples, *summary.problems] if summary.dry_run else summary.problems)
     if summary.changes and (summary.dry_run or not summary.rejected):
         say(f"Changes: {_some([f'{name} in {count:,}' for name, count in summary.changes.items()])}")

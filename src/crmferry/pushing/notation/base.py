@@ -1,17 +1,19 @@
 """How one column spells its values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import date, datetime, tzinfo
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from typing import Protocol
 
+from crmferry import runtime
+from crmferry.errors import UsageError
 from crmferry.pushing.cell import Cell
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the user has settled."""
+    """What is known of a column before its cells are seen."""
 
     zone: tzinfo
     """Of times that have no offset."""
@@ -19,6 +21,13 @@ class Conventions:
     decimal: str | None = None
     own_export: bool = False
     """Where a column is still ambiguous, prefer the way that `crmferry export` spells it."""
+    duration_unit: str | None = None
+    day_zone: tzinfo | None = None
+    """Of dates that have no time, if it is not `zone`."""
+    from_hubspot: bool = False
+    """Whether the cells may be HubSpot's own values, after a trip through a spreadsheet."""
+    of_births: bool = False
+    year: int = field(default_factory=lambda: datetime.fromtimestamp(runtime.current().clock(), UTC).year)
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,30 @@ class Money:
 
 
 Value = str | bool | int | Decimal | Money | date | datetime
-Reader = Callable[[Cell], Value]
-"""Reads a cell that is not blank. Raises ValueError, with a sentence for the user, for one that it cannot."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a cell that is not blank. Raises ValueError, with a sentence for the user, for one that it cannot."""
+
+    read: Callable[[Cell], Value] = str
+    shows: Callable[[Cell, str], bool] = lambda cell, held: False
+    """Whether a cell is only what a spreadsheet makes of the value that HubSpot spells so."""
+    way: str = ""
+    """The order of day and month, or the decimal mark, if the column has shown it."""
+
+    def __call__(self, cell: Cell) -> Value:
+        return self.read(cell)
+
+
+class AmbiguousError(UsageError):
+    """A column's cells do not show which of two ways they are written in."""
+
+    def __init__(self, message: str, readers: Mapping[str, Reader], likely: Reader | None = None) -> None:
+        super().__init__(message)
+        self.readers = readers
+        self.likely = likely
+        """The one to take if HubSpot's values do not settle it either."""
 
 
 class Survey(Protocol):

@@ -1,8 +1,10 @@
-"""The spellings of a day and a time. What depends on the rest of the column is left to the caller."""
+"""The spellings of a day, a time and a duration. What depends on the rest of the column is left to the caller."""
 
+import contextlib
 import re
 import unicodedata
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
 from typing import NamedTuple
 
 from crmferry.errors import UsageError
@@ -21,7 +23,7 @@ _MONTH_NAMES = (
     "november novembre noviembre novembro",
     "december dezember decembre diciembre dezembro dicembre desember",
 )
-_MONTHS = {
+MONTHS = {
     name[:length]: month
     for month, names in enumerate(_MONTH_NAMES, 1)
     for name in names.split()
@@ -57,8 +59,24 @@ _TOKENS = {
     "am/pm": "%p",
     "a": "%p",
 }
+MILLISECONDS = {
+    word: milliseconds
+    for words, milliseconds in {
+        "ms msec millis millisecond milliseconds": 1,
+        "s sec secs second seconds": 1000,
+        "m min mins minute minutes": 60_000,
+        "h hr hrs hour hours": 3_600_000,
+        "d day days": 86_400_000,
+    }.items()
+    for word in words.split()
+}
+_STOPWATCH = re.compile(
+    r"(?:(\d{1,5}) days?, )?(\d{1,6}):([0-5]?\d)(?::([0-5]?\d))?([.,]\d{1,6})?(?: ?([ap])m)?", re.ASCII
+)
+_TERM = re.compile(r"([0-9]{1,9}(?:[.,][0-9]{1,2})?) ?([a-z]+)[ ,]*")
 _LONGEST = 80
 _CENTURY_TURNS_AT = 50
+SECOND, MINUTE, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelta(days=1)
 
 
 class Written(NamedTuple):
@@ -70,9 +88,13 @@ class Written(NamedTuple):
     clock: time | None
     dotted: bool = False
 
-    def under(self, order: str) -> datetime | None:
-        """None if there is no such day."""
+    def year(self, order: str) -> str:
+        return self.numbers[(self.order or order).index("y")]
+
+    def under(self, order: str, year_digits: int = 0) -> datetime | None:
+        """None if there is no such day. A shorter year than `year_digits` is padded with zeros."""
         parts = dict(zip(self.order or order, self.numbers, strict=True))
+        parts["y"] = parts["y"].zfill(year_digits)
         year = int(parts["y"])
         if len(parts["y"]) == 2:
             year += 2000 if year < _CENTURY_TURNS_AT else 1900
@@ -82,6 +104,18 @@ class Written(NamedTuple):
             return datetime.combine(date(year, int(parts["m"]), int(parts["d"])), self.clock or time())
         except ValueError:
             return None
+
+
+def is_cut_from(shown: datetime, exact: datetime, grain: timedelta, *, any_century: bool = False) -> bool:
+    """Whether a time is another, shown to the second, the minute or the day. Both are on one clock."""
+    if any_century:
+        century = exact.year - exact.year % 100
+        with contextlib.suppress(ValueError):
+            shown = shown.replace(year=century + shown.year % 100)
+    since_midnight = shown - shown.replace(hour=0, minute=0, second=0, microsecond=0)
+    step = next((unit for unit in (DAY, MINUTE, SECOND) if unit <= grain and not since_midnight % unit), None)
+    # A spreadsheet may round to the second first.
+    return -SECOND / 2 <= exact - shown < step if step else exact == shown
 
 
 def take_apart(text: str) -> Written | None:
@@ -106,7 +140,7 @@ def take_apart(text: str) -> Written | None:
 def _with_month_name(text: str, clock: time | None) -> Written | None:
     words = re.findall(r"[0-9]+|[^-/., 0-9]+", text)
     numbers = [word for word in words if word.isascii() and word.isdecimal() and len(word) <= 4]
-    months = [_MONTHS[word] for word in words if word in _MONTHS]
+    months = [MONTHS[word] for word in words if word in MONTHS]
     if (len(words), len(numbers), len(months)) != (3, 2, 1):
         return None
     return Written((numbers[0], str(months[0]), numbers[1]), "ymd" if len(numbers[0]) == 4 else "dmy", clock)
@@ -124,6 +158,25 @@ def _clock(found: re.Match[str]) -> time:
         zone = timezone(-offset if found["sign"] == "-" else offset)
     microsecond = int((found["fraction"] or "").ljust(6, "0")[:6])
     return time(hour, int(found["minute"] or 0), int(found["second"] or 0), microsecond, zone)
+
+
+def spelled_duration(text: str, *, pair: str | None = None) -> Decimal | None:
+    """In milliseconds: `00:03:25`, `3m 25s` or `PT3M25S`. `pair` is the unit that `3:25` begins with."""
+    text = text.lower()
+    if clock := _STOPWATCH.fullmatch(text):
+        days, first, second, third, fraction, half = clock.groups()
+        if not (third or half or pair):
+            return None
+        numbers = (0, first, second) if pair == "m" and not (third or half) else (first, second, third or 0)
+        hours, minutes, seconds = map(int, numbers)
+        hours = hours % 12 + 12 * (half == "p") if half else hours + 24 * int(days or 0)
+        return (3600 * hours + 60 * minutes + seconds + Decimal(f"0.{(fraction or '')[1:]}")) * 1000
+    terms = _TERM.findall(text) if len(text) < _LONGEST and not _TERM.sub("", text.removeprefix("pt")) else []
+    if terms and all(unit in MILLISECONDS for _, unit in terms):
+        return sum(
+            (Decimal(number.replace(",", ".")) * MILLISECONDS[unit] for number, unit in terms), Decimal(0)
+        )
+    return None
 
 
 class DateFormat(NamedTuple):

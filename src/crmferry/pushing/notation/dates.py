@@ -1,32 +1,68 @@
 """Dates and times, with one order of day and month for the whole column."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
-from crmferry.catalog.values import from_milliseconds
-from crmferry.errors import UsageError
+from crmferry.catalog.schema import Type
+from crmferry.catalog.values import from_milliseconds, parse
 from crmferry.pushing.cell import Cell, cell_text
-from crmferry.pushing.notation.base import Conventions, Reader
-from crmferry.pushing.notation.calendars import DateFormat, take_apart
+from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader
+from crmferry.pushing.notation.calendars import (
+    DAY,
+    MILLISECONDS,
+    MINUTE,
+    SECOND,
+    DateFormat,
+    is_cut_from,
+    take_apart,
+)
 from crmferry.pushing.notation.refusals import quoted, refusal
+from crmferry.pushing.notation.resaved import is_resaved
 
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|[T ][0-9]{2}:)").match
 _COMPACT = re.compile(r"(19|20)[0-9]{6}(T[0-9]{4,6}(Z|[-+][0-9]{4})?)?")
-_EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{11,13}|-?[0-9]{3,5}00000")
+_EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{11,13}")
+_NEAR_EPOCH = re.compile(r"-?[0-9]{8,10}")  # seconds, unless it is a midnight among milliseconds
+_COMPACT_MINUTE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])[0-2][0-9][0-5][0-9]")
+_SECONDS = re.compile(r"[0-9]:[0-9]{2}(?::([0-9]{2}))?").search
 _SERIAL = re.compile(r"[2-6][0-9]{4}([.,][0-9]{1,15})?")  # a spreadsheet's count of days, from 1954 to 2091
 _SERIAL_ZERO = datetime.combine(date(1899, 12, 30), time())
 _ENDS_OF_TIME = (date.min, date.max)  # they stand for "never", and would overflow in another zone
 _SPELLINGS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
 _WAY_OUT = "Give --date-format DD/MM/YYYY or --date-format MM/DD/YYYY"
+_YEARS_AHEAD = 10
 _REMEMBERED = 2**13  # columns repeat their days, and taking one apart is slow
 
 
+class _Grains(NamedTuple):
+    """How finely a cell gives its time."""
+
+    spelled: timedelta
+    filled: timedelta
+    """Not counting zeros at its end, which may be a spreadsheet's padding."""
+
+
+def _grains(cell: Cell) -> _Grains:
+    if isinstance(cell, date):
+        clock = cell.time() if isinstance(cell, datetime) else time()
+        return _Grains(SECOND, SECOND if clock.second else MINUTE if clock != time() else DAY)
+    found = _SECONDS(cell) if isinstance(cell, str) else None
+    if found is None:
+        return _Grains(DAY, DAY)
+    return _Grains(SECOND if found[1] else MINUTE, SECOND if found[1] not in (None, "00") else MINUTE)
+
+
 class DateSurvey:
-    def __init__(self, header: str, conventions: Conventions, *, with_time: bool) -> None:
+    def __init__(
+        self, header: str, conventions: Conventions, witness: "DateSurvey | None", *, with_time: bool
+    ) -> None:
         self._header = header
-        self._zone = conventions.zone
+        self._conventions = conventions
+        self._witness = witness
         self._with_time = with_time
         self._format = DateFormat.parse(conventions.date_format) if conventions.date_format else None
         self._proof: dict[str, str] = {}
@@ -37,9 +73,13 @@ class DateSurvey:
         """A real date whose day could have been a month."""
         self._typed_late = False
         """Whether any real date has a day that could not."""
+        self._has_milliseconds = False
+        self._grains: Counter[_Grains] = Counter()
         self._weigh = lru_cache(_REMEMBERED)(self._weigh_text)
 
     def see(self, cell: Cell) -> None:
+        if self._with_time and self._conventions.from_hubspot:
+            self._grains[_grains(cell)] += 1
         if type(cell) is str and _ISO(cell):
             self._dates += 1
         elif isinstance(cell, date):
@@ -52,6 +92,8 @@ class DateSurvey:
             text = cell_text(cell)
             if _SERIAL.fullmatch(text):
                 self._serials += 1
+            elif _EPOCH_MILLISECONDS.fullmatch(text):
+                self._has_milliseconds = True
             else:
                 self._dates += self._weigh(text)
 
@@ -69,84 +111,166 @@ class DateSurvey:
         return bool(readings)
 
     def reader(self) -> Reader:
-        order = self._format.order if self._format else self._order()
-        # Among real dates, a lone number is more likely a slip than a day's serial number.
-        reading = _Reading(self._zone, order, self._format, serials=self._serials >= self._dates)
-        return reading.moment if self._with_time else reading.day
+        if self._format:
+            return self._reader(self._format.order)
+        if doubt := self._doubt():
+            readers = {order: self._reader(order, order) for order in _SPELLINGS}
+            raise AmbiguousError(f"Column {self._header!r} {doubt}.", readers)
+        proved = next(iter(self._proof), "")
+        return self._reader(proved or "dmy", proved)
 
-    def _order(self) -> str:
-        column = f"Column {self._header!r}"
+    def _doubt(self) -> str | None:
         if len(self._proof) == 2:
             first, second = map(quoted, self._proof.values())
-            raise UsageError(f"{column} writes dates in two ways, as in {first} and {second}. {_WAY_OUT}.")
+            return f"writes dates in two ways, as in {first} and {second}. {_WAY_OUT}"
         if self._doubtful and not self._proof:
-            raise UsageError(
-                f"{column} is ambiguous: {quoted(self._doubtful)} could have the day or the month first. {_WAY_OUT}."
-            )
-        order, text = next(iter(self._proof.items()), ("dmy", None))
+            return f"is ambiguous: {quoted(self._doubtful)} could have the day or the month first. {_WAY_OUT}"
+        order, text = next(iter(self._proof.items()), ("", None))
         if text and self._typed and not self._typed_late and not self._doubtful:
             # A spreadsheet that expects the other order converts the dates that it can, wrongly, and leaves the rest.
-            raise UsageError(
-                f"{column} has dates such as {quoted(self._typed)} beside text such as {quoted(text)}, so a "
+            return (
+                f"has dates such as {quoted(self._typed)} beside text such as {quoted(text)}, so a "
                 "spreadsheet may have swapped their days and months. Import the original with that column as "
-                f"text or, if they are right, give --date-format {_SPELLINGS[order]}."
+                f"text or, if they are right, give --date-format {_SPELLINGS[order]}"
             )
-        return order
+        return None
+
+    def _reader(self, order: str, way: str = "") -> Reader:
+        # Where the export's own dates have their seconds, the file has not lost them, and a zero is meant.
+        is_exact = self._witness is not None and self._witness.grain(padded=True) == SECOND
+        reading = _Reading(
+            self._conventions,
+            order,
+            self._format,
+            # Among real dates, a lone number is more likely a slip than a day's serial number.
+            serials=self._serials >= self._dates,
+            milliseconds=self._has_milliseconds,
+            grain=self.grain(padded=not is_exact),
+        )
+        if self._with_time:
+            return Reader(reading.moment, reading.shows_moment, way)
+        return Reader(reading.day, reading.shows_day, way)
+
+    def grain(self, *, padded: bool) -> timedelta:
+        """The unit that the column's times have been cut to. Half of them tell, since some may be edits."""
+        for unit in (DAY, MINUTE):
+            cut = sum(
+                n for each, n in self._grains.items() if (each.filled if padded else each.spelled) >= unit
+            )
+            if cut and 2 * cut >= self._grains.total():
+                return unit
+        return SECOND
+
+
+class _Written(NamedTuple):
+    moment: datetime
+    short_year: bool = False
+    is_instant: bool = False
+    """Whether its zone is a machine's, and says nothing of the writer's day."""
 
 
 @dataclass
 class _Reading:
-    zone: tzinfo
+    conventions: Conventions
     order: str
     format: DateFormat | None
     serials: bool
+    milliseconds: bool
+    grain: timedelta
 
     def __post_init__(self) -> None:
         self._from_text = lru_cache(_REMEMBERED)(self._parse)
 
     def moment(self, cell: Cell) -> datetime:
-        moment = self._as_written(cell)
-        return (
-            moment
-            if moment.tzinfo
-            else moment.replace(tzinfo=UTC if moment.date() in _ENDS_OF_TIME else self.zone)
-        )
+        moment, zone = self._certain(cell).moment, self.conventions.zone
+        if moment.tzinfo:
+            return moment
+        if moment.date() in _ENDS_OF_TIME:
+            return moment.replace(tzinfo=UTC)
+        # A day that is typed into an exported workbook takes the column's format, and so shows a midnight.
+        if moment.time() == time() and (
+            self.conventions.own_export or ":" not in str(cell) or type(cell) is not str
+        ):
+            zone = self.conventions.day_zone or zone
+        return moment.replace(tzinfo=zone)
 
     def day(self, cell: Cell) -> date:
-        moment = self._as_written(cell)
+        moment, _, is_instant = self._certain(cell)
         if moment.tzinfo is None or moment.time() == time() or moment.date() in _ENDS_OF_TIME:
             return moment.date()
-        # HubSpot and many warehouses keep a day as its midnight in UTC.
-        universal = moment.astimezone(UTC)
-        return (universal if universal.time() == time() else moment.astimezone(self.zone)).date()
+        universal, local = moment.astimezone(UTC), moment.astimezone(self.conventions.zone)
+        # HubSpot and many warehouses keep a day as its midnight in UTC, and browsers as its local midnight.
+        if type(cell) is not str and universal.time() == time():
+            return universal.date()
+        return (local if is_instant or (not moment.utcoffset() and local.time() == time()) else moment).date()
 
-    def _as_written(self, cell: Cell) -> datetime:
-        if isinstance(cell, date):
-            moment: datetime | None = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+    def shows_moment(self, cell: Cell, held: str) -> bool:
+        try:
+            exact = parse(held, Type.TIMESTAMP)
+            shown, short_year, _ = self._as_written(cell)
+            if shown.tzinfo:
+                return is_cut_from(shown, exact, self.grain)
+            local = exact if exact.date() in _ENDS_OF_TIME else exact.astimezone(self.conventions.zone)
+        except (ValueError, OverflowError):
+            return is_resaved(cell, held, self.conventions.year)
+        return is_cut_from(shown, local.replace(tzinfo=None), self.grain, any_century=short_year)
+
+    def shows_day(self, cell: Cell, held: str) -> bool:
+        try:
+            exact = datetime.combine(parse(held, Type.DATE), time())
+            shown, short_year, _ = self._as_written(cell)
+        except (ValueError, OverflowError):
+            return is_resaved(cell, held, self.conventions.year)
+        return short_year and is_cut_from(shown.replace(tzinfo=None), exact, DAY, any_century=True)
+
+    def _certain(self, cell: Cell) -> _Written:
+        written = self._as_written(cell)
+        year = written.moment.year
+        if written.short_year and year > self.conventions.year + (
+            0 if self.conventions.of_births else _YEARS_AHEAD
+        ):
+            raise refusal(cell, f"is ambiguous: it could be in {year - 100} or {year}. Write all four digits")
+        return written
+
+    def _as_written(self, cell: Cell) -> _Written:
+        written: _Written | None
+        if isinstance(cell, datetime):
+            written = _Written(cell, is_instant=not cell.utcoffset())
+        elif isinstance(cell, date):
+            written = _Written(datetime.combine(cell, time()))
         else:
-            moment = self._from_text(cell if type(cell) is str else cell_text(cell))
-        if moment is None:
+            written = self._from_text(cell if type(cell) is str else cell_text(cell))
+        if written is None:
             example = f"as {_SPELLINGS[self.order]} or " if self.format and self.order in _SPELLINGS else ""
             raise refusal(cell, f"is not a date. Write it {example}as 2026-03-25 or 2026-03-25T14:30+01:00")
-        if moment.tzinfo and moment.date() in _ENDS_OF_TIME:
-            return moment.replace(tzinfo=UTC)
-        return moment
+        if written.moment.tzinfo and written.moment.date() in _ENDS_OF_TIME:
+            return _Written(written.moment.replace(tzinfo=UTC))
+        return written
 
-    def _parse(self, text: str) -> datetime | None:
+    def _parse(self, text: str) -> _Written | None:
         if self.format and (moment := self.format.read(text)):
-            return moment
+            return _Written(moment, short_year="%y" in self.format.pattern)
         if self.order != "ydm" and (_ISO(text) or _COMPACT.fullmatch(text)):
             try:
-                return datetime.fromisoformat(text)
+                return _Written(datetime.fromisoformat(text))
             except ValueError:
                 pass  # it may yet have a spelling such as "2026-03-25 02:30 PM"
-        if _EPOCH_MILLISECONDS.fullmatch(text):
-            return from_milliseconds(int(text))
+        if self._counts_milliseconds(text):
+            return _Written(from_milliseconds(int(text)), is_instant=True)
         if self.serials and _SERIAL.fullmatch(text):
-            return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+            return _Written(_SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400)))
         written = take_apart(text)
         if written and self.order == "ydm" and written.order == "ymd":
             written = written._replace(order=None)
         elif written and not written.order and self.format and self.format.pattern.startswith("%Y"):
             return None  # such a format says nothing about 03/04/26
-        return written.under(self.order) if written else None
+        if written and (moment := written.under(self.order)):
+            return _Written(moment, short_year=len(written.year(self.order)) == 2)
+        return None
+
+    def _counts_milliseconds(self, text: str) -> bool:
+        if _NEAR_EPOCH.fullmatch(text):
+            return self.milliseconds and not int(text) % MILLISECONDS["d"]
+        if _COMPACT_MINUTE.fullmatch(text):  # 202603251430 would be a day in 1976
+            return not int(text) % MILLISECONDS["d"]
+        return bool(_EPOCH_MILLISECONDS.fullmatch(text))

@@ -1,43 +1,22 @@
 """Numbers and amounts, under either decimal mark."""
 
+import contextlib
 import re
-import unicodedata
 from decimal import Context, Decimal
 from functools import partial
-from typing import NamedTuple
 
-from crmferry.catalog.schema import PRECISION, SCALE
-from crmferry.errors import UsageError
+from crmferry.catalog.schema import PRECISION, SCALE, Type
+from crmferry.catalog.values import parse, spell
 from crmferry.pushing.cell import Amount, Cell
-from crmferry.pushing.notation.base import Conventions, Money, Reader
+from crmferry.pushing.notation.base import AmbiguousError, Conventions, Money, Reader
 from crmferry.pushing.notation.currencies import currencies
+from crmferry.pushing.notation.figures import FIGURES, parts_of
 from crmferry.pushing.notation.refusals import EXACT_BELOW, quoted, refusal, rounded
+from crmferry.pushing.notation.resaved import is_resaved
 
-_LONGEST = 80
 _EXCEL_ROUNDS_FROM = 11  # the power of ten at which it stops showing every digit
 _FLOAT_DIGITS = Context(prec=15)
-_DASHES = str.maketrans("\u2212\u2013\u2019", "--'")
-_PARTS = re.compile(
-    r"(?P<before>[^0-9]*?)"
-    r"(?P<figure>(?:[0-9]|(?<![^\W\d])[.,][0-9])(?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]{1,3})?)"
-    r"(?:[.,]-{1,2}|\.(?=$))?(?P<after>[^0-9]*)"
-)
-
-
-def _figure(mark: str, other: str) -> re.Pattern[str]:
-    thousands = rf"[1-9][0-9]{{0,2}}(?P<group>[{other}' ])[0-9]{{3}}(?:(?P=group)[0-9]{{3}})*"
-    lakhs = rf"[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}" if other == "," else "(?!)"
-    return re.compile(rf"(?:[0-9]*|{thousands}|{lakhs})(?:[{mark}][0-9]+)?|[0-9]+(?:[{mark}][0-9]+)?[eE].+")
-
-
-_FIGURES = {".": _figure(".", ","), ",": _figure(",", ".")}
 _PLAIN = {mark: re.compile(rf"-?[0-9]{{1,20}}(?:[{mark}][0-9]{{1,9}})?").fullmatch for mark in ".,"}
-
-
-class _Parts(NamedTuple):
-    figure: str
-    negative: bool
-    currencies: frozenset[str]
 
 
 class NumberSurvey:
@@ -49,16 +28,21 @@ class NumberSurvey:
         self._doubtful: dict[str, str] = {}
         """For each of the two characters, a cell in which it could be either kind of separator."""
         self._settled = _PLAIN["."]
+        self._has_typed = self._has_ungrouped = False
 
     def see(self, cell: Cell) -> None:
-        if type(cell) is not str or cell.isdecimal() or self._conventions.decimal:
+        if type(cell) is not str:
+            self._has_typed = True
             return
-        if self._proof and self._settled(cell):
+        if cell.isdecimal():
+            self._has_ungrouped = self._has_ungrouped or len(cell) > 3
             return
-        parts = _parts(cell)
+        if self._conventions.decimal or (self._proof and self._settled(cell)):
+            return
+        parts = parts_of(cell)
         if parts is None or _is_rounded(parts.figure):
             return
-        marks = [mark for mark, figure in _FIGURES.items() if figure.fullmatch(parts.figure)]
+        marks = [mark for mark, figure in FIGURES.items() if figure.fullmatch(parts.figure)]
         if len(marks) == 1:
             self._proof.setdefault(marks[0], cell)
             self._settled = _PLAIN[marks[0]]
@@ -66,27 +50,35 @@ class NumberSurvey:
             self._doubtful.setdefault(separator[0], cell)
 
     def reader(self) -> Reader:
-        return partial(_read, self._conventions.decimal or self._mark())
-
-    def _mark(self) -> str:
-        if len(self._proof) == 1:
-            return next(iter(self._proof))
+        if mark := self._conventions.decimal:
+            return self._reader(mark)
+        if len(self._proof) == 1 or not (self._proof or self._doubtful):
+            return self._reader(next(iter(self._proof), "."))
+        readers = {mark: self._reader(mark) for mark in FIGURES}
         # Exports have decimal points, and never a comma of either kind.
-        if not (self._proof or self._doubtful) or (
-            self._conventions.own_export and "," not in self._doubtful
-        ):
-            return "."
+        likely = readers["."] if self._conventions.own_export and "," not in self._doubtful else None
+        if likely and (self._proof or self._has_ungrouped or not self._conventions.from_hubspot):
+            return likely
         way_out = "Give --decimal . or --decimal , to say which is the decimal mark."
         if self._proof:
             point, comma = quoted(self._proof["."]), quoted(self._proof[","])
-            raise UsageError(
-                f"Column {self._header!r} writes numbers in two ways, as in {point} and {comma}. {way_out}"
-            )
-        separator, cell = min(self._doubtful.items())
-        raise UsageError(
-            f"Column {self._header!r} is ambiguous: the {separator!r} in {quoted(cell)} "
-            f"could mark thousands or decimals. {way_out}"
-        )
+            problem = f"writes numbers in two ways, as in {point} and {comma}"
+        else:
+            separator, cell = min(self._doubtful.items())
+            problem = f"is ambiguous: the {separator!r} in {quoted(cell)} could mark thousands or decimals"
+        raise AmbiguousError(f"Column {self._header!r} {problem}. {way_out}", readers, likely)
+
+    def _reader(self, mark: str) -> Reader:
+        # A spreadsheet that expects decimal commas leaves 6600.5 as text, and makes 1234 of 1.234.
+        is_misread = self._has_typed and len(self._proof.get(".", "")) in range(1, _FLOAT_DIGITS.prec)
+        marks = (mark, ".," if is_misread else ".")
+
+        def shows(cell: Cell, held: str) -> bool:
+            with contextlib.suppress(ValueError):
+                held = spell(parse(held, Type.DECIMAL))
+            return is_resaved(cell, held, self._conventions.year, marks)
+
+        return Reader(partial(_read, mark), shows)
 
 
 def _read(mark: str, cell: Cell) -> Decimal | Money:
@@ -104,36 +96,19 @@ def _read(mark: str, cell: Cell) -> Decimal | Money:
 
 
 def _read_written(mark: str, text: str) -> Decimal | Money:
-    parts = _parts(text)
+    parts = parts_of(text)
     if parts is None:
-        if "%" in text and _parts(text.replace("%", "")):
+        if "%" in text and parts_of(text.replace("%", "")):
             raise refusal(
                 text, "is a percentage. Write the number that HubSpot should hold, as 15 or 0.15 for 15%"
             )
         raise refusal(text, "is not a number")
     if _is_rounded(parts.figure):
         raise rounded(text)
-    if not _FIGURES[mark].fullmatch(parts.figure):
+    if not FIGURES[mark].fullmatch(parts.figure):
         raise refusal(text, f"is not a number with {mark!r} as its decimal mark")
-    digits = re.sub(rf"[^-+0-9eE{mark}]", "", parts.figure).replace(mark, ".")
-    number = _checked(Decimal(f"-{digits}" if parts.negative else digits), text)
+    number = _checked(parts.value(mark), text)
     return Money(number, parts.currencies) if parts.currencies else number
-
-
-def _parts(text: str) -> _Parts | None:
-    """A figure, and what its surroundings say: `-$5`, `$-5`, `(5 €)`, `5-`, `USD $5`."""
-    if len(text) > _LONGEST:
-        return None
-    found = _PARTS.fullmatch(unicodedata.normalize("NFKC", text).translate(_DASHES).removeprefix("'"))
-    if found is None:
-        return None
-    before, after = found["before"], found["after"]
-    signs = re.sub(r"[^-+()]", "", before) + "|" + re.sub(r"[^-+()]", "", after)
-    if signs not in ("|", "+|", "-|", "|-", "(|)") or re.search("[⁰¹²³⁴-⁹]", text):
-        return None
-    meanings = [currencies(sign) for sign in re.findall(r"[^-+()\s]+", f"{before} {after}")]
-    codes = frozenset.intersection(*meanings) if meanings else frozenset()
-    return None if meanings and not codes else _Parts(found["figure"], signs not in ("|", "+|"), codes)
 
 
 def _is_rounded(figure: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 
+from crmferry.catalog.values import truth
 from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.notation.refusals import EXACT_BELOW, refusal, rounded
 
@@ -13,15 +14,6 @@ _WHOLE = re.compile(
     r"|[1-9][0-9]{0,2}(?P<many>[,.'\s\u2019])000((?P=many)[0-9]{3}){1,5})"
     r"([.,](0{1,2}|0{4,}|(?<=[0-9]{4}[.,])000))?"
 )
-_YES = """
-true t yes y 1 1.0 on x ✓ ✔ ☑ ✅ checked
-ja j wahr waar sant sand oui vrai sí si sì sim vero verdadero verdadeiro tak はい
-"""
-_NO = """
-false f no n 0 0.0 off ☐ unchecked
-nein nee nei nej falsch onwaar falskt falsk usann non faux falso não nie いいえ
-"""
-_BOOLEANS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 
 
 def read_text(cell: Cell) -> str:
@@ -56,7 +48,7 @@ def read_id(cell: Cell) -> int:
 
 
 def read_boolean(cell: Cell) -> bool:
-    value = _BOOLEANS.get(cell_text(cell).casefold())
+    value = truth(cell_text(cell))
     if value is None:
         raise refusal(cell, "is neither yes nor no. Write true or false")
     return value

@@ -64,7 +64,7 @@ class CellRules:
                 later.append((field, value))
             else:
                 held = None if current is None else current.get(field.name) or ""
-                values[field.name] = field.text(value, held)
+                values[field.name] = field.stored(field.text(value, held))
                 if isinstance(value, Money) or field.name == LIFECYCLE:
                     later.append((field, value))
         for field, value in later:

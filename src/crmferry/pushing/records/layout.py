@@ -1,7 +1,11 @@
 """The part that each of a source's columns plays in a push to an object table: value, key, link or date."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from pathlib import Path
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -10,14 +14,18 @@ from crmferry.catalog.labels import choices_for
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column
 from crmferry.errors import UsageError
 from crmferry.hubspot import records
+from crmferry.hubspot.metadata import is_key
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.push import PushOptions
-from crmferry.pushing.fields import Field
-from crmferry.pushing.mapping import Headers, Mapped, is_read_only, map_columns, unzoned
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.fields import Field, History, RowError
+from crmferry.pushing.mapping import Headers, Mapped, is_exact, is_read_only, map_columns, unzoned
 from crmferry.pushing.records.columns import finder_for, is_id
 from crmferry.pushing.records.keys import choose_keys
 from crmferry.pushing.records.link_columns import LinkColumn, link_columns
 from crmferry.pushing.sources.base import Source
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
 @dataclass
@@ -30,7 +38,9 @@ class Layout:
     exported: Field | None = None
     """Gives the record's modified date as it was when the row was exported."""
     unparsed: int | None = None
-    read_only: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """The headers that are read-only, or no property."""
+    warnings: list[str] = field(default_factory=list)
     own_export: bool = False
 
     @property
@@ -54,17 +64,23 @@ async def lay_out(catalog: Catalog, object_type: ObjectType, source: Source, opt
 
     used = {each.mapped.position for each in layout.fields}
     finder = await finder_for(catalog, object_type)
-    try:
-        mapped = map_columns(headers, finder, options, used)
-    except UsageError:
+    if not is_exact(headers, finder, options, used):
         # Few pushes name a sensitive property, so those are looked up only when a name is not found.
         finder = await finder_for(catalog, object_type, sensitive=True)
-        mapped = map_columns(headers, finder, options, used)
+    columns = map_columns(headers, finder, options, used)
+    mapped, layout.warnings = columns.mapped, columns.warnings
 
-    writable, layout.read_only = _split_off_read_only(mapped)
-    labelled = layout.own_export and RECORD_ID in source.headers
+    writable, read_only = _split_off_read_only(mapped)
+    layout.skipped = read_only + columns.skipped
+    labelled = RECORD_ID in source.headers
     layout.values = await tasks.gather(
-        _value(catalog, object_type, each, labelled=labelled) for each in writable
+        _value(
+            catalog,
+            object_type,
+            each,
+            labelled=labelled and (layout.own_export or each.header != each.column.name),
+        )
+        for each in writable
     )
     keys = choose_keys(
         object_type, options, finder=finder, headers=headers, mapped=mapped, own_export=layout.own_export
@@ -73,9 +89,10 @@ async def lay_out(catalog: Catalog, object_type: ObjectType, source: Source, opt
     written = {id(each.mapped): each for each in layout.values}
     layout.keys = [written.get(id(each)) or Field(each) for each in keys]
     layout.exported = _export_date(object_type, headers, mapped, keys)
+    _expect_resaved_cells(layout, partial(_history, catalog, object_type, layout.keys), options)
 
     if options.mode == "archive":
-        layout.values, layout.links, layout.read_only = [], [], []
+        layout.values, layout.links, layout.skipped = [], [], []
     elif not (layout.values or layout.links or layout.own_export):
         raise UsageError("The source has no column to write. Add one, or give --value or --link.")
     return layout
@@ -87,6 +104,44 @@ def _is_own_export(object_type: ObjectType, source: Source, headers: Headers) ->
         or any(headers.position(column.name) is not None for column in (UPDATED_AT, UNPARSED))
         or {ID.name, records.ID, object_type.modified}.issubset(source.headers)
     )
+
+
+def _expect_resaved_cells(layout: Layout, history: History, options: PushOptions) -> None:
+    """A query or a frame has not been through a spreadsheet, unless it is of an export."""
+    is_file = isinstance(options.source, str | PathLike) and not options.query
+    if not (layout.own_export or (is_file and any(key.column == ID for key in layout.keys))):
+        return
+    # The reader of a text file has already taken the guards off.
+    keeps_guards = is_file and Path(options.source).suffix.lower() in _WORKBOOKS
+    for each in filter(None, (*layout.values, *layout.keys, layout.exported)):
+        each.history, each.is_stamp, each.keeps_guards = history, each is layout.exported, keeps_guards
+
+
+async def _history(
+    catalog: Catalog,
+    object_type: ObjectType,
+    keys: Sequence[Field],
+    rows: Sequence[Sequence[Cell]],
+    field: Field,
+) -> list[list[str]]:
+    unique = (each for each in keys if not each.column.source or is_key(object_type, each.column.source))
+    key, asked = next(unique, None), {}
+    for at, cells in enumerate(rows):
+        with contextlib.suppress(RowError):
+            if key and (cell := key.cell(cells)) is not None:
+                asked[at] = key.text(key.value(cell))
+    held: dict[str | None, list[str]] = {}
+    if key and asked:
+        by = key.name if key.column.source else None
+        names = [] if field.is_stamp else [field.name]
+        batch = await records.batch_read(
+            catalog.client, object_type, list(set(asked.values())), [by or records.ID], by=by, history=names
+        )
+        for record in batch.results:
+            versions = (each.value for each in (record.history or {}).get(field.name, ()))
+            values = filter(None, [record.updated_at] if field.is_stamp else versions)
+            held[record.properties.get(by) if by else str(record.id)] = list(values)
+    return [held.get(asked.get(at, ""), []) for at in range(len(rows))]
 
 
 def _split_off_read_only(mapped: Sequence[Mapped]) -> tuple[list[Mapped], list[str]]:

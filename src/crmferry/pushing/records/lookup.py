@@ -1,6 +1,5 @@
 """Finds records by id, by a unique property, or by one that is not unique."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -17,7 +16,7 @@ from crmferry.hubspot.records import MOST_IN_VALUES, PAGE, Filter, Query, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import SECONDARY_EMAILS
 from crmferry.pushing.journal import Journal
-from crmferry.pushing.sameness import comparable
+from crmferry.pushing.sameness import bare_host, comparable
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan
 from crmferry.reading.search_values import INDEX_LAG
@@ -30,7 +29,7 @@ _SEARCHABLE_TYPES = (Type.TEXT, Type.DECIMAL, Type.BIGINT)
 def key_form(text: str | None, column: Column) -> str:
     """The same for two spellings of one key."""
     form = spell(comparable(text, column)).lower()
-    return re.sub(r"^(https?://)?(www\.)?|/$", "", form) if column.name == _DOMAIN else form
+    return (bare_host(form) or form) if column.name == _DOMAIN else form
 
 
 def created_at(record: Record) -> datetime:

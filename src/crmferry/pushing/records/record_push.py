@@ -66,7 +66,8 @@ class RecordPush:
             )
         summary.key = options.source_key or (layout.keys[0].name if layout.keys else None)
         summary.columns = {each.mapped.header: each.name for each in layout.values}
-        summary.skipped_columns = layout.read_only
+        summary.skipped_columns = layout.skipped
+        summary.warnings += layout.warnings
         return layout.fields
 
     def _is_dated(self, source: Source) -> bool:

@@ -1,0 +1,180 @@
+"""What a spreadsheet makes of a text that it opens and saves.
+
+Each test goes one way only. A spreadsheet makes 2110 of 02110 and never the reverse, so the reverse is an edit.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
+from itertools import product
+from typing import NamedTuple
+
+from crmferry.catalog.values import truth
+from crmferry.pushing.cell import BadCell, Cell, cell_text
+from crmferry.pushing.notation.base import Money
+from crmferry.pushing.notation.calendars import (
+    MINUTE,
+    MONTHS,
+    SECOND,
+    is_cut_from,
+    spelled_duration,
+    take_apart,
+)
+from crmferry.pushing.notation.figures import read_figure
+from crmferry.text import guarded
+
+_LONGEST_VALUE = 80
+_LONGEST_CELL = 32_767
+_KEPT_DIGITS = 15
+_GENERAL_DIGITS = 10  # of a fraction, in a cell that has no format
+_SCIENTIFIC_FROM, _SCIENTIFIC_DIGITS = 11, 6
+_GENERAL = re.compile(r"-?(0|[1-9][0-9]*)([.,][0-9]*[1-9])?")
+_SCIENTIFIC = re.compile(r"-?[0-9]([.,][0-9]+)?[eE][-+][0-9]+")
+_SUM = re.compile(r"(?:=[0-9]+|=?[-+][0-9]+)(?: ?[-+] ?[0-9]+)*")
+_FRACTION = re.compile(r"([0-9]+) ([0-9]+)/([1-9][0-9]*)")
+_TIME = re.compile(r"[0-9]{1,4}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( [AP]M)?|[0-9]+ days?, [0-9:.]+")
+_TWO_PARTS = re.compile(r"([0-9]{1,4}(?![0-9])|[^\W\d]+)(?:[-/ ]|\.[- ]?)?([0-9]{1,4}|[^\W\d]+)\.?")
+_SAVED_DATE = re.compile(
+    r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}([ T,].*)?"
+    r"|[0-9]{1,2}(-|\. )[^\W\d]{3,5}\.?([- ][0-9]{2,4})?|[^\W\d]{3,5}\.?[- ][0-9]{2}"
+)
+
+
+def is_resaved(cell: Cell, text: str, year: int, marks: tuple[str, str] = (".,", ".,")) -> bool:
+    """`year` is the present one. `marks` are the decimal marks that the cell and the text may be read with."""
+    shown, text = cell_text(cell), text.strip()
+    if _lines(shown) in (_lines(text), _lines(guarded(text)), _lines(text[:_LONGEST_CELL].rstrip())):
+        return True
+    if isinstance(cell, BadCell):
+        return guarded(text) != text  # it was run as a formula
+    if max(len(text), len(shown)) > _LONGEST_VALUE:
+        return False
+    if shown.isalpha():
+        is_logical = isinstance(cell, bool) or (shown.isupper() and len(shown) > 3)
+        return is_logical and len(text) > 3 and truth(text) is not None and truth(text) == truth(shown)
+    if not any(map(str.isdigit, text)):
+        return False
+    return _is_number(cell, text, marks) or _is_time(shown, text) or _is_date(cell, text, year)
+
+
+def _lines(text: str) -> str:
+    """Excel spells a carriage return `_x000D_`, and some libraries leave it so."""
+    return re.sub(r"(?:_x000D_|\r)\r?\n?", "\n", text)
+
+
+class _Number(NamedTuple):
+    value: Decimal
+    sign: object = None
+    """Of a percentage or a currency."""
+
+
+def _numbers(text: str, marks: str) -> Iterator[_Number]:
+    for mark in marks:
+        number = read_figure(text.removesuffix("%").rstrip(), mark)
+        if isinstance(number, Money):
+            yield _Number(number.amount, number.currencies)
+        elif number is not None:
+            yield _Number(number.scaleb(-2), "%") if text.endswith("%") else _Number(number)
+
+
+def _computed(text: str) -> Iterator[_Number]:
+    """A telephone number such as +1-202-555-0146 is taken for a sum."""
+    if _SUM.fullmatch(text):
+        yield _Number(Decimal(sum(map(int, re.findall("[-+]?[0-9]+", text.replace(" ", ""))))))
+    elif found := _FRACTION.fullmatch(text):
+        yield _Number(int(found[1]) + Decimal(found[2]) / int(found[3]))
+
+
+def _is_number(cell: Cell, text: str, marks: tuple[str, str]) -> bool:
+    meant = [*_numbers(text, marks[1]), *_computed(text)]
+    if isinstance(cell, int | float | Decimal):
+        typed = Decimal(f"{cell:.15g}") if isinstance(cell, float) else Decimal(cell)
+        return any(typed in _roundings(each.value) for each in meant)
+    shown = cell_text(cell)
+    for got, exact in product(_numbers(shown, marks[0]), meant):
+        is_general = _GENERAL.fullmatch(shown) and got.value == Decimal(shown.replace(",", "."))
+        if _SCIENTIFIC.fullmatch(shown):
+            fits = got.value == _rounded(exact.value, len(got.value.as_tuple().digits))
+        elif is_general:
+            # Where spaces have gone, someone has more likely tidied a telephone number.
+            fits = not exact.sign and " " not in text and got.value in _roundings(exact.value)
+        elif got.sign:
+            places = 4 if got.sign == "%" else 2
+            fits = exact.sign in (
+                got.sign,
+                None if len(marks[0]) == 1 and got.sign == "%" else got.sign,
+            ) and (got.value in (exact.value, _rounded(exact.value, exact.value.adjusted() + 1 + places)))
+        else:
+            fits = got == exact and all(
+                re.search(r"[1-9][0-9]*[.,'][0-9]{3}[.,]", each) for each in (shown, text)
+            )
+        if fits:
+            return True
+    return False
+
+
+def _rounded(number: Decimal, digits: int, rounding: str = ROUND_HALF_UP) -> Decimal:
+    return Context(max(digits, 1), rounding).plus(number)
+
+
+def _roundings(number: Decimal) -> Iterator[Decimal]:
+    yield number
+    yield _rounded(number, _KEPT_DIGITS, ROUND_DOWN)
+    yield Decimal(f"{float(number):.15g}")
+    magnitude = number.adjusted()
+    fewest = max(_GENERAL_DIGITS + min(magnitude, 0), magnitude + 1, 5)
+    yield from (_rounded(number, digits) for digits in range(min(fewest, _KEPT_DIGITS), _KEPT_DIGITS + 1))
+    if magnitude >= _SCIENTIFIC_FROM:
+        yield _rounded(number, _SCIENTIFIC_DIGITS)
+
+
+def _is_time(shown: str, text: str) -> bool:
+    if not _TIME.fullmatch(shown):
+        return False
+    clock = re.sub(r"^([0-9]+)(?= ?[ap]m$)", r"\1:00", text.lower())
+    meant = spelled_duration(clock, pair="h") if ":" in clock else None
+    return meant is not None and meant == spelled_duration(shown, pair="h")
+
+
+class _Day(NamedTuple):
+    moment: datetime
+    year_digits: int
+    """0 if it names no year."""
+
+
+def _days(text: str, order: str, year: int) -> Iterator[_Day]:
+    if written := take_apart(text):
+        if (moment := written.under(order, year_digits=2)) and not moment.tzinfo:
+            yield _Day(moment, max(len(written.year(order)), 2))
+    elif found := _TWO_PARTS.fullmatch(text.lower()):
+        for name, other in (found.groups(), found.groups()[::-1]):
+            month = int(name) if name.isdecimal() else MONTHS.get(name.replace("ä", "a").replace("é", "e"), 0)
+            if other.isdecimal():
+                for digits, numbers in ((0, f"{year}-{month}-{other}"), (len(other), f"1 {month} {other}")):
+                    if (written := take_apart(numbers)) and (moment := written.under("dmy")):
+                        yield _Day(moment, digits)
+
+
+def _is_date(cell: Cell, text: str, year: int) -> bool:
+    shown = cell_text(cell)
+    if not _SAVED_DATE.fullmatch(shown):
+        return False
+    written, saved = take_apart(text), take_apart(shown)
+    if isinstance(cell, str) and written and saved and saved.order == "ymd" and written.order != "ymd":
+        return False  # someone has rewritten it in ISO's order
+    grain = MINUTE if shown.count(":") == 1 else SECOND
+    leap_year = year - year % 4
+    # The locale that read the text has also written the cell, so a swap of day and month is an edit.
+    for order in ("dmy", "mdy"):
+        for got, exact in product(_days(shown, order, leap_year), _days(text, order, leap_year)):
+            moment = exact.moment
+            if not exact.year_digits:
+                is_recent = not got.year_digits or abs(got.moment.year - year) <= 1
+                if is_recent and got.moment.timetuple()[1:6] == moment.timetuple()[1:6]:
+                    return True
+            elif got.year_digits:
+                is_short = 2 in (got.year_digits, exact.year_digits)
+                if is_cut_from(got.moment, moment, grain, any_century=is_short):
+                    return True
+    return False
