@@ -1,5 +1,6 @@
 """Ranges of record ids."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,11 @@ def joined(spans: Iterable[Span]) -> list[Span]:
         else:
             result.append(span)
     return result
+
+
+def count_in(ids: Sequence[int], span: Span) -> int:
+    """How many of these ids, which are in order, the span holds."""
+    return bisect_left(ids, span.hi) - bisect_left(ids, span.lo)
 
 
 def cut(span: Span, last_ids: Sequence[int]) -> list[Span]:

@@ -64,6 +64,10 @@ class Catalog:
 
         return await self.once("types", fetch)
 
+    def forget(self, key: Hashable) -> None:
+        """Have an answer fetched again when it is next needed."""
+        self._known.pop(key, None)
+
     async def entries(self) -> list[Entry]:
         return names.entries_for(await self.types())
 

@@ -65,6 +65,12 @@ class _Window:
             opens = self._sent[-size] + self.seconds if len(self._sent) >= size else now
         return max(opens, self.paused_until) - now
 
+    def spare(self) -> int:
+        ours = len(self._sent) - bisect_right(self._sent, _now() - self.seconds)
+        return max(
+            0, self.size - self._reserved - ours - (self._others if _now() < self._others_until else 0)
+        )
+
     def add(self, at: float) -> None:
         self._sent.append(at)
 
@@ -133,6 +139,10 @@ class Limiter:
     def rate(self, budget: Budget) -> float:
         """The calls a second that a long run can make on this budget."""
         return min(window.size / window.seconds for window in self._windows[budget])
+
+    def spare(self, budget: Budget) -> int:
+        """The calls that could go now without waiting."""
+        return min(window.spare() for window in self._windows[budget])
 
     def burst(self, budget: Budget) -> int:
         """The calls that can go at once after a quiet spell."""

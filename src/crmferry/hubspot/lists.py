@@ -64,9 +64,9 @@ def has_submissions(form: dict[str, Any]) -> bool:
     return str(form.get("formType")).lower() not in _WITHOUT_SUBMISSIONS
 
 
-def is_without_submissions(refusal: object) -> bool:
-    """Whether a refusal's body only says that this type of form has none to give."""
-    return "FORM_TYPE_NOT_ALLOWED" in str(refusal)
+def is_never_served(refusal: object) -> bool:
+    """Whether a refusal's body only says that this type of form or list has no rows to give to anybody."""
+    return any(code in str(refusal) for code in ("FORM_TYPE_NOT_ALLOWED", "INVALID_OBJECT_TYPE_FOR_LIST"))
 
 
 def submissions(client: Client, form_id: str) -> Pages:

@@ -31,6 +31,7 @@ class Paged(msgspec.Struct, kw_only=True):
 
 class Results(Paged, Generic[T]):
     results: list[T]
+    total: int | None = None
 
 
 def stuck(what: str) -> UnavailableError:

@@ -176,6 +176,12 @@ async def list_ids(
     return page
 
 
+async def list_archived(client: Client, object_type: ObjectType, after: str | None) -> RecordPage:
+    """A page of the recycle bin, with only ids and dates. Some types refuse it."""
+    query: dict[str, str | int | None] = {"limit": PAGE, "after": after, "properties": ID, "archived": "true"}
+    return await client.send(Call("GET", path(object_type), query, scopes=object_type.scopes), RecordPage)
+
+
 async def cursors_are_ids(client: Client, object_type: ObjectType, first: RecordPage | None = None) -> bool:
     """Whether a list can start at any id. HubSpot does not promise it, so it is tried, once a run."""
     async with client.probing:

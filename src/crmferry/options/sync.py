@@ -102,5 +102,7 @@ class StatusOptions(Options):
     _: KW_ONLY
     schema: str | None = None
     """As it was given to `sync`."""
+    tables: Names | None = None
+    """The tables to show and to hold to `--max-lag`. By default, all that the copy has."""
     max_lag: str | None = None
     """Exit 3 if a table's last good sync is older than this, such as `1h`."""

@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
+from array import array
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -11,14 +12,21 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
+from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Column, Table, Type
 from crmferry.catalog.tables import FORM_SUBMISSIONS, LIST_MEMBERSHIPS
 from crmferry.catalog.values import EPOCH, parse
-from crmferry.errors import RefusedError
+from crmferry.errors import HubSpotError, RefusedError, UnavailableError
 from crmferry.hubspot import lists
-from crmferry.hubspot.client import Client
+from crmferry.hubspot.account import identify
 from crmferry.hubspot.paging import stuck
+from crmferry.spans import Span, count_in
+from crmferry.summaries.completeness import Completeness
+
+_MEMBERS_A_STRETCH = 8 * lists.MEMBERS_PAGE
+"""A list of up to this many is counted before any of its rows can leave a copy."""
+_MOST_OUTAGES = 20
 
 Bookmark = tuple[str, int]
 """HubSpot's cursor, and the record id that it goes on from."""
@@ -34,6 +42,8 @@ class Stretch:
     hi: Any
     bookmark: Bookmark | None = None
     """Where to go on from, if that can be done in another run."""
+    whole: bool = True
+    """False if it is known to lack some rows."""
 
     @property
     def nbytes(self) -> int:
@@ -43,15 +53,68 @@ class Stretch:
 Stretches = AsyncGenerator[Stretch, None]
 
 
+class ShortfallError(HubSpotError):
+    """HubSpot gave fewer of a parent's rows than it counts."""
+
+
 @dataclass(frozen=True)
 class Family:
+    parent: str
+    """What a parent is called."""
     table: Table
     """Its first column is the parent's id."""
     order: Column
     dated: Column
-    parents: Callable[[Catalog], Awaitable[dict[str, int | None]]]
+    parents: Callable[[Catalog, Completeness], Awaitable[dict[str, int | None]]]
     """Gives each parent's size, where HubSpot says."""
-    read: Callable[[Client, str, Bookmark | None], Stretches]
+    read: Callable[[Catalog, str, Bookmark | None], Stretches]
+
+    def skipping(self, parent: str) -> str:
+        return (
+            f"HubSpot gives nobody the rows of {self.parent} {parent}, because of its kind, so it is skipped."
+        )
+
+    async def for_each(
+        self,
+        catalog: Catalog,
+        parents: Iterable[str],
+        read: Callable[[str], Awaitable[None]],
+        completeness: Completeness,
+        at_once: int,
+    ) -> tuple[list[str], dict[str, str]]:
+        """Take the parents through `read`. One parent's trouble does not stop the others.
+
+        Gives the parents that HubSpot never serves, and for each that was not read whole, why.
+        """
+        never_served: list[str] = []
+        unread: dict[str, HubSpotError] = {}
+        outages: list[UnavailableError] = []
+
+        async def guarded(parent: str) -> None:
+            try:
+                await read(parent)
+            except (RefusedError, ShortfallError) as error:
+                if isinstance(error, RefusedError) and lists.is_never_served(error.body):
+                    never_served.append(parent)
+                    completeness.pass_over(f"{self.parent} {parent}")
+                else:
+                    unread[parent] = error
+            except UnavailableError as error:
+                await identify(catalog.client)  # if HubSpot is down altogether, this ends the run
+                outages.append(error)
+                if len(outages) > _MOST_OUTAGES:
+                    raise
+
+        await tasks.for_each(parents, guarded, at_once)
+        if outages:
+            raise outages[0]
+        if unread:  # a parent that was deleted meanwhile has no rows to miss
+            catalog.forget(f"{self.parent}s")
+            unread = {id_: unread[id_] for id_ in await self.parents(catalog, completeness) if id_ in unread}
+        return never_served, {
+            id_: f"The rows of {self.parent} {id_} were not all read. {error}"
+            for id_, error in unread.items()
+        }
 
 
 def _moment(value: object) -> datetime | None:
@@ -61,29 +124,71 @@ def _moment(value: object) -> datetime | None:
     return None
 
 
-async def _lists(catalog: Catalog) -> dict[str, int | None]:
-    # Not from the catalog, whose sizes can be an hour old while polling.
-    sizes = {str(each["listId"]): lists.size_of(each) or "" for each in await lists.lists(catalog.client)}
+async def _lists(catalog: Catalog, _: Completeness) -> dict[str, int | None]:
+    sizes = {str(each["listId"]): lists.size_of(each) or "" for each in await catalog.lists()}
     return {id_: int(size) if size.isdecimal() else None for id_, size in sizes.items()}
 
 
-async def _members(client: Client, list_id: str, bookmark: Bookmark | None) -> Stretches:
+_Member = tuple[str, int, datetime | None]
+
+
+def _members_in(list_id: str, results: list[dict[str, Any]]) -> list[_Member]:
+    return [(list_id, int(each["recordId"]), _moment(each.get("membershipTimestamp"))) for each in results]
+
+
+async def _members(catalog: Catalog, list_id: str, bookmark: Bookmark | None) -> Stretches:
     after, lo = bookmark or (None, 0)
-    async for page in lists.members(client, list_id, after):
-        rows = [
-            (list_id, int(each["recordId"]), _moment(each.get("membershipTimestamp")))
-            for each in page.results
-        ]
-        if any(id_ < lo for _, id_, _ in rows):
+    hi, seen = lo, array("q")
+    rows: list[_Member] = []
+    async for page in lists.members(catalog.client, list_id, after):
+        members = _members_in(list_id, page.results)
+        ids = sorted({id_ for _, id_, _ in members})
+        if ids and ids[0] < hi:
             raise stuck(f"list {list_id}")
-        hi = max((id_ + 1 for _, id_, _ in rows), default=lo)
-        following = (page.after, hi) if page.after else None
-        yield Stretch(list_id, LIST_MEMBERSHIPS.rows(rows), lo, hi if following else None, following)
-        lo = hi
+        rows += members
+        seen.extend(ids)
+        hi = ids[-1] + 1 if ids else hi
+        if page.after and len(rows) >= _MEMBERS_A_STRETCH:
+            yield Stretch(list_id, LIST_MEMBERSHIPS.rows(rows), lo, hi, (page.after, hi))
+            rows, lo = [], hi
+    if not bookmark and len(seen) < await _size(catalog, list_id, page.total):
+        more, lacking = await _read_again(catalog, list_id, seen)
+        rows += more
+        if lacking:
+            yield Stretch(list_id, LIST_MEMBERSHIPS.rows(rows), lo, None, whole=False)
+            raise ShortfallError(f"HubSpot counts {len(seen) + lacking:,} members, but gives {len(seen):,}.")
+    yield Stretch(list_id, LIST_MEMBERSHIPS.rows(rows), lo, None)
 
 
-async def _forms(catalog: Catalog) -> dict[str, int | None]:
-    return {str(form["id"]): None for form in await catalog.forms() if lists.has_submissions(form)}
+async def _size(catalog: Catalog, list_id: str, total: int | None) -> int:
+    """The total that came with the members, or else the list's own size."""
+    return ((await _lists(catalog, Completeness())).get(list_id) or 0) if total is None else total
+
+
+async def _read_again(catalog: Catalog, list_id: str, seen: Sequence[int]) -> tuple[list[_Member], int]:
+    """The members that a first read did not give, and how many are lacking still.
+
+    If the two reads differ, the list is being edited, which explains the difference.
+    """
+    more: list[_Member] = []
+    count = 0
+    async for page in lists.members(catalog.client, list_id, None):
+        members = _members_in(list_id, page.results)
+        more += (row for row in members if not count_in(seen, Span(row[1], row[1] + 1)))
+        count += len(members)
+    if more or count != len(seen):
+        return more, 0
+    if page.total is None:
+        catalog.forget("lists")
+    return [], max(0, await _size(catalog, list_id, page.total) - count)
+
+
+async def _forms(catalog: Catalog, completeness: Completeness) -> dict[str, int | None]:
+    forms = await catalog.forms()
+    for form in forms:
+        if not lists.has_submissions(form):
+            completeness.pass_over(f"form {form['id']}")
+    return {str(form["id"]): None for form in forms if lists.has_submissions(form)}
 
 
 class _Submission(NamedTuple):
@@ -97,25 +202,21 @@ class _Submission(NamedTuple):
     values: str
 
 
-async def _submissions(client: Client, form_id: str, _: Bookmark | None) -> Stretches:
+async def _submissions(catalog: Catalog, form_id: str, _: Bookmark | None) -> Stretches:
     waiting: list[_Submission] = []
     twins: Counter[str] = Counter()
     hi: datetime | None = None
-    try:
-        async for page in lists.submissions(client, form_id):
-            waiting += (_submission(form_id, each, twins) for each in page.results)
-            if hi and any(row.at >= hi for row in waiting):
-                raise stuck(f"the submissions of form {form_id}")
-            if page.after and not waiting:
-                continue
-            # The oldest millisecond of a page may go on in the next.
-            lo = min(row.at for row in waiting) + timedelta(milliseconds=1) if page.after else None
-            ready = {row.id: row for row in waiting if lo is None or row.at >= lo}
-            yield Stretch(form_id, FORM_SUBMISSIONS.rows(ready.values()), lo, hi)
-            waiting, hi = [row for row in waiting if row.id not in ready], lo
-    except RefusedError as error:
-        if not lists.is_without_submissions(error.body):
-            raise
+    async for page in lists.submissions(catalog.client, form_id):
+        waiting += (_submission(form_id, each, twins) for each in page.results)
+        if hi and any(row.at >= hi for row in waiting):
+            raise stuck(f"the submissions of form {form_id}")
+        if page.after and not waiting:
+            continue
+        # The oldest millisecond of a page may go on in the next.
+        lo = min(row.at for row in waiting) + timedelta(milliseconds=1) if page.after else None
+        ready = {row.id: row for row in waiting if lo is None or row.at >= lo}
+        yield Stretch(form_id, FORM_SUBMISSIONS.rows(ready.values()), lo, hi)
+        waiting, hi = [row for row in waiting if row.id not in ready], lo
 
 
 def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> _Submission:
@@ -135,6 +236,7 @@ def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> _Su
 
 
 MEMBERS = Family(
+    "list",
     LIST_MEMBERSHIPS,
     LIST_MEMBERSHIPS.by_name["record_id"],
     LIST_MEMBERSHIPS.by_name["added_at"],
@@ -142,5 +244,5 @@ MEMBERS = Family(
     _members,
 )
 _SUBMITTED = FORM_SUBMISSIONS.by_name["submitted_at"]
-SUBMISSIONS = Family(FORM_SUBMISSIONS, _SUBMITTED, _SUBMITTED, _forms, _submissions)
+SUBMISSIONS = Family("form", FORM_SUBMISSIONS, _SUBMITTED, _SUBMITTED, _forms, _submissions)
 FAMILIES = {family.table: family for family in (MEMBERS, SUBMISSIONS)}

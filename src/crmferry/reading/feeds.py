@@ -19,6 +19,7 @@ from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
+from crmferry.spelling import is_wildcard
 
 Allowed = Callable[[ObjectType], Awaitable[Sequence[Property]]]
 """Gives the properties of a type that may be fetched."""
@@ -51,7 +52,7 @@ class Feed:
     @property
     def label(self) -> str:
         """What its rows have in the `owner` column."""
-        return self.type.table if self.table == PROPERTY_HISTORY else self.type.singular
+        return label_of(self.table, self.type)
 
     @property
     def idle(self) -> bool:
@@ -61,6 +62,16 @@ class Feed:
     def only_grows(self) -> bool:
         """HubSpot trims old history, which the copy keeps."""
         return self.table == PROPERTY_HISTORY
+
+
+def label_of(table: Table, object_type: ObjectType) -> str:
+    return object_type.table if table == PROPERTY_HISTORY else object_type.singular
+
+
+def is_named(object_type: ObjectType, history: Sequence[str]) -> bool:
+    """Whether its history was asked for by name, and not only through a wildcard."""
+    tables = (pattern.partition(".")[0] for pattern in history)
+    return any(not is_wildcard(name) and means(name, Objects(object_type)) for name in tables)
 
 
 def needs_history() -> UsageError:

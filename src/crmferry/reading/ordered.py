@@ -11,7 +11,7 @@ from crmferry import tasks
 from crmferry.files import spilling
 from crmferry.hubspot.client import Client
 from crmferry.reading.batches import Page
-from crmferry.reading.scan import Scan
+from crmferry.reading.scan import Doubts, Scan
 
 _HELD_BYTES = 64 * 2**20
 _BATCH_BYTES = 6 * 2**20
@@ -55,11 +55,12 @@ class _Early:
         return stored
 
 
-async def read_in_order(scan: Scan, client: Client, consume: Callable[[list[Page]], Awaitable[None]]) -> None:
+async def read_in_order(
+    scan: Scan, client: Client, consume: Callable[[list[Page]], Awaitable[None]]
+) -> Doubts:
     """Hand over runs of consecutive pages."""
     if scan.serial:
-        await scan.run(client, lambda page: consume([page]))
-        return
+        return await scan.run(client, lambda page: consume([page]))
     [whole] = scan.spans
     wanted, changed = whole.lo, asyncio.Condition()
 
@@ -85,12 +86,13 @@ async def read_in_order(scan: Scan, client: Client, consume: Callable[[list[Page
     with SpooledTemporaryFile(max_size=1) as file:  # it is made only when it is needed
         early = _Early(file)
         async with tasks.group() as group:
-            group.create_task(scan.run(client, emit))
+            scanning = group.create_task(scan.run(client, emit))
             while wanted < whole.hi:
                 batch = [await next_page()]
                 while wanted < whole.hi and not _is_enough(batch):
                     batch.append(await next_page())
                 await consume(batch)
+    return scanning.result()
 
 
 def _is_enough(batch: list[Page]) -> bool:

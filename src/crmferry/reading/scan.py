@@ -6,12 +6,12 @@ sorted by id with an offset finds the id at any rank, and the page that it retur
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from crmferry import spans, tasks
-from crmferry.errors import RefusedError
+from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.limiter import Budget
@@ -19,6 +19,7 @@ from crmferry.hubspot.paging import stuck
 from crmferry.hubspot.records import ID, PAGE, SEARCH_DEPTH, Filter, Query, Record, RecordPage
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
+from crmferry.reading.by_id import no_answer_for
 from crmferry.reading.completing import Completer
 from crmferry.reading.gaps import Gap, Gaps
 from crmferry.spans import END, EVERYTHING, Span
@@ -30,6 +31,30 @@ _CHAIN_SPLIT = 10 * PAGE
 
 Emit = Callable[[Page], Awaitable[None]]
 _Step = Callable[[], Coroutine[Any, Any, None]]
+
+
+@dataclass
+class Doubts:
+    """What a finished scan cannot vouch for."""
+
+    unanswered: Sequence[int] = ()
+    """The records that it found, but that a batch read passed over in silence."""
+    unnamed: int = 0
+    """How many records search counted and did not return, beyond those that were archived lately."""
+    short: list[Span] = field(default_factory=list)
+    """Where those records are."""
+    unconfirmed: Sequence[int] = ()
+    """The records that were taken on search's word, although they may just have been erased or merged."""
+
+    def reasons(self, object_type: ObjectType) -> list[str]:
+        """Why the scan is not complete, if it is not."""
+        reasons = [no_answer_for(object_type, sorted(self.unanswered))] if self.unanswered else []
+        if self.unnamed:
+            path = records.path(object_type, "/search")
+            reasons.append(
+                f"HubSpot's total at {path} is {self.unnamed:,} more than the records that it returns."
+            )
+        return reasons
 
 
 @dataclass(frozen=True)
@@ -51,8 +76,10 @@ class Scan:
     on_total: Callable[[int], None] = lambda total: None
     """Hears how many records there are, if a search happens to say."""
 
-    async def run(self, client: Client, emit: Emit) -> None:
-        await _Scanner(self, client, emit).run()
+    async def run(self, client: Client, emit: Emit) -> Doubts:
+        scanner = _Scanner(self, client, emit)
+        await scanner.run()
+        return await scanner.doubts()
 
 
 def within(span: Span, query: Query | None = None) -> Query:
@@ -72,6 +99,11 @@ class _Scanner:
         )
         self._seekable: bool | None = False
         """Whether a list can start at any id. While that is being probed, it is None, and splits hope for it."""
+        self._searching = True
+        """False once search has let a scan down that lists can finish alone."""
+        self._pressed = scan.query is not None
+        """Whether lists alone would have had to wait for their budget, at any time so far."""
+        self._short: dict[Span, int] = {}
         self._last_page: RecordPage | None = None
         self._page_seconds = 0.0
         self._working = self._page_bytes = self._delivering = 0
@@ -97,6 +129,18 @@ class _Scanner:
                 await self._changed.wait()
             for task in running:
                 task.cancel()
+
+    async def doubts(self) -> Doubts:
+        completer = self._completer
+        while self._short and completer.bin.whole is None:
+            await completer.bin.read_on()
+        unnamed = {
+            span: count - sum(map(span.holds, completer.bin.lately)) for span, count in self._short.items()
+        }
+        short = [span for span, count in unnamed.items() if count > 0]
+        return Doubts(
+            completer.unanswered, sum(map(unnamed.__getitem__, short)), short, completer.unconfirmed
+        )
 
     async def _first_page(self, gap: Gap) -> None:
         """A page that is slow to come is a large one, so the other readers do not wait for it."""
@@ -129,7 +173,17 @@ class _Scanner:
     @property
     def _searches_help(self) -> bool:
         """Whether to take records from search. It adds nothing while lists alone keep every connection busy."""
-        return self._scan.may_lag and self._busy_lists < self._client.connections
+        return self._saves_calls and self._busy_lists < self._client.connections
+
+    @property
+    def _saves_calls(self) -> bool:
+        """Whether search's values are worth their lag. They are not while lists need not wait."""
+        if not self._scan.may_lag or (self._completer.names and not self._completer.search_values.names):
+            return False
+        if not self._pressed:
+            left = sum(_CHAIN_SPLIT if gap.size is None else gap.size for gap in self._gaps.all)
+            self._pressed = left > self._client.limiter.spare(Budget.GENERAL) * PAGE
+        return self._pressed
 
     async def _lane(self, budget: Budget, next_step: Callable[[], _Step | None]) -> None:
         while True:
@@ -160,15 +214,17 @@ class _Scanner:
     def _next_search(self) -> _Step | None:
         gaps, may_lag = self._gaps, self._scan.may_lag
         if self._seekable is not False:
+            if not self._searching:
+                return None
             # Splitting comes first, until every reader has a gap. More would only leave more half pages.
             wanted = len(gaps.all) < min(self._client.connections, 2 * self._busy_lists) + _SEARCHERS
             free = gaps.to_search()
-            if wanted and (gap := gaps.to_split(finely=self._slow or (may_lag and not free))):
+            if wanted and (gap := gaps.to_split(finely=self._slow or (self._saves_calls and not free))):
                 return partial(self._split, gap)
             return partial(self._search, free) if free and self._seekable and self._searches_help else None
         if gap := next((gap for gap in gaps.free() if not self._listable(gap)), None):
             return partial(self._search, gap)
-        gap = gaps.to_split()
+        gap = gaps.to_split() if self._searching else None
         return partial(self._split, gap) if gap and (may_lag or not self._listable(gap)) else None
 
     async def _list(self, gap: Gap) -> None:
@@ -200,17 +256,34 @@ class _Scanner:
         gap.reading = True
         offset, asked = 0, Span(gap.lo, gap.hi)
         page, valued = await self._ask(asked)
+        if self._is_short(page):
+            if self._listable(gap):
+                self._searching = gap.reading = False
+                return
+            page, valued = await self._ask(asked)
+        short = self._is_short(page)
         while page.after and not page.results:  # a whole page was deleted since it was indexed
             offset += self._scan.page_size
             if offset >= SEARCH_DEPTH:
                 raise stuck(self._scan.type.table)
             page, valued = await self._ask(asked, offset)
         self._check_order(page.results, gap.lo)
+        end = page.results[-1].id + 1 if page.results and (page.after or short) else asked.hi
+        if short:
+            covered = Span(asked.lo, end)
+            total = await records.count(self._client, self._scan.type, within(covered, self._scan.query))
+            if total > len(page.results):
+                self._short[covered] = total - len(page.results)
         if asked.hi == gap.hi:
             gap.size = page.known_total
         gap.cursor, gap.reading = None, False
-        span = self._gaps.advance(gap, page.results[-1].id + 1 if page.after else END, len(page.results))
+        span = self._gaps.advance(gap, end, len(page.results))
         await self._deliver(self._completer.searched(page.results, span, valued=valued))
+
+    def _is_short(self, page: RecordPage, offset: int = 0) -> bool:
+        """Whether a search gave fewer records than its own total promises, or no way to the rest."""
+        left = page.total - offset
+        return len(page.results) < (min(self._scan.page_size, left) if page.after else left)
 
     async def _split(self, gap: Gap) -> None:
         gap.splitting = True
@@ -218,9 +291,17 @@ class _Scanner:
         # A chain of opaque cursors cannot jump, so its gap is shortened from the far end.
         from_top = self._listable(gap) and not seeks
         # Where pages are slow, a split that fetches none gets the list readers going much sooner.
-        reads = not seeks or (self._scan.may_lag and not self._slow)
+        reads = not seeks or (self._saves_calls and not self._slow)
         rank, taken = gap.middle(_CHAIN_SPLIT) if from_top else gap.middle(), gap.taken
-        page, valued = await self._ask(Span(gap.lo, gap.hi), rank - 1, descending=from_top, reads=reads)
+        try:
+            page, valued = await self._ask(Span(gap.lo, gap.hi), rank - 1, descending=from_top, reads=reads)
+        except (RefusedError, UnavailableError):
+            if self._scan.query is not None:
+                raise
+            self._searching = False
+            return
+        if reads and self._is_short(page, rank - 1):
+            del page.results[1:]  # so it marks where to split, and covers nothing
         while self._seekable is None:
             await self._changed.wait()
         gap.splitting = False
@@ -245,7 +326,7 @@ class _Scanner:
             descending=descending,
         )
         taken = sum(gap.taken for gap in self._gaps.all[:1])
-        valued = reads and bool(self._completer.search_values.names)
+        valued = reads and self._saves_calls and bool(self._completer.names)
         try:
             page = await search(self._completer.names if valued else ())
         except RefusedError as error:

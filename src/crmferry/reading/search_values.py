@@ -1,17 +1,51 @@
 """Whether the values that search returns can be kept, which saves two batch reads for each page."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse
+from crmferry.errors import RefusedError, UnavailableError
+from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.records import Record
+from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Shape
 
 INDEX_LAG = timedelta(hours=1)
 """How far behind search is allowed to be. The worst report is ten minutes."""
 _TRIES = 5
+
+
+class RecycleBin:
+    """The records that were archived so lately that search may still show them."""
+
+    def __init__(self, client: Client, object_type: ObjectType) -> None:
+        self._client = client
+        self._type = object_type
+        self._cursors: list[str | None] = [None]
+        self._reading = asyncio.Lock()
+        self.lately: set[int] = set()
+        self.whole: bool | None = None
+        """None while there is more to read, and False if HubSpot does not give it all."""
+
+    async def read_on(self) -> None:
+        """One more page. The bin has no order or filter by date, so all of it has to be read."""
+        async with self._reading:
+            if self.whole is not None:
+                return
+            try:
+                page = await records.list_archived(self._client, self._type, self._cursors[-1])
+                times = {each.id: parse(each.archived_at, Type.TIMESTAMP) for each in page.results}
+            except (RefusedError, UnavailableError, ValueError):
+                self.whole = False
+                return
+            horizon = self._client.now() - INDEX_LAG
+            self.lately.update(id_ for id_, at in times.items() if at is None or at >= horizon)
+            if page.after in self._cursors:
+                self.whole = page.after is None
+            self._cursors.append(page.after)
 
 
 class SearchValues:
@@ -30,9 +64,17 @@ class SearchValues:
 
     def can_keep(self, record: Record) -> bool:
         """A record that changed lately is reread anyway, in case its date is newer than its values."""
-        if not self.trusted or record.updated_at is None:
-            return False
-        return bool(parse(record.updated_at, Type.TIMESTAMP) < self._client.now() - INDEX_LAG)
+        return bool(self.trusted) and self._looks_settled(record)
+
+    def _looks_settled(self, record: Record) -> bool:
+        changed = parse(record.updated_at, Type.TIMESTAMP)
+        return changed is not None and changed < self._client.now() - INDEX_LAG
+
+    def check_lag(self, searched: Sequence[Record], read: Mapping[int, Record]) -> None:
+        """If a record that looked settled has changed or gone, search is behind, and may be so for others."""
+        dates = {id_: record.updated_at for id_, record in read.items()}
+        if any(dates.get(each.id) != each.updated_at and self._looks_settled(each) for each in searched):
+            self.trusted = False
 
     def check(self, searched: Sequence[Record], read: Sequence[Record]) -> None:
         """Settle whether to trust search, if these records' values from both sources are enough to tell."""

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from crmferry.summaries.common import Summary
-from crmferry.summaries.completeness import Completeness
+from crmferry.summaries.completeness import Completeness, State
 
 STANDARD_OUTPUT = "standard output"
 """The name of the destination `-`."""
@@ -103,6 +103,10 @@ class AuditSummary(Summary):
         incomplete = any(each.needs_attention for each in self.completeness.values())
         return incomplete or bool(self.needs_sync) or (self.differences > 0 and not self.repaired)
 
+    @property
+    def took_stdout(self) -> bool:
+        return self.repaired and self.destination == STANDARD_OUTPUT
+
 
 @dataclass(kw_only=True)
 class RunRecord:
@@ -121,6 +125,8 @@ class TableStatus:
     lag_seconds: float | None
     oldest_sweep: datetime | None
     last_error: str | None
+    state: State = "complete"
+    """How much of it the last run that tried it read."""
 
 
 @dataclass(kw_only=True)

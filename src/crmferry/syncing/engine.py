@@ -15,7 +15,7 @@ from crmferry.syncing.state import Checked
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.changes import follow_changes, overlap_start
 from crmferry.syncing.steps.children import follow_children
-from crmferry.syncing.steps.count import count, count_in_hubspot
+from crmferry.syncing.steps.count import count, count_in_hubspot, count_listed, due_for_a_count
 from crmferry.syncing.steps.fill import fill
 from crmferry.syncing.steps.links import load_links, reread_due_links
 from crmferry.syncing.steps.load import load
@@ -32,17 +32,27 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
     only_new = options.mode == "initial"
     whole = not only_new and (options.mode == "resync" or options.sweep == "full")
     follow = partial(follow_children, run, whole=whole, only_new=only_new, polling=deadline is not None)
-    await run.for_each(run.children, follow)
-    await run.writer.commit()
-    for table in run.records:
-        if await run.writer.ask(table.ids, limit=1):
-            run.catalog.saw_records(table.type)
-    await run.for_each((table for table in run.links if table.state.owed), partial(load_links, run))
+    await _note_types_with_records(run)
+    async with tasks.group() as group:
+        # Counts wait for the search budget, which nothing else needs now.
+        listed = due_for_a_count(run, every=whole, spare=not only_new)
+        group.create_task(run.for_each(listed, partial(count_listed, run)))
+        await run.for_each(run.children, follow)
+        await run.for_each(run.links, partial(load_links, run))
+    await _note_types_with_records(run)
     await reread_due_links(run)
     if options.mode != "initial" and options.sweep != "off":
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 await sweep(run, full=options.sweep == "full")
+
+
+async def _note_types_with_records(run: Run) -> None:
+    await run.writer.commit()
+    for table in run.records:
+        known = (await run.catalog.access(table.type)).has_records
+        if not known and len(await run.writer.ask(table.ids, limit=1)):
+            run.catalog.saw_records(table.type)
 
 
 async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:

@@ -22,6 +22,7 @@ from crmferry.options.sync import SyncOptions
 from crmferry.reading.children import FAMILIES, MEMBERS, Family
 from crmferry.reading.feeds import Feed, feeds_of
 from crmferry.reading.links import linked_types
+from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import Estimate, Skipped, SyncSummary
 from crmferry.syncing import choices
 from crmferry.syncing.copy.fed import index_name
@@ -97,7 +98,7 @@ class _Forecast:
             self._follow(size)
 
     async def add_family(self, family: Family) -> None:
-        sizes = (await family.parents(self._catalog)).values()
+        sizes = (await family.parents(self._catalog, Completeness())).values()
         payer = self._swept if family is MEMBERS and family.table.name in self._tables else self._work
         payer.lists += sum(_calls(size or 0, MEMBERS_PAGE) for size in sizes)
 

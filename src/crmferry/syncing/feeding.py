@@ -10,7 +10,7 @@ from crmferry.destinations.base import Among
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, ObjectType
 from crmferry.reading.children import FAMILIES
-from crmferry.reading.feeds import Feed, feeds_of, needs_history
+from crmferry.reading.feeds import Feed, feeds_of, is_named, needs_history
 from crmferry.spans import EVERYTHING
 from crmferry.syncing import choices
 from crmferry.syncing.copy.columns import Wanted
@@ -62,9 +62,14 @@ async def wanted_feeds(
     if unreadable and not feeds and (refused := (await catalog.access(unreadable[0])).refusal):
         run.refuse(entry.name, refused)
     for each in unreadable if feeds else ():
-        run.warn(
-            f"{entry.name} is not brought up to date for {each.table}, which needs {' and '.join(each.scopes)}."
-        )
+        refused = (await catalog.access(each)).refusal
+        assert refused is not None
+        reason = f"It is not brought up to date for {each.table}. {refused}"
+        named = entry.table == PROPERTY_HISTORY and is_named(each, given.history)
+        if named or each.table in held or refused.status >= 500:
+            run.fall_short(entry.name, reason)
+        else:  # like a table that the key lacks the scope for
+            run.warn(f"{entry.name}: {reason}")
     return {feed: forbidden[feed.type] for feed in feeds}
 
 

@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
+from collections.abc import Container
 from dataclasses import fields
 from functools import partial
 
 from crmferry.catalog.schema import Table
 from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import EPOCH
+from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import IncompleteError
 from crmferry.spans import EVERYTHING
+from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
+from crmferry.syncing.state import State, TableState
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,14 @@ def row_counts(store: Store) -> dict[str, int]:
     return {name: store.destination.count(Table(name, ())) for name in names}
 
 
+def reported_states(state: State, held: Container[str]) -> dict[str, TableState]:
+    """Of the tables that are held, and of those that the last run failed to make."""
+    absent = {
+        name: TableState(last_error=why, last_state="failed") for name, why in state.copy.absent.items()
+    }
+    return absent | {name: each for name, each in state.tables.items() if name in held}
+
+
 async def conclude(run: Run, calls: int, error: BaseException | None = None) -> SyncSummary:
     """Record the run in the copy, and sum it up."""
     await run.writer.commit()
@@ -36,9 +48,13 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     for name, table in state.tables.items():
         if name in names or name in run.completeness:
             found = run.completeness[name]
-            table.last_error = found.reason or stopped
-            if found.state == "complete" and not stopped:
+            if stopped and not found.reasons:
+                found.note("partial", stopped)
+            table.last_state, table.last_error = found.state, found.reason or None
+            if found.state == "complete":
                 table.last_success = found.as_of or run.started
+    troubled = {name: each for name, each in _reported(run).items() if each.needs_attention}
+    state.copy.absent = {name: each.reason for name, each in troubled.items() if name not in state.tables}
 
     rows = await run.writer.ask(row_counts, store)
     assert state.copy.account_id is not None
@@ -56,11 +72,16 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
         started=run.started,
         api_calls=calls,
         tables={name: changed for name, changed in changes.items() if changed != Changes()},
-        error=stopped,
+        error=stopped or (f"Not read whole: {', '.join(troubled)}" if troubled else None),
     )
     state.copy.runs = [record, *state.copy.runs][:_RUNS_KEPT]
     await run.writer.commit(partial(_write_status, store, rows))
     return summary
+
+
+def _reported(run: Run) -> dict[str, Completeness]:
+    names = sorted(run.names | run.completeness.keys())
+    return {name: run.completeness[name] for name in names if not name.startswith(BOOKKEEPING)}
 
 
 def _update_fed_states(run: Run) -> None:
@@ -77,20 +98,25 @@ def _write_status(store: Store, rows: dict[str, int]) -> None:
     if table is None:
         return
     fresh = SYNC_STATUS.rows(
-        (name, state.copy.account_id, rows[name], each.last_success, each.oldest_check, each.last_error)
-        for name, each in state.visible().items()
-        if name in rows and (each.last_success or each.last_error)
+        (
+            name,
+            state.copy.account_id,
+            rows.get(name, 0),
+            each.last_success,
+            each.oldest_check,
+            each.last_error,
+        )
+        for name, each in reported_states(state, rows).items()
+        if each.last_success or each.last_error
     )
     store.mend([store.diff(table, fresh)])
 
 
 def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limited: int) -> None:
     """Fill in what syncs and audits both report. Raises if a table failed."""
-    hidden = run.store.state.tables.keys() - run.store.state.visible()
-    names = sorted((run.names | run.completeness.keys()) - hidden)
-    summary.completeness = {name: run.completeness[name] for name in names}
-    summary.skipped = {name: why for name, why in run.skipped.items() if name not in hidden}
-    summary.failed = {name: why for name, why in run.failed.items() if name not in hidden}
+    summary.completeness = reported = _reported(run)
+    summary.skipped = {name: why for name, why in run.skipped.items() if name in reported}
+    summary.failed = {name: why for name, why in run.failed.items() if name in reported}
     summary.warnings, summary.started = run.warnings, run.started
     summary.api_calls, summary.rate_limited, summary.quota_left = calls, rate_limited, run.client.quota.left
     summary.seconds = round(asyncio.get_running_loop().time() - run.began, 3)

@@ -16,6 +16,7 @@ from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import RefusedError, ScopeError, UnavailableError
 from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client
+from crmferry.reading.scan import Doubts
 from crmferry.runtime import Progress
 from crmferry.summaries.completeness import Completeness, State
 from crmferry.summaries.sync import Skipped
@@ -102,6 +103,10 @@ class Run:
         if not name.startswith(BOOKKEEPING):
             self.warn(f"{name}: {reason}")
 
+    def doubt(self, table: Records, doubts: Doubts) -> None:
+        for reason in doubts.reasons(table.type):
+            self.fall_short(table.name, reason)
+
     def refuse(self, name: str, error: RefusedError, scopes: Iterable[str] = ()) -> None:
         """Leave a table as it is, because HubSpot will not let this key read it."""
         if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
@@ -133,6 +138,7 @@ class Run:
 
     def _pass_on(self, source: Records) -> None:
         """What is read by way of some records is no more complete than they are."""
+        self.doubt(source, Doubts(sorted(source.unanswered)))
         found = self.completeness[source.name]
         fed = [source.fed.name] if isinstance(source, Fed) else []
         for name in fed + [links.name for links in self.links if links.source is source]:

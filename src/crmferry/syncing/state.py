@@ -1,5 +1,6 @@
 """What a copy remembers between runs. It is stored in the destination, with the rows that it vouches for."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
@@ -14,6 +15,7 @@ from crmferry.destinations.limits import part_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.spans import EVERYTHING, Span
+from crmferry.summaries.completeness import State as ReadState
 from crmferry.summaries.sync import RunRecord
 
 FORMAT = 1
@@ -61,6 +63,8 @@ class Parent(Struct, array_like=True):
     busy: datetime = EPOCH
     """The time of its newest row."""
     bookmark: tuple[str, int] | None = None
+    unread: bool = False
+    """Whether the last try did not get all its rows."""
 
 
 class TableState(Struct):
@@ -80,17 +84,30 @@ class TableState(Struct):
     since: datetime | None = None
     """Until it is loaded, the table answers only for the records modified since this."""
     watermark: datetime | None = None
+    counted: datetime = EPOCH
+    """When its records were last checked against search's total."""
     checked: list[Checked] = field(default_factory=lambda: [Checked(EVERYTHING, EPOCH)])
     sources: dict[str, list[str]] = {}
     """For a table that is worked out from records, the properties of each type that it comes from."""
     parents: dict[str, Parent] = {}
+    unread_links: dict[str, int] = {}
+    """For each table that links could not all be read to, a record to try again with."""
     last_success: datetime | None = None
     last_error: str | None = None
+    last_state: ReadState | None = None
 
     @property
     def oldest_check(self) -> datetime | None:
         oldest = min(part.at for part in self.checked)
         return None if oldest == EPOCH else oldest
+
+    @property
+    def half_loaded(self) -> bool:
+        """Whether a first load was cut short. A table that `--mode incremental` began is owed all, by choice."""
+        return not self.loaded and (self.watermark is None or self.owed != [EVERYTHING])
+
+    def checked_at(self, id_: int) -> datetime:
+        return self.checked[bisect_right(self.checked, id_, key=lambda part: part.span.lo) - 1].at
 
     def mark_checked(self, span: Span, at: datetime) -> None:
         rest = [Checked(left, part.at) for part in self.checked for left in part.span.without(span)]
@@ -121,6 +138,8 @@ class CopyState(Struct):
     unlinkable: dict[str, datetime] = {}
     """Pairs of type ids, with when HubSpot last said that they cannot be linked."""
     runs: list[RunRecord] = []
+    absent: dict[str, str] = {}
+    """The tables that the last run should have made and could not, with why."""
 
 
 class State:

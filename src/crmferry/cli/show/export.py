@@ -1,6 +1,7 @@
 """The summaries of `export`, `describe` and `docs`."""
 
 from crmferry.cli.show.common import cost, counted, print_table, say
+from crmferry.cli.show.sync import show_completeness
 from crmferry.summaries.export import ColumnInfo, Description, DocsSummary, ExportSummary
 
 _OPTIONS_SHOWN = 20
@@ -14,6 +15,7 @@ def show_export(summary: ExportSummary) -> None:
             else ""
         )
         say(f"Wrote {counted(summary.rows, 'row')} to {summary.file}. Took {cost(summary)}.{odd}")
+        show_completeness({summary.table: summary.completeness})
 
 
 def show_docs(summary: DocsSummary) -> None:

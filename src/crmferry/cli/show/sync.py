@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from crmferry.cli.show.common import ago, cost, counted, duration, print_table, say
+from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import AuditSummary, Changes, Estimate, Skipped, StatusSummary, SyncSummary
 
 _DIFFERENCES_SHOWN = 10
@@ -37,6 +38,7 @@ def show_sync(summary: SyncSummary) -> None:
         if altered := [change for change in table.schema_changes if change != "created"]:
             say(f"{name}: {'; '.join(altered)}")
     _show_skipped(summary.skipped)
+    show_completeness(summary.completeness)
     if odd := sum(table.odd_values for table in tables.values()):
         say(
             f"{counted(odd, 'value')} did not fit the property's type. HubSpot's text is in the _unparsed column."
@@ -75,6 +77,14 @@ def _show_skipped(skipped: Mapping[str, Skipped]) -> None:
             say(f"  {', '.join(names)} ({scopes})" if scopes else f"  {', '.join(names)}", "dim")
 
 
+def show_completeness(tables: Mapping[str, Completeness]) -> None:
+    for name, found in tables.items():
+        if found.never_served:
+            say(f"Skipped in {name}, since HubSpot never serves them: {', '.join(found.never_served)}", "dim")
+    if partial := [name for name, found in tables.items() if found.state == "partial"]:
+        say(f"Not read whole, as the warnings explain: {', '.join(partial)}", "yellow")
+
+
 def show_audit(summary: AuditSummary) -> None:
     tables = summary.tables
     print_table(
@@ -96,10 +106,13 @@ def show_audit(summary: AuditSummary) -> None:
         if len(table.differences) > _DIFFERENCES_SHOWN:
             say(f"{name}: --json names up to a thousand.", "dim")
     _show_skipped(summary.skipped)
+    show_completeness(summary.completeness)
     for problem in summary.needs_sync:
         say(f"{problem}. Run `crmferry sync`.", "yellow")
     checked = f"{counted(sum(table.checked for table in tables.values()), 'row')} in {counted(len(tables), 'table')}"
-    if not summary.differences:
+    if not summary.differences and (summary.needs_attention or summary.failed):
+        say(f"The audit is incomplete. It found no differences among {checked}.", "bold")
+    elif not summary.differences:
         say(f"No differences: {checked} match HubSpot.", "bold")
     else:
         then = "All are mended." if summary.repaired else "Mend them with --repair."
@@ -144,6 +157,7 @@ def show_status(summary: StatusSummary) -> None:
     )
     if summary.lagging:
         say(f"Further behind than --max-lag allows: {', '.join(summary.lagging)}", "yellow")
+        say("If you no longer sync some of them, name the others with --tables.", "dim")
 
 
 def _schema_changes(tables: Mapping[str, Changes]) -> str:

@@ -12,7 +12,6 @@ from crmferry.hubspot import associations
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.links import linked_types, read_links
-from crmferry.reading.ordered import read_in_order
 
 
 async def read_link_rows(reading: Reading, entry: Links) -> None:
@@ -20,18 +19,20 @@ async def read_link_rows(reading: Reading, entry: Links) -> None:
     if refusal := (await catalog.access(entry.type)).refusal:
         raise refusal
     targets = await _targets(catalog, reading.plan, entry.type)
+    unread: set[str] = set()
 
     async def consume(pages: list[Page]) -> None:
         batches = tasks.chunks([id_ for page in pages for id_ in page.ids], associations.BATCH)
         calls = ((target, batch) for batch in batches for target in targets)
         links = await read_links(catalog.client, entry.type, calls)
-        for target, error in links.refusals.items():
-            reading.plan.warn(f"The links to {target} are left out. {error}")
+        for target in links.unread.keys() - unread:
+            unread.add(target)
+            reading.fall_short(f"The links to {target} were not all read. {links.unread[target].reason}")
         reading.advance(pages)
         rows = entry.table.rows(set(links.rows))
         await reading.deliver(rows.sort_by([(name, "ascending") for name in entry.table.key]))
 
-    await read_in_order(reading.scan(entry.type, Shape()), catalog.client, consume)
+    await reading.read(reading.scan(entry.type, Shape()), consume)
 
 
 async def _targets(catalog: Catalog, plan: Plan, source: ObjectType) -> Sequence[ObjectType]:

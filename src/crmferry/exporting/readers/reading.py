@@ -1,21 +1,26 @@
 """What every reader is given."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
-from crmferry import runtime
+from crmferry import runtime, spans, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.exporting.plan import Plan
 from crmferry.hubspot.records import SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
-from crmferry.reading.scan import Scan
+from crmferry.reading.by_id import read_by_id
+from crmferry.reading.ordered import read_in_order
+from crmferry.reading.scan import Doubts, Scan
+from crmferry.reading.totals import Arrivals
+from crmferry.spans import Span
 from crmferry.summaries.completeness import Completeness
 
 Deliver = Callable[[pa.Table], Awaitable[None]]
+Consume = Callable[[list[Page]], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,42 @@ class Reading:
             page_size=self.plan.options.batch_size or SEARCH_PAGE,
             on_total=partial(runtime.current().progress.expect, self.plan.entry.name),
         )
+
+    async def read(self, scan: Scan, consume: Consume, *, sorts: bool = False) -> None:
+        """Hand over a scan's pages in id order, and then any records that the list has left out.
+
+        If the consumer `sorts` each batch, those records come with the batch that they belong in.
+        """
+        client, arrivals = self.catalog.client, Arrivals(self.catalog, scan.type)
+        checks, ids_a_call = scan.query is None, scan.shape.page_size
+
+        async def unlisted(span: Span) -> AsyncIterator[Page]:
+            found = await arrivals.unlisted(span)
+            doubts = Doubts(unnamed=found.unnamed)
+            for ids in tasks.chunks(found.ids, ids_a_call):
+                answer = await read_by_id(client, scan.type, ids, scan.shape.names, scan.shape.history)
+                doubts.unanswered = [*doubts.unanswered, *answer.unanswered]
+                by_id = {record.id: record for record in answer.records}
+                yield scan.shape.page([by_id[id_] for id_ in ids if id_ in by_id])
+            self._doubt(scan, doubts)
+
+        async def take(pages: list[Page]) -> None:
+            for page in pages if checks else ():
+                arrivals.add(page)
+            if checks and sorts:
+                for span in spans.joined(page.span for page in pages if page.span):
+                    pages = [*pages, *[page async for page in unlisted(span)]]
+            await consume(pages)
+
+        [whole] = scan.spans
+        self._doubt(scan, await read_in_order(scan, client, take))
+        if checks and not sorts:
+            async for page in unlisted(whole):
+                await consume([page])
+
+    def _doubt(self, scan: Scan, doubts: Doubts) -> None:
+        for reason in doubts.reasons(scan.type):
+            self.fall_short(reason)
 
     def advance(self, pages: Sequence[Page]) -> None:
         runtime.current().progress.advance(self.plan.entry.name, sum(len(page.ids) for page in pages))

@@ -3,7 +3,9 @@
 import asyncio
 from dataclasses import replace
 
+from crmferry.catalog.schema import ID
 from crmferry.errors import RefusedError
+from crmferry.exporting.plan import Sort
 from crmferry.exporting.pushdown import query_for
 from crmferry.exporting.readers.reading import Reading
 from crmferry.hubspot import records
@@ -11,7 +13,6 @@ from crmferry.hubspot.client import Client
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
-from crmferry.reading.ordered import read_in_order
 from crmferry.reading.scan import Scan, within
 from crmferry.spans import END, Span
 
@@ -22,27 +23,30 @@ async def read_records(reading: Reading, object_type: ObjectType) -> None:
     plan, limit, client = reading.plan, reading.limit, reading.catalog.client
     shape = Shape(plan.fetched)
     scan = reading.scan(object_type, shape, query_for(object_type, plan.conditions, plan.search))
-    began = False
+    began, sorts = False, plan.sort == Sort(ID, descending=False)
 
     async def consume(pages: list[Page]) -> None:
         nonlocal began
         began = True
         reading.advance(pages)
-        await reading.deliver(await asyncio.to_thread(shape.typed, pages))
+        rows = await asyncio.to_thread(shape.typed, pages)
+        await reading.deliver(rows.sort_by(ID.name) if sorts else rows)
 
     if limit and not (plan.conditions or plan.search):
         scan = replace(scan, page_size=min(scan.page_size, limit))
     try:
         if limit and limit > _READ_SERIALLY:
             end = await _id_after(client, scan, limit)
-            await read_in_order(replace(scan, spans=[Span(0, end)], serial=False), client, consume)
-            scan = replace(scan, spans=[Span(end, END)] if end < END else [])
-        await read_in_order(scan, client, consume)
+            await reading.read(replace(scan, spans=[Span(0, end)], serial=False), consume, sorts=sorts)
+            if end == END:
+                return
+            scan = replace(scan, spans=[Span(end, END)])
+        await reading.read(scan, consume, sorts=sorts)
     except RefusedError as error:
         if began or scan.query is None or error.status != 400:
             raise
         # Search will not take this filter, so everything is read and the filter applied here.
-        await read_in_order(reading.scan(object_type, shape), client, consume)
+        await reading.read(reading.scan(object_type, shape), consume, sorts=sorts)
 
 
 async def _id_after(client: Client, scan: Scan, count: int) -> int:

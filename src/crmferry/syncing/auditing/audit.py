@@ -1,6 +1,6 @@
 """`audit`: reads everything from HubSpot again, and compares it with the copy."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 
 from crmferry import tasks
@@ -13,6 +13,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
 from crmferry.reading.feeds import Feed
 from crmferry.session import open_account
+from crmferry.spans import EVERYTHING
 from crmferry.spelling import split_list
 from crmferry.summaries.sync import AuditSummary
 from crmferry.syncing import choices, outcome, preparation
@@ -64,7 +65,14 @@ async def audit(options: AuditOptions) -> AuditSummary:
                 await audit_fed(run, findings, table)
             else:
                 await audit_records(run, findings, table, reported=table.name in chosen)
+            state = table.state
+            if options.repair and state.half_loaded and (isinstance(table, Fed) or table.name in chosen):
+                # The repair has fetched, or queued, all that the load had yet to.
+                state.watermark = state.since = state.watermark or run.started
+                state.mark_read(EVERYTHING, run.started)
 
+        if not options.repair:
+            summary.needs_sync += _half_loaded(run, chosen)
         await run.for_each(run.lookups, partial(audit_lookup, run, findings))
         await run.for_each(run.records, audit_source)
         await run.for_each(run.children, partial(audit_children, run, findings))
@@ -75,6 +83,15 @@ async def audit(options: AuditOptions) -> AuditSummary:
     summary.repaired = options.repair
     outcome.finish(run, summary, catalog.client.calls, catalog.client.rate_limited)
     return summary
+
+
+def _half_loaded(run: Run, chosen: Container[str]) -> list[str]:
+    names = (
+        each.fed.name if isinstance(each, Fed) else each.name
+        for each in run.records
+        if each.state.half_loaded
+    )
+    return [f"The first load of {name} is unfinished" for name in dict.fromkeys(names) if name in chosen]
 
 
 def _in_copy(run: Run, chosen: Mapping[Entry, bool]) -> dict[Entry, bool]:

@@ -53,17 +53,26 @@ class Comparison:
             self.wrong[id_] = "different", columns
 
 
-def last_sync(table: Records) -> datetime:
-    return table.state.watermark or EPOCH + INDEX_LAG
+def is_since_sync(table: Records, id_: int, at: datetime) -> bool:
+    """Whether the last sync could not have known that the record came or went at this time.
+
+    Search may have shown it too late. That is no excuse if the record's range has been listed since.
+    """
+    state = table.state
+    if state.watermark is None:
+        return False
+    if state.half_loaded:
+        return at >= state.watermark
+    return at >= min(state.watermark, max(state.watermark - INDEX_LAG, state.checked_at(id_)))
 
 
 def edited_since(table: Records, rows: pa.Table, held: Mapping[int, datetime | None]) -> set[int]:
     """The records that were created or edited since the last sync."""
-    synced = last_sync(table)
+    synced = table.state.watermark or EPOCH + INDEX_LAG
 
     def is_later(id_: int, date: datetime) -> bool:
         if id_ not in held:
-            return date >= synced
+            return is_since_sync(table, id_, date)
         # An edit from just before the last sync may not have reached search in time for it.
         return date > max(held[id_] or date, synced - INDEX_LAG)
 

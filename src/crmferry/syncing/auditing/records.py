@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 
 from crmferry import tasks
@@ -10,11 +9,13 @@ from crmferry.catalog.schema import ID, Type
 from crmferry.catalog.values import parse
 from crmferry.destinations.base import Among
 from crmferry.hubspot import records
-from crmferry.hubspot.records import PAGE, RecordBatch
+from crmferry.hubspot.records import PAGE
 from crmferry.reading.batches import Page
-from crmferry.reading.scan import Scan
+from crmferry.reading.by_id import read_by_id, some_of
+from crmferry.reading.scan import Doubts, Scan
+from crmferry.reading.totals import Arrivals, Unlisted
 from crmferry.spans import EVERYTHING
-from crmferry.syncing.auditing.comparison import Comparison, edited_since, last_sync
+from crmferry.syncing.auditing.comparison import Comparison, edited_since, is_since_sync
 from crmferry.syncing.auditing.findings import Findings
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records, covered_by
@@ -30,22 +31,27 @@ async def audit_records(run: Run, findings: Findings, table: Records, *, reporte
     """One that is not `reported` is read only to learn which links are pending."""
     pending = findings.pending[table.type.table]
     comparison = Comparison(table, pending)
-    wrong = comparison.wrong
+    wrong, checked = comparison.wrong, 0
 
     async def ask_about(ids: Sequence[int]) -> None:
-        batch = await records.batch_read(run.client, table.type, ids, table.shape.names)
-        page = table.shape.page([each for each in batch.results if each.id in ids])
+        nonlocal checked
+        page, departed = await _ask_about(run, table, ids)
+        checked += len(page.ids)
         await run.writer.ask(comparison.take_asked, page)
-        for id_, lately in (await _departed(run, table, ids, batch)).items():
+        for id_, lately in departed.items():
             if lately:
                 pending.add(id_)
             else:
                 wrong[id_] = "extra", ()
 
-    checked = await _scan(run, table, comparison.take_scanned)
+    checked, unlisted = await _scan(run, table, comparison.take_scanned)
     await run.writer.ask(comparison.flush)
-    await tasks.for_each(tasks.chunks(sorted(comparison.unseen), PAGE), ask_about, run.client.connections)
+    unseen = sorted(comparison.unseen.union(unlisted))
+    await tasks.for_each(tasks.chunks(unseen, PAGE), ask_about, run.client.connections)
     if not reported:
+        if missing := [id_ for id_, (kind, _) in sorted(wrong.items()) if kind == "missing"]:
+            lack = f"The copy lacks the {table.type.table} {some_of(missing)}, and so their links."
+            run.fall_short(table.type.links_table, f"{lack} Run `crmferry sync`.")
         return
     found = findings.of(table.name)
     found.checked, found.pending = checked, len(pending)
@@ -71,10 +77,11 @@ async def audit_fed(run: Run, findings: Findings, table: Fed) -> None:
         findings.add_rows(diff)
         wrong.update(row[diff.table.columns.index(ID)] for row in diff.rows)
 
-    await _scan(run, table, compare)
-    for ids in tasks.chunks(sorted(unseen), PAGE):
-        batch = await records.batch_read(run.client, table.type, ids, ())
-        for id_, lately in (await _departed(run, table, ids, batch)).items():
+    _, unlisted = await _scan(run, table, compare)
+    for ids in tasks.chunks(sorted(unseen.union(unlisted)), table.shape.page_size):
+        page, departed = await _ask_about(run, table, ids)
+        await run.writer.ask(compare, [page])
+        for id_, lately in departed.items():
             if lately:
                 found.pending += 1
             else:
@@ -85,38 +92,45 @@ async def audit_fed(run: Run, findings: Findings, table: Fed) -> None:
         await reread_due(run, table)
 
 
-async def _scan(run: Run, table: Records, compare: Callable[[list[Page]], None]) -> int:
-    """Read every record that the table answers for, compare many at a time, and return their number."""
+async def _scan(run: Run, table: Records, compare: Callable[[list[Page]], None]) -> tuple[int, list[int]]:
+    """Read every record that the table should have, and compare many at a time.
+
+    Gives their number, and the ids of any that HubSpot has but did not give.
+    """
     waiting: list[Page] = []
-    count = 0
-    scan = Scan(table.type, table.shape, query=scan_query(table))
+    count, arrivals = 0, Arrivals(run.catalog, table.type)
+    scan = Scan(table.type, table.shape, query=None if table.state.half_loaded else scan_query(table))
     slices, are_small = await sliced(run, table, [EVERYTHING])
     # With opaque cursors only search could read the slices, and an audit does not take its word.
-    if are_small and await records.cursors_are_ids(run.client, table.type):
+    if are_small and not table.state.half_loaded and await records.cursors_are_ids(run.client, table.type):
         scan = replace(scan, spans=slices, presliced=True)
 
     async def emit(page: Page) -> None:
         nonlocal waiting, count
         waiting.append(page)
+        arrivals.add(page)
         count += len(page.ids)
         run.progress.advance(table.name, len(page.ids))
         if sum(each.nbytes for each in waiting) > _BATCH_BYTES:
             full, waiting = waiting, []
             await run.writer.ask(compare, full)
 
-    await scan.run(run.client, emit)
+    doubts = await scan.run(run.client, emit)
     await run.writer.ask(compare, waiting)
-    return count
+    unlisted = Unlisted(unnamed=doubts.unnamed) if scan.query else await arrivals.unlisted()
+    run.doubt(table, Doubts(unnamed=unlisted.unnamed))
+    return count, [*doubts.unanswered, *unlisted.ids]
 
 
-async def _departed(run: Run, table: Records, ids: Sequence[int], batch: RecordBatch) -> dict[int, bool]:
-    """The records that a batch read shows to have left, each with whether that was since the last sync."""
-    left: dict[int, datetime | None] = {
-        loser: parse(record.updated_at, Type.TIMESTAMP)
-        for record in batch.results
-        for loser in record.merged_ids.intersection(ids)
-    }
-    absent = set(ids).difference(left, (record.id for record in batch.results))
-    for id_, departure in (await find_departures(run.client, table.type, list(absent), batch)).items():
-        left[id_] = departure.at
-    return {id_: at is not None and at >= last_sync(table) for id_, at in left.items()}
+async def _ask_about(run: Run, table: Records, ids: Sequence[int]) -> tuple[Page, dict[int, bool]]:
+    """Those of these records that HubSpot has; and the held ones that have left, with whether that is pending."""
+    answer = await read_by_id(run.client, table.type, ids, table.shape.names, table.shape.history)
+    table.unanswered.update(answer.unanswered)
+    by_id = {record.id: record for record in answer.records}
+    held = await run.writer.ask(table.holding, ids)
+    departed = {}
+    for id_, departure in (await find_departures(run.client, table.type, held, answer)).items():
+        survivor = by_id.get(answer.merged.get(id_, id_))
+        at = parse(survivor.updated_at, Type.TIMESTAMP) if survivor else departure.at
+        departed[id_] = at is not None and is_since_sync(table, id_, at)
+    return table.shape.page([by_id[id_] for id_ in ids if id_ in by_id]), departed

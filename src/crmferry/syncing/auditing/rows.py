@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from crmferry import tasks
 from crmferry.catalog.schema import Table
 from crmferry.catalog.values import EPOCH
-from crmferry.errors import RefusedError
 from crmferry.reading.links import LinkPage
 from crmferry.spans import EVERYTHING, Span
 from crmferry.syncing.auditing.findings import Findings, Kind
@@ -15,7 +13,6 @@ from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.store import RowDiff
 from crmferry.syncing.run import Run
-from crmferry.syncing.state import Parent
 from crmferry.syncing.steps import lookups
 from crmferry.syncing.steps.links import scan_links
 
@@ -24,7 +21,13 @@ async def audit_lookup(run: Run, findings: Findings, table: Table) -> None:
     diff = await lookups.diff(run, table)
     held = await run.writer.ask(run.store.destination.count, table)
     findings.of(table.name).checked = held + len(diff.missing)
-    findings.add_rows(diff)
+    synced = run.store.state.tables[table.name].last_success
+
+    def is_pending(kind: Kind, row: Mapping[str, Any]) -> bool:
+        changed = row.get("updated_at") or row.get("created_at")
+        return bool(kind != "extra" and synced and changed and changed >= synced)
+
+    findings.add_rows(diff, is_pending)
     if findings.repair:
         await run.writer.put(run.store.mend, diff)
 
@@ -47,21 +50,28 @@ async def audit_links(run: Run, findings: Findings, table: Links) -> None:
 
 
 async def audit_children(run: Run, findings: Findings, table: Children) -> None:
-    table.sizes, dated = await table.family.parents(run.catalog), table.family.dated.name
+    family, state, completeness = table.family, table.state, run.completeness[table.name]
+    table.sizes = await family.parents(run.catalog, completeness)
 
-    async def report(diff: RowDiff, last_read: datetime) -> None:
-        findings.add_rows(diff, lambda kind, row: kind != "extra" and (row.get(dated) or EPOCH) >= last_read)
+    async def report(diff: RowDiff, pending_from: datetime) -> None:
+        def is_pending(kind: Kind, row: Mapping[str, Any]) -> bool:
+            return kind != "extra" and (row.get(family.dated.name) or EPOCH) >= pending_from
+
+        findings.add_rows(diff, is_pending)
         if findings.repair:
             await run.writer.put(run.store.mend, diff)
 
-    async def read(parent: str) -> None:
-        last_read = table.state.parents.get(parent, Parent()).read
-        try:
-            async for stretch in table.family.read(run.client, parent, None):
-                findings.of(table.name).checked += stretch.rows.num_rows
-                await report(await run.writer.ask(table.diff, stretch), last_read)
-        except RefusedError as error:
-            run.warn(f"{table.name}: {parent} could not be compared. {error}")
+    async def read(id_: str) -> None:
+        if parent := state.parents.get(id_):
+            pending_from = run.started if parent.read == EPOCH else parent.read
+        else:  # it is new since the last sync, if one has got this far
+            pending_from = EPOCH if state.loaded else run.started
+        async for stretch in family.read(run.catalog, id_, None):
+            findings.of(table.name).checked += stretch.rows.num_rows
+            await report(await run.writer.ask(table.diff, stretch), pending_from)
 
-    await tasks.for_each(table.sizes, read, run.client.connections)
-    await report(await run.writer.ask(table.orphans), run.started)
+    _, unread = await family.for_each(run.catalog, table.sizes, read, completeness, run.client.connections)
+    for reason in unread.values():
+        run.fall_short(table.name, reason)
+    if completeness.state == "complete":
+        await report(await run.writer.ask(table.orphans), run.started)

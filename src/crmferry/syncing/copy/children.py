@@ -24,7 +24,8 @@ class Children:
     def diff(self, stretch: Stretch) -> RowDiff:
         order = self.family.order
         within: Where = Within(order, [(stretch.lo, stretch.hi)])
-        if order not in self.table.columns:  # a user's own table, where only keys can tell the rows apart
+        # In a user's own table, only keys may tell the rows apart.
+        if order not in self.table.columns or not stretch.whole:
             key = self.table.by_name[self.table.key[-1]]
             within = Among(key, stretch.rows[key.name].to_pylist())
         return self.store.diff(self.table, stretch.rows, self._of([stretch.parent]), within)

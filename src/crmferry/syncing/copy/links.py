@@ -33,6 +33,8 @@ class Links:
         self.source = source
         self.name = source.type.links_table
         self._types = types
+        self.unread: set[str] = set()
+        """The tables that this run could not read all links to."""
         self.table = store.migrated(links_table(self.name))
 
     @property

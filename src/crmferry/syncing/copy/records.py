@@ -63,6 +63,10 @@ class Records:
         dated = {CREATED_AT, UPDATED_AT}.issubset(self.table.columns)
         self._digested = not store.destination.limits.keeps_values and not name.startswith(BOOKKEEPING)
         self.index = index_table(name) if dated else dates_table(name)
+        self.unanswered: set[int] = set()
+        """The records that this run asked for by id, and that HubSpot neither gave nor said were gone."""
+        self.unconfirmed: Sequence[int] = ()
+        """The records that this run's load took on search's word."""
 
     @property
     def state(self) -> TableState:

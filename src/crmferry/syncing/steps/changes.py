@@ -8,11 +8,11 @@ from crmferry.catalog.values import to_milliseconds
 from crmferry.destinations.base import Within
 from crmferry.hubspot.records import Filter, Query
 from crmferry.reading.batches import Page, Shape
-from crmferry.reading.scan import Scan
+from crmferry.reading.scan import Doubts, Scan
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
-from crmferry.syncing.steps.reread import rereading
+from crmferry.syncing.steps.reread import rereading, scan_and_queue
 
 
 def overlap_start(table: Records) -> datetime:
@@ -55,11 +55,17 @@ async def follow_changes(run: Run, table: Records) -> None:
         if page.ids:
             await run.writer.put(compare, page)
 
-    async def find() -> None:
-        await Scan(table.type, shape, query=Query(tuple(groups)), may_lag=True).run(run.client, emit)
+    async def find() -> int:
+        scan = Scan(table.type, shape, query=Query(tuple(groups)), may_lag=True)
+        doubts = await scan_and_queue(run, table, scan, emit)
+        if doubts.short and table.state.loaded:  # search counts changes that it does not return
+            doubts = await scan_and_queue(run, table, Scan(table.type, shape, doubts.short), emit)
         # The count leaves out records this new. One that search did not return may have been deleted.
         if unseen:
             await run.writer.commit(partial(table.queue, unseen))
+        return doubts.unnamed
 
-    await rereading(run, table, find())
-    table.state.watermark = began
+    if unnamed := await rereading(run, table, find()):
+        run.doubt(table, Doubts(unnamed=unnamed))
+    else:
+        table.state.watermark = began

@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from crmferry import tasks
 from crmferry.catalog.values import EPOCH
-from crmferry.errors import RefusedError, ScopeError
+from crmferry.errors import RefusedError
 from crmferry.hubspot.lists import MEMBERS_PAGE
 from crmferry.reading.children import MEMBERS
 from crmferry.reading.search_values import INDEX_LAG
@@ -23,15 +22,17 @@ _FRONT_OF_QUEUE = EPOCH - timedelta(days=1)  # before even what has never been c
 
 async def follow_children(run: Run, table: Children, *, whole: bool, only_new: bool, polling: bool) -> None:
     """Read the parents that are new, and forms as far back as needed. Lists that are known wait for the sweep."""
-    table.sizes = await table.family.parents(run.catalog)
-    known = table.state.parents
-    if gone := known.keys() - table.sizes.keys():
+    completeness, known = run.completeness[table.name], table.state.parents
+    if polling:
+        run.catalog.forget(f"{table.family.parent}s")
+    table.sizes = await table.family.parents(run.catalog, completeness)
+    if completeness.state == "complete" and (gone := known.keys() - table.sizes.keys()):
         await run.writer.put(run.store.mend, await run.writer.ask(table.orphans))
         for parent in gone:
             del known[parent]
 
     def is_due(parent: Parent) -> bool:
-        if parent.read == EPOCH or whole:
+        if parent.read == EPOCH or parent.unread or whole:
             return True
         resting = (
             polling and run.started - parent.busy > _QUIET and run.started - parent.read < _QUIET_INTERVAL
@@ -49,7 +50,7 @@ def stale_lists(run: Run, table: Children, calls: float) -> Iterable[tuple[datet
     """
     urgent_calls = (calls + 1) // 2 if calls < math.inf else calls
     for id_, parent in sorted(table.state.parents.items(), key=lambda each: each[1].read):
-        if table.family is MEMBERS and parent.read < run.started:
+        if table.family is MEMBERS and parent.read < run.started and not parent.unread:
             size = table.sizes.get(id_)
             needed = max(1, math.ceil((size or 0) / MEMBERS_PAGE))
             if (parent.bookmark or size != parent.size) and urgent_calls >= 1:
@@ -60,37 +61,53 @@ def stale_lists(run: Run, table: Children, calls: float) -> Iterable[tuple[datet
 
 
 async def read_parents(run: Run, table: Children, calls: dict[str, float], *, whole: bool = True) -> None:
-    """Read each parent, in no more than so many calls."""
-    state = table.state
+    """Read each parent, in no more than about so many calls."""
+    state, family = table.state, table.family
+
+    def mark_read(id_: str) -> None:
+        parent = state.parents[id_]
+        parent.read, parent.size, parent.unread = run.started, table.sizes.get(id_), False
 
     async def read(id_: str) -> None:
         parent, left = state.parents[id_], calls[id_]
+        resumed = parent.bookmark is not None
         far_enough = None if whole or parent.read == EPOCH else parent.read - INDEX_LAG
         try:
-            async with contextlib.aclosing(table.family.read(run.client, id_, parent.bookmark)) as stretches:
+            async with contextlib.aclosing(family.read(run.catalog, id_, parent.bookmark)) as stretches:
                 async for stretch in stretches:
                     await run.writer.put(table.apply, stretch)
                     run.progress.advance(table.name, stretch.rows.num_rows)
                     parent.bookmark = stretch.bookmark
-                    times = stretch.rows[table.family.dated.name].drop_null().to_pylist()
+                    times = stretch.rows[family.dated.name].drop_null().to_pylist()
                     parent.busy = max([parent.busy, *times])
-                    if far_enough and stretch.lo and stretch.lo <= far_enough:
+                    if far_enough and family is not MEMBERS and stretch.lo and stretch.lo <= far_enough:
                         break
-                    if stretch.bookmark and (left := left - 1) <= 0:
+                    if stretch.bookmark and (left := left - stretch.rows.num_rows / MEMBERS_PAGE) <= 0:
                         return
-        except RefusedError as error:
-            if isinstance(error, ScopeError) and table.family is not MEMBERS:
+        except RefusedError:
+            parent.bookmark = None
+            if not resumed:
                 raise
-            if parent.bookmark:  # the cursor may have expired
-                parent.bookmark = None
-                await read(id_)
-                return
-            run.warn(
-                f"{table.name}: the rows of {table.family.table.columns[0].name} {id_} are left as they were. {error}"
-            )
-            if table.family is not MEMBERS:  # the next run must read as far back as this one would have
-                return
-        parent.read, parent.size = run.started, table.sizes.get(id_)
+            # The cursor may have expired.
+            await read(id_)
+            return
+        mark_read(id_)
 
-    await tasks.for_each(calls, read, run.client.connections)
+    completeness = run.completeness[table.name]
+    never_served, unread = await family.for_each(
+        run.catalog, calls, read, completeness, run.client.connections
+    )
+    for id_ in never_served:
+        run.warn(f"{table.name}: {family.skipping(id_)}")
+        mark_read(id_)
+    for id_, reason in unread.items():
+        state.parents[id_].unread = True
+        run.fall_short(table.name, reason)
     state.mark_read(EVERYTHING, min((parent.read for parent in state.parents.values()), default=run.started))
+    # A resting form may have new rows, and a list whose size has changed surely has.
+    behind = (
+        parent.read
+        for id_, parent in state.parents.items()
+        if family is not MEMBERS or parent.bookmark or parent.size != table.sizes.get(id_)
+    )
+    completeness.as_of = min((at for at in behind if EPOCH < at < run.started), default=None)

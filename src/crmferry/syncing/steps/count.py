@@ -1,30 +1,38 @@
-"""Step two of following: deletes and restores, which move no date but do change search's totals."""
+"""Checks a table against search's totals. They show deletes and restores, which move no date, and what a list omits."""
 
-from bisect import bisect_left
+import contextlib
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.schema import CREATED_AT
-from crmferry.catalog.values import to_milliseconds
+from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Within
+from crmferry.errors import RefusedError
 from crmferry.hubspot import records
-from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, Filter, Query
+from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, Query
+from crmferry.reading import totals
 from crmferry.reading.batches import Shape
-from crmferry.reading.scan import Scan, within
-from crmferry.spans import EVERYTHING, Span
+from crmferry.reading.scan import Doubts, Scan
+from crmferry.reading.search_values import INDEX_LAG
+from crmferry.reading.totals import Unlisted
+from crmferry.spans import EVERYTHING, count_in
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
 from crmferry.syncing.steps.changes import in_scope, scan_query
 from crmferry.syncing.steps.reread import reread_due, rereading
 
+_SPARE_SEARCHES = 4
+"""One second's worth."""
+_QUEUED_AT_ONCE = 200_000
+
 
 async def _counted(run: Run, table: Records, horizon: datetime) -> Query:
     """The records created before the horizon, by when search has surely indexed them."""
-    created = await run.catalog.created_property(table.type)
-    return in_scope(table).where(Filter(created, "LT", to_milliseconds(horizon)))
+    [before] = (await totals.created_between(run.catalog, table.type, None, horizon)).groups
+    return in_scope(table).where(*before)
 
 
 async def count_in_hubspot(run: Run, table: Records, horizon: datetime) -> int:
@@ -38,37 +46,64 @@ async def count(run: Run, table: Records, horizon: datetime, total: int) -> None
     # A restore and a delete cancel out in a count, so the likeliest restores are asked about by id.
     most = PAGE if agreed else 10 * PAGE
     if lately := await run.writer.ask(departures.restorable, run.store, table.name, most):
-        await run.writer.commit(partial(table.queue, lately))
-        await reread_due(run, table)
-    if total == await run.writer.ask(table.count, *where) and total != SEARCH_DEPTH:
-        return
-    held = await run.writer.ask(table.ids, *where)
-    suspects = await _narrow(run, table, query, held, EVERYTHING, total)
-    scan = Scan(table.type, Shape(), suspects, scan_query(table), presliced=True)
-    compare = partial(table.compare, Shape(), complete=True)
+        await _reread(run, table, lately)
+    suspects = {}
+    if total != await run.writer.ask(table.count, *where) or total == SEARCH_DEPTH:
+        held = await run.writer.ask(table.ids, *where)
+        suspects = await totals.narrow(run.client, table.type, query, held, EVERYTHING, total)
     if suspects:
+        scan = Scan(table.type, Shape(), list(suspects), scan_query(table), presliced=True)
+        compare = partial(table.compare, Shape(), complete=True)
         await rereading(run, table, scan.run(run.client, partial(run.writer.put, compare)))
+        held = await run.writer.ask(table.ids, *where)
+        if any(count > count_in(held, span) for span, count in suspects.items()):
+            await _take(run, table, await totals.search_for_rest(run.client, table.type, query, held))
+    _mark_counted(run, table)
 
 
-async def _narrow(
-    run: Run, table: Records, query: Query, held: Sequence[int], span: Span, total: int
-) -> list[Span]:
-    """The small ranges in which search's count is not the copy's. `held` has the copy's ids in the span."""
-    capped = total == SEARCH_DEPTH
-    if total == len(held) and not capped:
-        return []
-    if len(held) <= SEARCH_PAGE * (1 if capped else abs(total - len(held))):
-        return [span]  # so many differ that listing is cheaper than halving
-    middle = held[len(held) // 2 // PAGE * PAGE - 1] + 1
-    low, high, rank = Span(span.lo, middle), Span(middle, span.hi), bisect_left(held, middle)
-    below = await records.count(run.client, table.type, within(low, query))
-    above = total - below
-    if capped or below == SEARCH_DEPTH:
-        above = await records.count(run.client, table.type, within(high, query))
-    halves = await tasks.gather(
-        [
-            _narrow(run, table, query, held[:rank], low, below),
-            _narrow(run, table, query, held[rank:], high, above),
-        ]
+def due_for_a_count(run: Run, *, every: bool, spare: bool) -> list[Records]:
+    """Of the tables that were listed and not counted, those to count now.
+
+    Searches are scarce. So beyond the `spare` ones, a table is counted only once it has waited an hour.
+    """
+    listed = [table for table in run.records if table.state.loaded and table.state.counted < run.started]
+    listed = sorted(
+        (table for table in listed if not run.is_out(table.name)), key=lambda each: each.state.counted
     )
-    return [suspect for half in halves for suspect in half]
+    return [
+        table
+        for place, table in enumerate(listed)
+        if every or (spare and place < _SPARE_SEARCHES) or table.state.counted < run.started - INDEX_LAG
+    ]
+
+
+async def count_listed(run: Run, table: Records) -> None:
+    """Fetch what the table's listing left out."""
+    horizon = run.started - INDEX_LAG
+    if table.unconfirmed:  # then search's word may also have put too many in
+        with contextlib.suppress(RefusedError):
+            await count(run, table, horizon, await count_in_hubspot(run, table, horizon))
+    old = await run.writer.ask(table.ids, Within(CREATED_AT, [(None, horizon)]))
+    recent = await run.writer.ask(table.ids, Within(CREATED_AT, [(horizon, run.started)]))
+    await _take(run, table, await totals.find_unlisted(run.catalog, table.type, run.started, old, recent))
+    _mark_counted(run, table)
+
+
+async def _take(run: Run, table: Records, unlisted: Unlisted) -> None:
+    run.doubt(table, Doubts(unnamed=unlisted.unnamed))
+    if unlisted.ids:
+        await _reread(run, table, unlisted.ids)
+        if table.unconfirmed and len(await run.writer.ask(table.holding, unlisted.ids)) < len(unlisted.ids):
+            # Search still shows records that have gone, so some of those that it gave may have too.
+            doubted, table.unconfirmed = table.unconfirmed, ()
+            for ids in tasks.chunks(doubted, _QUEUED_AT_ONCE):
+                await _reread(run, table, ids)
+
+
+async def _reread(run: Run, table: Records, ids: Sequence[int]) -> None:
+    await run.writer.commit(partial(table.queue, ids))
+    await reread_due(run, table)
+
+
+def _mark_counted(run: Run, table: Records) -> None:
+    table.state.counted = run.started if run.completeness[table.name].state == "complete" else EPOCH

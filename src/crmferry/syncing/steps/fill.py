@@ -35,12 +35,13 @@ async def fill(run: Run, table: Records) -> None:
     searchable = not table.state.rereads_all and all(each and each.searchable for each in new)
     if table.state.watermark and len(new) <= _MOST_SEARCHED and searchable:
         with contextlib.suppress(RefusedError):
+            unnamed = 0
             for names in tasks.chunks(table.state.unfilled, _GROUPS_A_SEARCH):
                 query = Query(tuple((Filter(name, "HAS_PROPERTY"),) for name in names))
                 scan = Scan(table.type, Shape(), query=query, may_lag=True)
-                await scan.run(run.client, partial(run.writer.put, queue_found))
+                unnamed += (await scan.run(run.client, partial(run.writer.put, queue_found))).unnamed
             # Search may not show yet a value that was set lately.
-            doubtful = [Within(UPDATED_AT, [(overlap_start(table), None)])]
+            doubtful = [] if unnamed else [Within(UPDATED_AT, [(overlap_start(table), None)])]
     await run.writer.commit(partial(queue_held, *doubtful))
     table.state.unfilled = []
     await reread_due(run, table)

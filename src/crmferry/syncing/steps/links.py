@@ -10,7 +10,7 @@ from crmferry.destinations.base import Among
 from crmferry.hubspot.associations import BATCH
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.links import LinkPage, possible_targets, read_links
-from crmferry.spans import Span
+from crmferry.spans import EVERYTHING, Span
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import in_spans
 from crmferry.syncing.run import Run
@@ -44,8 +44,11 @@ async def targets(run: Run, table: Links, also: Collection[str] = ()) -> list[Ob
 
 async def _read(run: Run, table: Links, wanted: Iterable[tuple[ObjectType, Sequence[int]]]) -> LinkPage:
     page = await read_links(run.client, table.source.type, wanted)
-    for target, error in page.refusals.items():
-        run.warn(f"{table.name}: the links to {target} are kept as they were. {error}")
+    for target, unread in page.unread.items():
+        table.state.unread_links[target] = unread.id
+        if target not in table.unread:
+            table.unread.add(target)
+            run.fall_short(table.name, f"The links to {target} were not all read. {unread.reason}")
     return page
 
 
@@ -73,6 +76,18 @@ async def scan_links(
 
 
 async def load_links(run: Run, table: Links) -> None:
+    """Read the links of the ranges that the table is owed, and of all once HubSpot gives what it had refused."""
+    state, readable = table.state, await run.catalog.readable_types() if table.state.unread_links else []
+    wanted = [
+        (each, [state.unread_links[each.table]]) for each in readable if each.table in state.unread_links
+    ]
+    refused = (await _read(run, table, wanted)).unread
+    if mended := {each.table for each, _ in wanted} - refused.keys():
+        state.owed = [EVERYTHING]
+        state.unread_links = {
+            target: id_ for target, id_ in state.unread_links.items() if target not in mended
+        }
+
     async def emit(span: Span, page: LinkPage) -> None:
         await run.writer.put(table.apply, LinksRead(page, tell_other_ends=False))
         table.state.mark_read(span, run.started)

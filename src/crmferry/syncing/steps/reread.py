@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Collection, Coroutine, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from crmferry import tasks
 from crmferry.catalog.schema import Type
@@ -11,8 +12,10 @@ from crmferry.catalog.values import parse
 from crmferry.errors import RefusedError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
-from crmferry.hubspot.records import PAGE, RecordBatch
+from crmferry.hubspot.records import PAGE
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading.by_id import Answer, read_by_id
+from crmferry.reading.scan import Doubts, Emit, Scan
 from crmferry.syncing.copy.departures import Departure
 from crmferry.syncing.copy.records import Records, Reread
 from crmferry.syncing.run import Run
@@ -20,43 +23,56 @@ from crmferry.syncing.writer import COMMIT_SECONDS
 
 _ROUND = 200 * PAGE
 
+T = TypeVar("T")
+
 
 async def reread_due(run: Run, table: Records) -> None:
+    """Work off the queue. A record that HubSpot gives no answer for stays in it, for the next run."""
+    unanswered = table.unanswered
+
     async def reread(ids: Sequence[int]) -> None:
-        batch = await records.batch_read(
-            run.client, table.type, ids, table.shape.names, history=table.shape.history
-        )
-        page = table.shape.page(batch.results)
-        absent = set(ids).difference(page.ids, page.merged)
-        batch.results.clear()
+        answer = await read_by_id(run.client, table.type, ids, table.shape.names, table.shape.history)
+        page = table.shape.page(answer.records)
+        answer.records.clear()
+        unanswered.update(answer.unanswered)
+        absent = answer.not_found.union(answer.merged).difference(page.merged)
         held = list(await run.writer.ask(table.holding, absent)) if absent else []
-        left = await find_departures(run.client, table.type, held, batch)
-        await run.writer.put(table.reread, Reread(ids, page, left))
+        left = await find_departures(run.client, table.type, held, answer)
+        await run.writer.put(table.reread, Reread([id_ for id_ in ids if id_ not in unanswered], page, left))
         run.progress.advance(table.name, len(page.ids))
 
     while True:
         await run.writer.commit()
-        due = [id_ for id_, _ in await run.writer.ask(run.store.due, table.name, _ROUND)]
+        queued = await run.writer.ask(run.store.due, table.name, _ROUND + len(unanswered))
+        due = [id_ for id_, _ in queued if id_ not in unanswered]
         if not due:
             return
         await tasks.for_each(tasks.chunks(due, table.shape.page_size), reread, run.client.connections)
 
 
-async def rereading(run: Run, table: Records, finder: Coroutine[Any, Any, None]) -> None:
+async def rereading(run: Run, table: Records, finder: Coroutine[Any, Any, T]) -> T:
     """Run a step that queues records, and reread them while it goes on."""
     async with tasks.group() as group:
         finding = group.create_task(finder)
         while (await asyncio.wait([finding], timeout=COMMIT_SECONDS))[1]:
             await reread_due(run, table)
     await reread_due(run, table)
+    return finding.result()
+
+
+async def scan_and_queue(run: Run, table: Records, scan: Scan, emit: Emit) -> Doubts:
+    """Run a scan, and queue the records whose values it could not get."""
+    doubts = await scan.run(run.client, emit)
+    if doubts.unanswered:
+        await run.writer.commit(partial(table.queue, doubts.unanswered))
+    return doubts
 
 
 async def find_departures(
-    client: Client, object_type: ObjectType, ids: Sequence[int], batch: RecordBatch
+    client: Client, object_type: ObjectType, ids: Collection[int], answer: Answer
 ) -> dict[int, Departure]:
-    """Why a batch read did not return these records. One whose fate HubSpot does not state is left out."""
-    not_found = batch.not_found
-    left = {id_: Departure("gone") for id_ in ids if str(id_) in not_found}
+    """Why these records have left, for those that the answer shows to have."""
+    left = {id_: Departure("gone") for id_ in answer.not_found.intersection(ids)}
     if left:
         with contextlib.suppress(RefusedError):  # some types have no view of their recycle bin
             binned = await records.batch_read(client, object_type, list(left), (), archived=True)
@@ -65,9 +81,4 @@ async def find_departures(
                     left[record.id] = Departure("archived", at=parse(record.archived_at, Type.TIMESTAMP))
             for record in binned.results:
                 left.update({id_: Departure("merged", record.id) for id_ in record.merged_ids & left.keys()})
-    for id_ in set(ids) - left.keys():
-        # Asked for alone, a merged id shows its survivor even if the survivor does not name it.
-        alone = await records.batch_read(client, object_type, [id_], ())
-        if alone.results and alone.results[0].id != id_:
-            left[id_] = Departure("merged", alone.results[0].id)
-    return left
+    return left | {id_: Departure("merged", answer.merged[id_]) for id_ in ids if id_ in answer.merged}

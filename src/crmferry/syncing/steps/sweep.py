@@ -12,7 +12,7 @@ from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA, Quota
 from crmferry.hubspot.records import PAGE
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.links import LinkPage
-from crmferry.reading.scan import Scan
+from crmferry.reading.scan import Doubts, Scan
 from crmferry.spans import Span
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.links import Links, LinksRead
@@ -22,7 +22,7 @@ from crmferry.syncing.state import Allowance, Checked
 from crmferry.syncing.steps.changes import scan_query
 from crmferry.syncing.steps.children import read_parents, stale_lists
 from crmferry.syncing.steps.links import reread_due_links, scan_links, targets
-from crmferry.syncing.steps.reread import rereading
+from crmferry.syncing.steps.reread import rereading, scan_and_queue
 
 _SHARE_OF_QUOTA = 1 / 20
 _REFILL = timedelta(days=1)
@@ -147,7 +147,9 @@ async def sweep_records(run: Run, table: Records, parts: Sequence[Checked]) -> N
         run.progress.advance(table.name, len(page.ids))
 
     scan = Scan(table.type, shape, slices, scan_query(table), presliced=are_small)
-    await rereading(run, table, scan.run(run.client, emit))
+    doubts = await rereading(run, table, scan_and_queue(run, table, scan, emit))
+    if not state.loaded:  # it was read through search, so no count follows that could mend it
+        run.doubt(table, Doubts(unnamed=doubts.unnamed))
 
 
 async def _sweep_links(run: Run, table: Links, parts: Sequence[Checked]) -> None:
