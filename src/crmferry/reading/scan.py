@@ -102,7 +102,7 @@ class _Scanner:
         self._searching = True
         """False once search has let a scan down that lists can finish alone."""
         self._pressed = scan.query is not None
-        """Whether lists alone would have had to wait for their budget, at any time so far."""
+        """Whether lists alone would have had to wait, for their budget or for each other's cursors."""
         self._short: dict[Span, int] = {}
         self._last_page: RecordPage | None = None
         self._page_seconds = 0.0
@@ -182,7 +182,9 @@ class _Scanner:
             return False
         if not self._pressed:
             left = sum(_CHAIN_SPLIT if gap.size is None else gap.size for gap in self._gaps.all)
-            self._pressed = left > self._client.limiter.spare(Budget.GENERAL) * PAGE
+            self._pressed = (
+                self._seekable is False or left > self._client.limiter.spare(Budget.GENERAL) * PAGE
+            )
         return self._pressed
 
     async def _lane(self, budget: Budget, next_step: Callable[[], _Step | None]) -> None:
@@ -281,9 +283,11 @@ class _Scanner:
         await self._deliver(self._completer.searched(page.results, span, valued=valued))
 
     def _is_short(self, page: RecordPage, offset: int = 0) -> bool:
-        """Whether a search gave fewer records than its own total promises, or no way to the rest."""
-        left = page.total - offset
-        return len(page.results) < (min(self._scan.page_size, left) if page.after else left)
+        """Whether a search gave fewer records than its own total and next offset promise."""
+        end = page.total
+        if page.after:
+            end = min(end, int(page.after) if page.after.isdecimal() else offset + self._scan.page_size)
+        return len(page.results) < end - offset
 
     async def _split(self, gap: Gap) -> None:
         gap.splitting = True
