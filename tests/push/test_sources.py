@@ -3,7 +3,6 @@
 import csv
 import io
 import sys
-import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -20,37 +19,17 @@ from hypothesis import strategies as st
 from crmferry import workbook
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
-from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import BadCell
-from crmferry.pushing.sources import decoding, limits, open_source
+from crmferry.pushing.sources import limits
 from crmferry.pushing.sources.totals import NOTE, TOTALS
 from crmferry.text import guarded
+from tests.support.sources import KNOWN, opened, records, rows
 
-KNOWN = ["email", "name", "amount", "zip", "city"]
 CLEAN = [
     {"email": "zoe@example.com", "name": "Zoë Müller"},
     {"email": "rene@example.com", "name": "René Noël"},
 ]
 TEXT = "email,name\nzoe@example.com,Zoë Müller\nrene@example.com,René Noël\n"
-
-
-def opened(source, **options):
-    if isinstance(source, bytes):
-        Path("file.csv").write_bytes(source)
-        source = "file.csv"
-    return open_source(PushOptions("contacts", source, **options), lambda text: text.lower() in KNOWN)
-
-
-def rows(source, **options):
-    with opened(source, **options) as found:
-        first = list(found.rows())
-        assert list(found.rows()) == first
-        return first
-
-
-def records(source, **options):
-    with opened(source, **options) as found:
-        return [dict(zip(found.headers, row.cells, strict=True)) for row in found.rows() if not row.flaw]
 
 
 def book(*sheets, edit=lambda page: None):
@@ -150,14 +129,6 @@ def test_special_cells_in_text():
     (row,) = rows(b'email,name,zip,city,amount\n#N/A,"Best" deal,="00123",#1 city,\'-5\n')
     assert isinstance(row.cells[0], BadCell)
     assert row.cells[1:] == ['"Best" deal', "00123", "#1 city", "-5"]
-
-
-def test_a_huge_file_whose_start_does_not_show_its_encoding_is_not_misread(monkeypatch):
-    monkeypatch.setattr(decoding, "_SAMPLE_BYTES", 4096)
-    data = ("email,name\n" + "a,b\n" * 3000 + TEXT).encode()
-    with pytest.raises(UsageError, match="Give its --encoding"):
-        records(data)
-    assert records(data, encoding="utf-8")[-2:] == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -272,24 +243,6 @@ def test_a_sheet_is_read_as_it_looks():
     assert city == second.cells[-1] == "Oslo"
 
 
-def open_document(more=""):
-    row = '<table:table-row><table:table-cell office:value-type="string"><text:p>{}</text:p>'
-    table = "".join(f"{row.format(text)}</table:table-cell></table:table-row>" for text in ("email", "a"))
-    with zipfile.ZipFile("a.ods", "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        archive.writestr("content.xml", f'<table:table table:name="One">{table}{more}</table:table>')
-    return "a.ods"
-
-
-def test_open_document_is_read_with_a_warning():
-    with opened(open_document()) as source:
-        assert [row.cells for row in source.rows()] == [["a"]]
-        assert "Hidden rows" in source.warnings[0]
-    with pytest.raises(UsageError, match=r"Save it as \.xlsx"):
-        rows("a.ods", hidden_rows="skip")
-
-
 def test_a_formula_without_its_result_is_not_a_blank():
     (row,) = rows(book([["name", "amount"], ["a", "=1+1"]]))
     assert "without its result" in row.cells[1].reason
@@ -314,30 +267,11 @@ def test_the_sheet_is_chosen_only_when_one_fits():
     assert records(path, sheet="sheet 2") == [{"email": "c", "zip": "d"}]
 
 
-def test_a_workbook_that_would_exhaust_memory_is_refused(monkeypatch):
-    path = book([["name"]], edit=lambda page: page.cell(1_000_000, 16_000, "stray"))
-    with pytest.raises(UsageError, match="700 MB of memory by cell WQJ1000000"):
-        rows(path)
-    monkeypatch.setattr("crmferry.pushing.sources.workbook.LARGEST_UNPACKED_WORKBOOK", 2**20)
-    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("padding", bytes(2**20))
-    with pytest.raises(UsageError, match="unpacks to more than"):
-        rows(path)
-
-
 def test_a_long_text_counts_for_each_cell_that_has_it():
     with xlsxwriter.Workbook("a.xlsx") as made:
         made.add_worksheet().write_column(0, 0, ["name", *["x" * 32_000] * 25_000])
     with pytest.raises(UsageError, match="700 MB of memory"):
         rows("a.xlsx")
-
-
-def test_open_document_is_sized_by_its_values_however_they_are_repeated():
-    vast = '<table:table-row table:number-rows-repeated="1000000">{}</table:table-row>'
-    cells = '<table:table-cell table:number-columns-repeated="40" {}/>'
-    assert records(open_document(vast.format(cells.format("")))) == [{"email": "a"}]
-    with pytest.raises(UsageError, match="700 MB of memory by cell AN1000002"):
-        rows(open_document(vast.format(cells.format('office:value-type="float" office:value="1"'))))
 
 
 def test_a_query_over_a_file_can_do_arithmetic():

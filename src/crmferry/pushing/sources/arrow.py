@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from crmferry.catalog.headers import EXPORTED_AT
@@ -21,18 +22,56 @@ from crmferry.pushing.sources.headers import column_names
 from crmferry.pushing.sources.limits import check_width
 
 _CELLS_AT_ONCE = 100_000
-_ROWS_AT_ONCE = 500  # any of them may hold long texts
+_ROWS_AT_ONCE = 500
+_FEW_ROWS = 50
+_BYTES_AT_ONCE = 16 * 2**20
 _ROW_LABELS = re.compile(r"__index_level_\d+__")  # pandas' unnamed index
 
 
 def read_parquet(name: str, path: Path) -> Source:
     def batches() -> Iterator[pa.RecordBatch]:
         with _reading(name), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-            yield from file.iter_batches(_batch_rows(len(schema)), use_threads=False)
+            for group, rows in enumerate(sizes):
+                yield from file.iter_batches(rows, [group], use_threads=False)
 
     with _reading(name):
         schema = pq.read_schema(path)
+        sizes = list(_batch_sizes(path, _batch_rows(len(schema))))
     return replace(_source(name, schema, batches), exported_at=_exported_at(schema))
+
+
+def rows_at_once(path: Path, most: int) -> int:
+    """How many rows of a Parquet file can be in memory together."""
+    return min(_batch_sizes(path, most), default=most)
+
+
+def _batch_sizes(path: Path, most: int) -> Iterator[int]:
+    """For each row group. A small file can hold long texts, and one that is repeated is stored only once."""
+    metadata = pq.read_metadata(path)
+    columns = map(metadata.schema.column, range(metadata.num_columns))
+    texts = {index: each.path for index, each in enumerate(columns) if each.physical_type == "BYTE_ARRAY"}
+    with pq.ParquetFile(
+        path, read_dictionary=list(texts.values()), buffer_size=2**16, pre_buffer=False
+    ) as file:
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
+            row_bytes = group.total_byte_size // max(group.num_rows, 1) + 1
+            for chunk in map(group.column, texts):
+                if chunk.has_dictionary_page and chunk.total_uncompressed_size * most > _BYTES_AT_ONCE:
+                    # A first row comes with its column's whole dictionary.
+                    first = next(
+                        file.iter_batches(1, [index], [chunk.path_in_schema], use_threads=False), None
+                    )
+                    row_bytes += sum(map(_longest, first.columns)) if first else 0
+            # In a vast group, the long rows may all stand together.
+            few = _FEW_ROWS if group.total_byte_size > 16 * _BYTES_AT_ONCE else most
+            yield min(most, few, _BYTES_AT_ONCE // row_bytes + 1)
+
+
+def _longest(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type):
+        return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
+    return _longest(column.values) if hasattr(column, "values") else int(column.nbytes)
 
 
 def read_stream(name: str, stream: Any, path: Path, limit: int | None) -> Source:
@@ -42,7 +81,10 @@ def read_stream(name: str, stream: Any, path: Path, limit: int | None) -> Source
         reader = pa.RecordBatchReader.from_stream(stream)
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
             for batch in reader:
-                writer.write_table(pa.Table.from_batches([batch]), _batch_rows(batch.num_columns))
+                most = min(
+                    _batch_rows(batch.num_columns), _BYTES_AT_ONCE * len(batch) // (batch.nbytes + 1) + 1
+                )
+                writer.write_table(pa.Table.from_batches([batch]), most)
                 rows += len(batch)
                 if limit is not None and rows >= limit:
                     break
@@ -83,6 +125,9 @@ def _source(name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.Reco
     def rows() -> Iterator[SourceRow]:
         number = 0
         for batch in batches():
+            if all(column.null_count == len(batch) for column in batch.columns):
+                number += len(batch)
+                continue
             for cells in zip(*(_cells(batch.column(index)) for index in kept), strict=True):
                 number += 1
                 yield SourceRow(number, cells)

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 
 from crmferry.errors import UsageError
 from crmferry.pushing.sources.base import Source, SourceRow
-from crmferry.pushing.sources.headers import Known, column_names, find_header
+from crmferry.pushing.sources.groups import ungrouped
+from crmferry.pushing.sources.headers import Known, column_names, find_header, is_sorted
 from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, check_width
-from crmferry.pushing.sources.totals import Rows, marked
+from crmferry.pushing.sources.totals import Rows, labelled, marked
 
 _TOO_LONG = (
     "The row has more cells than the header, so its values may be in the wrong columns. "
     "Put quotes around a value that has the separator in it, or remove the extra cells."
+)
+_BESIDE_TABLE = (
+    "The row has a value to the right of the last header. Give that column a header, or clear the cell."
 )
 
 
@@ -20,7 +24,10 @@ def filled(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     return (row for row in rows if row.cells.count(None) < len(row.cells))
 
 
-def table_in(name: str, grid: Rows, known: Known, warnings: Sequence[str] = ()) -> Source:
+def table_in(
+    name: str, grid: Rows, known: Known, warnings: Sequence[str], places: Sequence[int] | None = None
+) -> Source:
+    """A sheet's grid may leave out empty columns, and `places` gives those that it has."""
     top = list(islice(filled(grid()), HEADER_WITHIN_ROWS))
     check_width(name, max((len(row.cells) for row in top), default=0))
     found = find_header(top, known)
@@ -32,13 +39,14 @@ def table_in(name: str, grid: Rows, known: Known, warnings: Sequence[str] = ()) 
         warnings = [*warnings, f"The header of {name} is row {header.number}. The {above} skipped."]
 
     def body() -> Iterator[SourceRow]:
-        return dropwhile(lambda row: row.number <= header.number, grid())
+        return labelled(dropwhile(lambda row: row.number <= header.number, grid()))
 
     kept = _columns(header, body)
     width = kept[-1] + 1
     # Some programs end every row with a separator. Where only one row does, its cells have slipped.
     lengths = Counter(len(row.cells) for row in top[titles + 1 :])
     longest = max(len(header.cells), max(sorted(lengths), key=lengths.__getitem__, default=0))
+    too_long = _TOO_LONG if places is None else _BESIDE_TABLE
 
     def rows() -> Iterator[SourceRow]:
         for row in body():
@@ -50,10 +58,12 @@ def table_in(name: str, grid: Rows, known: Known, warnings: Sequence[str] = ()) 
                 continue
             slipped = len(cells) > longest or any(cell is not None for cell in cells[width:])
             fitted = [cells[index] if index < len(cells) else None for index in kept]
-            yield SourceRow(row.number, fitted, _TOO_LONG if slipped else row.flaw)
+            yield SourceRow(row.number, fitted, row.flaw or (too_long if slipped else None))
 
-    names = column_names(header.cells)
-    return Source(name, [names[index] for index in kept], lambda: marked(rows), warnings=warnings)
+    names = column_names(header.cells, places)
+    sorted_columns = sum(1 for _ in takewhile(lambda index: is_sorted(header.cells[index]), kept))
+    source = Source(name, [names[index] for index in kept], lambda: marked(rows), warnings=warnings)
+    return ungrouped(source, sorted_columns)
 
 
 def _columns(header: SourceRow, body: Rows) -> list[int]:
@@ -64,8 +74,9 @@ def _columns(header: SourceRow, body: Rows) -> list[int]:
         return named
     values: Counter[int] = Counter()
     rows = 0
-    for _, cells, _ in filled(body()):
-        rows += 1
-        values.update(index for index in unnamed if index < len(cells) and cells[index] is not None)
+    for _, cells, flaw in filled(body()):
+        if not flaw:  # a report keeps a column for the labels of its totals
+            rows += 1
+            values.update(index for index in unnamed if index < len(cells) and cells[index] is not None)
     # A few values to the right of the last header are not a column, but rows that ran over.
     return sorted(named + [index for index, count in values.items() if index < named[-1] or count * 2 > rows])

@@ -19,7 +19,13 @@ class Header(NamedTuple):
 
 
 def _name(cell: Cell) -> str:
-    return " ".join(cell_text(cell).split())
+    text = cell_text(cell)
+    return " ".join((text[:-1] if is_sorted(text) else text).split())
+
+
+def is_sorted(header: Cell) -> bool:
+    """Whether it ends in the arrow that a report puts on the columns that it is grouped or sorted by."""
+    return isinstance(header, str) and header.endswith((" ↑", " ↓"))
 
 
 def find_header(rows: Iterable[SourceRow], known: Known) -> Header | None:
@@ -41,12 +47,12 @@ def _unnamed(index: int) -> str:
     return f"Column {xl_col_to_name(index)}"
 
 
-def column_names(cells: Sequence[Cell]) -> list[str]:
+def column_names(cells: Sequence[Cell], places: Sequence[int] | None = None) -> list[str]:
     """A name of its own for each column, so that --map and --ignore can tell them apart."""
     names: dict[str, None] = {}
     repeats: dict[str, int] = {}
     for index, cell in enumerate(cells):
-        name = given = _name(cell) or _unnamed(index)
+        name = given = _name(cell) or _unnamed(places[index] if places else index)
         while name in names:
             repeats[given] = repeats.get(given, 1) + 1
             name = f"{given} ({repeats[given]})"

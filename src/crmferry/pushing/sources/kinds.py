@@ -37,10 +37,14 @@ _SIGNATURES = {
 _UNREADABLE = {
     rb"\x1f\x8b|BZh\d1AY|\x28\xb5\x2f\xfd|\xfd7zXZ": "is compressed. Unpack it first",
     rb"SQLite format 3": "is a SQLite database. Export the rows as CSV",
-    rb"(?i)[\xef\xbb\xbf\s]*<(\?xml|!doctype|html|table)": (
-        "is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or CSV"
-    ),
+    rb"%PDF-": "is a PDF. Download the report as .xlsx or CSV instead",
 }
+# Salesforce and many other programs give such a file the ending .xls, since Excel opens it.
+_MARKUP = re.compile(
+    rb"[\xef\xbb\xbf\xff\xfe\s]*(MIME-Version:|<[?!]|<(html|head|body|meta|style|table|div)\b"
+    rb"|<[\w:]+(\s[^>]*=\"|>[^,;\t]*</))",
+    re.IGNORECASE,
+)
 
 
 def kind_of_object(source: object) -> SourceKind | None:
@@ -66,6 +70,11 @@ def kind_of_file(name: str, path: Path) -> SourceKind:
     for signature, problem in _UNREADABLE.items():
         if re.match(signature, start):
             raise UsageError(f"{name} {problem}.")
+    if _MARKUP.match(start.replace(b"\0", b"")):  # which may be in UTF-16
+        raise UsageError(
+            f"{name} is a web page (HTML) or XML, whatever its name says. "
+            "Open it in a spreadsheet, and save it as .xlsx or CSV."
+        )
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return kind

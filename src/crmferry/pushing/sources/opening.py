@@ -26,6 +26,10 @@ def open_source(options: PushOptions, known: Known) -> Iterator[Source]:
     """`known` says whether a text names an expected column."""
     with tempfile.TemporaryDirectory(prefix="crmferry-", ignore_cleanup_errors=True) as scratch:
         source = _open(options, functools.cache(known), Path(scratch))
+        if not source.headers:
+            source = replace(
+                source, warnings=[f"There are no records in {source.name}, so there is nothing to push."]
+            )
         yield replace(source, rows=lambda: islice(source.rows(), options.limit))
 
 
@@ -89,9 +93,9 @@ def _from_file(
 
         return arrow.read_parquet(name, path)
     if kind is SourceKind.WORKBOOK:
-        from crmferry.pushing.sources import workbook
+        from crmferry.pushing.sources import workbooks
 
-        return workbook.read(name, path, known, options.sheet, options.hidden_rows)
+        return workbooks.read(name, path, known, options.sheet, options.hidden_rows)
     file = TextFile.at(name, path, options.encoding)
     return records.read_json(file, scratch, limit) if kind is SourceKind.JSON else delimited.read(file, known)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from decimal import Decimal, DecimalException
 from itertools import islice
 from pathlib import Path
@@ -54,7 +55,7 @@ def read_tuples(
 
 
 def read_json(file: TextFile, scratch: Path, limit: int | None) -> Source:
-    return read_dicts(file.name, _json_records(file), scratch, limit)
+    return replace(read_dicts(file.name, _json_records(file), scratch, limit), warnings=file.warnings)
 
 
 def _json_records(file: TextFile) -> Iterator[tuple[int, object]]:
@@ -72,7 +73,7 @@ def _array(file: TextFile) -> Iterator[tuple[int, object]]:
             f"{file.name} is one JSON array of more than {LARGEST_JSON_ARRAY >> 20} MB. "
             "Save it as JSON Lines, with one record on each line."
         )
-    records = _decoded(file, "".join(file.lines()), 1)
+    records = _decoded(file, "".join(file.blocks()), 1)
     assert isinstance(records, list)
     return enumerate(records, 1)
 

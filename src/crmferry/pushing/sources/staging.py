@@ -1,7 +1,8 @@
 """A source's rows as a typed table that SQL can work on."""
 
 import re
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -17,7 +18,7 @@ from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.notation.base import Conventions
 from crmferry.pushing.notation.numbers import NumberSurvey
 from crmferry.pushing.sources.base import Source
-from crmferry.pushing.sources.totals import NOTE, TOTALS
+from crmferry.pushing.sources.totals import NOT_RECORDS
 
 # Text becomes a number only if nothing is lost by it: not 00123, +4722 or 555 123 456.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
@@ -110,18 +111,21 @@ def _as_datetime(day: date) -> datetime:
     return day if isinstance(day, datetime) else datetime.combine(day, time())
 
 
-def stage(source: Source, path: Path, numbers_as_text: bool, decimal: str | None) -> list[str]:
-    """Writes the rows as Parquet, and gives a warning if any were left out."""
+def stage(
+    source: Source, path: Path, numbers_as_text: bool, decimal: str | None
+) -> tuple[Sequence[int], list[str]]:
+    """Writes the rows as Parquet. Gives their numbers, and a warning if any were left out."""
     if not source.headers:
         raise UsageError(f"There are no records in {source.name} for --query to work on.")
     columns = [_Column(header, numbers_as_text, decimal) for header in source.headers]
-    left_out, longest = [], 0
+    numbers, left_out, longest = array("q"), [], 0
     for number, cells, flaw in source.rows():
-        if flaw in (TOTALS, NOTE):
+        if flaw in NOT_RECORDS:
             left_out.append(number)
         elif flaw:  # past the query, nothing could say which rows it had spoiled
             raise UsageError(f"Row {number} of {source.name} cannot be given to --query. {flaw}")
         else:
+            numbers.append(number)
             longest = max(longest, sum(len(cell) for cell in cells if isinstance(cell, str)))
             for column, cell in zip(columns, cells, strict=True):
                 column.see(cell)
@@ -135,7 +139,6 @@ def stage(source: Source, path: Path, numbers_as_text: bool, decimal: str | None
                 for cells, convert, type_ in zip(zip(*batch, strict=True), converters, types, strict=True)
             ]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
-    numbers = ", ".join(map(str, left_out[:10])) + ("…" if len(left_out) > 10 else "")
-    return (
-        [f"Totals and notes in {source.name} were left out of the query: row {numbers}."] if left_out else []
-    )
+    which = ", ".join(map(str, left_out[:10])) + ("…" if len(left_out) > 10 else "")
+    warning = f"Totals and notes in {source.name} were left out of the query: row {which}."
+    return numbers, [warning] if left_out else []

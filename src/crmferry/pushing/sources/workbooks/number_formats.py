@@ -1,13 +1,16 @@
-"""The few number formats that are part of a cell's meaning: leading zeros, a percentage and a currency."""
+"""The number formats that are part of a cell's meaning: leading zeros, a percentage, a currency and a date."""
 
 import re
 from collections.abc import Callable
+from datetime import datetime, time, timedelta
 from functools import partial
 
 from crmferry.pushing.cell import Amount, Cell, cell_text
+from crmferry.pushing.sources.cells import from_value
 
 Show = Callable[[float], Cell]
 
+_EPOCH = datetime.fromisoformat("1899-12-30")
 _PADDING = re.compile(r"[_*].|\[(?!\$)[^]]*\]|\[\$-[^]]*\]")  # spacing, colours, conditions and locales
 _LITERAL = re.compile(r'\[\$([^]-]+)[^]]*\]|"([^"]*)"|\\(.)|([$€£¥])')
 
@@ -41,3 +44,21 @@ def _amount(sign: str, number: float) -> Amount:
     amount = Amount(number)
     amount.sign = sign
     return amount
+
+
+def from_days(days: float, code: str, from_1904: bool = False) -> Cell:
+    """A number in a format of dates or times, as calamine gives it from .xlsx."""
+    try:
+        span = timedelta(milliseconds=round(days * 86_400_000))
+        if re.search(r"(?i)\[(h+|m+|s+)\]", code):
+            return from_value(span)
+        if days < 1:
+            return from_value((_EPOCH + span).time())
+        # Excel believes in a 29 February 1900.
+        return day_or_moment(_EPOCH + span + timedelta(days=1462 if from_1904 else days < 60))
+    except (OverflowError, ValueError):
+        return from_value(days)
+
+
+def day_or_moment(moment: datetime) -> Cell:
+    return moment.date() if moment.time() == time() else moment
