@@ -5,7 +5,7 @@ Each test goes one way only. A spreadsheet makes 2110 of 02110 and never the rev
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 from itertools import product
 from typing import NamedTuple
@@ -26,14 +26,19 @@ from crmferry.text import guarded
 
 _LONGEST_VALUE = 80
 _LONGEST_CELL = 32_767
+_LEAP_YEAR = 2000
 _KEPT_DIGITS = 15
 _GENERAL_DIGITS = 10  # of a fraction, in a cell that has no format
 _SCIENTIFIC_FROM, _SCIENTIFIC_DIGITS = 11, 6
 _GENERAL = re.compile(r"-?(0|[1-9][0-9]*)([.,][0-9]*[1-9])?")
 _SCIENTIFIC = re.compile(r"-?[0-9]([.,][0-9]+)?[eE][-+][0-9]+")
 _SUM = re.compile(r"(?:=[0-9]+|=?[-+][0-9]+)(?: ?[-+] ?[0-9]+)*")
+_SPACED = re.compile(r"[+(]?[0-9.,]+\)?( [0-9.,]+)+")
+_GROUPED = re.compile(r"[0-9][.,'][0-9]{3}[.,]")
 _FRACTION = re.compile(r"([0-9]+) ([0-9]+)/([1-9][0-9]*)")
-_TIME = re.compile(r"[0-9]{1,4}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( [AP]M)?|[0-9]+ days?, [0-9:.]+")
+_TIME = re.compile(
+    r"[0-9]{1,4}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( [AP]M)?|[0-9]+ days?, [0-9:.]+|PT[0-9HM]+S"
+)
 _TWO_PARTS = re.compile(r"([0-9]{1,4}(?![0-9])|[^\W\d]+)(?:[-/ ]|\.[- ]?)?([0-9]{1,4}|[^\W\d]+)\.?")
 _SAVED_DATE = re.compile(
     r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}([ T,].*)?"
@@ -92,26 +97,26 @@ def _is_number(cell: Cell, text: str, marks: tuple[str, str]) -> bool:
         typed = Decimal(f"{cell:.15g}") if isinstance(cell, float) else Decimal(cell)
         return any(typed in _roundings(each.value) for each in meant)
     shown = cell_text(cell)
-    for got, exact in product(_numbers(shown, marks[0]), meant):
-        is_general = _GENERAL.fullmatch(shown) and got.value == Decimal(shown.replace(",", "."))
-        if _SCIENTIFIC.fullmatch(shown):
-            fits = got.value == _rounded(exact.value, len(got.value.as_tuple().digits))
-        elif is_general:
-            # Where spaces have gone, someone has more likely tidied a telephone number.
-            fits = not exact.sign and " " not in text and got.value in _roundings(exact.value)
-        elif got.sign:
-            places = 4 if got.sign == "%" else 2
-            fits = exact.sign in (
-                got.sign,
-                None if len(marks[0]) == 1 and got.sign == "%" else got.sign,
-            ) and (got.value in (exact.value, _rounded(exact.value, exact.value.adjusted() + 1 + places)))
-        else:
-            fits = got == exact and all(
-                re.search(r"[1-9][0-9]*[.,'][0-9]{3}[.,]", each) for each in (shown, text)
-            )
-        if fits:
-            return True
-    return False
+    return any(
+        _is_spelled(shown, got, text, exact) for got, exact in product(_numbers(shown, marks[0]), meant)
+    )
+
+
+def _is_spelled(shown: str, got: _Number, text: str, exact: _Number) -> bool:
+    if _SCIENTIFIC.fullmatch(shown):
+        return got.value == _rounded(exact.value, len(got.value.as_tuple().digits))
+    if _GENERAL.fullmatch(shown):
+        # Where spaces have gone, someone has more likely tidied a telephone number.
+        is_plain = not (exact.sign or _SPACED.fullmatch(text))
+        return is_plain and Decimal(shown.replace(",", ".")) in _roundings(exact.value)
+    # A sign or a separator of thousands gives the cell a format, which shows two decimals.
+    is_formatted = got.sign or all(map(_GROUPED.search, (shown, text)))
+    last_place = Decimal("0.0001" if got.sign == "%" else "0.01")
+    is_near = got.value == exact.value or (
+        got.value.as_tuple().exponent == last_place.adjusted()
+        and abs(got.value - exact.value) <= last_place / 2
+    )
+    return bool(is_formatted) and got.sign == exact.sign and is_near
 
 
 def _rounded(number: Decimal, digits: int, rounding: str = ROUND_HALF_UP) -> Decimal:
@@ -143,7 +148,7 @@ class _Day(NamedTuple):
     """0 if it names no year."""
 
 
-def _days(text: str, order: str, year: int) -> Iterator[_Day]:
+def _days(text: str, order: str) -> Iterator[_Day]:
     if written := take_apart(text):
         if (moment := written.under(order, year_digits=2)) and not moment.tzinfo:
             yield _Day(moment, max(len(written.year(order)), 2))
@@ -151,7 +156,10 @@ def _days(text: str, order: str, year: int) -> Iterator[_Day]:
         for name, other in (found.groups(), found.groups()[::-1]):
             month = int(name) if name.isdecimal() else MONTHS.get(name.replace("ä", "a").replace("é", "e"), 0)
             if other.isdecimal():
-                for digits, numbers in ((0, f"{year}-{month}-{other}"), (len(other), f"1 {month} {other}")):
+                for digits, numbers in (
+                    (0, f"{_LEAP_YEAR}-{month}-{other}"),
+                    (len(other), f"1 {month} {other}"),
+                ):
                     if (written := take_apart(numbers)) and (moment := written.under("dmy")):
                         yield _Day(moment, digits)
 
@@ -164,17 +172,22 @@ def _is_date(cell: Cell, text: str, year: int) -> bool:
     if isinstance(cell, str) and written and saved and saved.order == "ymd" and written.order != "ymd":
         return False  # someone has rewritten it in ISO's order
     grain = MINUTE if shown.count(":") == 1 else SECOND
-    leap_year = year - year % 4
     # The locale that read the text has also written the cell, so a swap of day and month is an edit.
-    for order in ("dmy", "mdy"):
-        for got, exact in product(_days(shown, order, leap_year), _days(text, order, leap_year)):
-            moment = exact.moment
-            if not exact.year_digits:
-                is_recent = not got.year_digits or abs(got.moment.year - year) <= 1
-                if is_recent and got.moment.timetuple()[1:6] == moment.timetuple()[1:6]:
-                    return True
-            elif got.year_digits:
-                is_short = 2 in (got.year_digits, exact.year_digits)
-                if is_cut_from(got.moment, moment, grain, any_century=is_short):
-                    return True
-    return False
+    is_one_locale = not (written and saved and written.dotted and not saved.dotted)
+    orders = [
+        (one, other) for one, other in product(("dmy", "mdy"), repeat=2) if one == other or not is_one_locale
+    ]
+    return any(
+        _is_day(got, exact, grain, year)
+        for saved_as, read_as in orders
+        for got, exact in product(_days(shown, saved_as), _days(text, read_as))
+    )
+
+
+def _is_day(got: _Day, exact: _Day, grain: timedelta, year: int) -> bool:
+    if exact.year_digits:
+        is_short = 2 in (got.year_digits, exact.year_digits)
+        return bool(got.year_digits) and is_cut_from(got.moment, exact.moment, grain, any_century=is_short)
+    # A spreadsheet adds the year in which it is opened.
+    is_recent = not got.year_digits or abs(got.moment.year - year) <= 1
+    return is_recent and got.moment.timetuple()[1:6] == exact.moment.timetuple()[1:6]

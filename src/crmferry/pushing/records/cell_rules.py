@@ -1,6 +1,8 @@
 """Decides which of a row's cells to send, and as what. Only cells that differ from HubSpot are validated."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
+from decimal import Decimal
 
 from crmferry.catalog.labels import PIPELINE_OF_STAGE, Choices
 from crmferry.catalog.schema import Type
@@ -8,11 +10,12 @@ from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, wire
-from crmferry.pushing.notation.base import Money
+from crmferry.pushing.notation.base import Money, Value
 from crmferry.pushing.records.layout import Layout
 
 CURRENCIES = ("deal_currency_code", "hs_currency", "hs_line_item_currency_code", "hs_currency_code")
 _LONGEST_QUOTE = 60
+_LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}0*")
 
 Current = Mapping[str, str | None]
 Cells = list[tuple[Field, Cell]]
@@ -64,6 +67,7 @@ class CellRules:
                 later.append((field, value))
             else:
                 held = None if current is None else current.get(field.name) or ""
+                self._check_not_regrouped(field, value, held)
                 values[field.name] = field.stored(field.text(value, held))
                 if isinstance(value, Money) or field.name == LIFECYCLE:
                     later.append((field, value))
@@ -75,6 +79,15 @@ class CellRules:
             else:
                 values |= _stage(field, wire(value), {**known, **values})
         return values
+
+    def _check_not_regrouped(self, field: Field, value: Value, held: str | None) -> None:
+        """A spreadsheet that expects decimal commas makes 1234 of 1.234, and so may a person who corrects it."""
+        if not (field.history and held and isinstance(value, Decimal)) or self._options.decimal:
+            return
+        if _LIKE_THOUSANDS.fullmatch(held) and value == Decimal(held) * 1000:
+            raise field.error(
+                f"a spreadsheet may have made {wire(value)} of HubSpot's {held}. If you mean it, add --decimal ."
+            )
 
     def _check_currency(self, field: Field, money: Money, record: Current) -> None:
         currency = next(filter(None, map(record.get, CURRENCIES)), self._currency)
