@@ -58,13 +58,11 @@ def test_a_record_that_the_list_omits_is_synced_and_audited(small, contacts, opa
     assert world.sync(tables="contacts", sweep="off").tables["contacts"].inserted == 1
 
 
-def test_an_omitted_record_is_not_hidden_by_one_that_search_has_yet_to_index(small):
-    world = small()
+@pytest.mark.parametrize("contacts", [30, 250])
+def test_an_omitted_record_is_not_hidden_by_one_that_search_has_yet_to_index(small, contacts):
+    world = small(contacts)
     world.account.omit_from_list("contacts", world.account.ids("contacts")[3])
-    world.account.create("contacts", {}, lag=600)
     world.account.omit_from_list("contacts", world.account.create("contacts", {}))
-    world.wait(5)
-    world.account.catch_up()
     world.account.create("contacts", {}, lag=600)
     assert not world.sync(tables="contacts").needs_attention
     assert copy.ids(world, "contacts") == sorted(exported()[1]) == world.account.ids("contacts")
@@ -94,7 +92,7 @@ def test_a_record_that_only_the_total_shows_is_reported(small):
     assert world.status().tables["contact_associations"].state == "partial"
     assert world.audit().needs_attention
     assert exported()[0].needs_attention
-    assert exported(created_since="0")[0].needs_attention
+    assert exported(created_since="2000-01-01")[0].needs_attention
     with pytest.raises(Exception, match="Only a part of contacts"):
         crmferry.read("contacts").read_all()
 
@@ -115,7 +113,7 @@ def test_search_pages_that_fall_short_of_their_total_lose_nothing(small):
 
     world.sandbox.clear_faults()
     always(world, lambda body: body | {"paging": None}, "/search")
-    summary, found = exported(created_since="0")
+    summary, found = exported(created_since="2000-01-01")
     assert (found, summary.needs_attention) == (ids, False)
 
 
@@ -144,7 +142,7 @@ def test_records_deleted_just_before_a_load_are_not_taken_from_search(small, how
 def test_a_filtered_export_leaves_out_records_that_were_just_archived(small):
     world = small(700, index_lag=600)
     world.account.archive("contacts", world.account.ids("contacts")[-2])
-    summary, found = exported(created_since="0", columns="id,email")
+    summary, found = exported(created_since="2000-01-01", columns="id,email")
     assert (found, summary.needs_attention) == (world.account.ids("contacts"), False)
 
 
@@ -301,15 +299,16 @@ def test_what_search_showed_too_late_for_the_last_sync_is_pending(small):
     assert (summary.needs_attention, summary.tables["contacts"].pending) == (False, 2)
 
 
-@pytest.mark.parametrize("flags", [[], ["--json"]], ids=str)
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_repair_into_a_pipe_writes_only_events(small, cli, flags, fails):
+def test_a_repair_into_a_pipe_writes_only_events(small, cli, fails):
     world = small(3)
     cli("sync", "-", "--tables", "contacts,companies")
     world.account.set_silently("contacts", world.account.ids("contacts")[0], {"city": "No date moved"})
     if fails:
         always(world, "500", "/objects/2026-09/0-2")
-    code, out, err = cli("audit", "-", "--repair", *flags)
+    assert cli("audit", "-", "--repair", "--json")[0] == 2
+    Path("crmferry.toml").write_text('[jobs.mend]\ncommand = "audit"\ndestination = "-"\nrepair = true')
+    code, out, err = cli("run", "mend", "--json") if fails else cli("audit", "-", "--repair")
     assert (code, "contacts" in err) == (int(fails), True)
     assert "upsert" in [json.loads(line)["op"] for line in out.splitlines()]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -61,7 +62,11 @@ class Syncing(RuleBasedStateMachine):
             world.sync(**OPTIONS)
 
     def teardown(self):
-        self.stack.close()
+        """Every example ends with a full comparison, unless it has already failed or been abandoned."""
+        with self.stack:
+            if sys.exception() is None:
+                self.sync_and_compare("off")
+                self.sync_and_compare("auto")
 
     def pick(self, type_name, n):
         ids = self.account.ids(type_name)
@@ -85,6 +90,8 @@ class Syncing(RuleBasedStateMachine):
                 account.erase(type_name, id_, lag=lag)
             case "merge" if id_ != self.pick(type_name, other) and len(account.ids(type_name)) > 3:
                 account.merge(type_name, id_, self.pick(type_name, other), lag=lag)
+            case "omit":
+                account.omit_from_list(type_name, id_)
             case "link":
                 account.link("contacts", self.pick("contacts", n), "companies", self.pick("companies", other))
             case "unlink" if links := sorted(link[:3] for link in account.links("contacts")):
@@ -109,6 +116,7 @@ class Syncing(RuleBasedStateMachine):
         "restore",
         "erase",
         "merge",
+        "omit",
         "link",
         "unlink",
         "compute",
@@ -149,8 +157,11 @@ class Syncing(RuleBasedStateMachine):
         self.the_account_changes(batch, 0)
         if batch:
             self.world.sync(**OPTIONS, sweep="off")
+        self.sync_and_compare(sweep)
+
+    def sync_and_compare(self, sweep):
         self.world.wait(601)
-        self.world.sync(**OPTIONS, sweep=sweep)
+        assert not self.world.sync(**OPTIONS, sweep=sweep).needs_attention
         if sweep == "off":
             self.place.assert_records_exact("contacts", "companies", computed=False)
         else:
@@ -162,7 +173,7 @@ class Syncing(RuleBasedStateMachine):
 
 def explore(kind, request, **overrides):
     size = (
-        {"max_examples": {"duckdb": 10, "events": 4, "postgres": 4}.get(kind, 2), "stateful_step_count": 6}
+        {"max_examples": {"duckdb": 6, "events": 3, "postgres": 3}.get(kind, 2), "stateful_step_count": 6}
         if QUICK
         else {"max_examples": 300, "stateful_step_count": 25}
     )
@@ -181,7 +192,8 @@ async def _skipped(*_, **__):
     pass
 
 
-@pytest.mark.skipif(QUICK, reason="takes a minute; run with HYPOTHESIS_PROFILE=long")
+@pytest.mark.integration
+@pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("module", "name", "stand_in"),
     [(changes, "INDEX_LAG", changes.INDEX_LAG * 0), (engine, "count", _skipped), (engine, "sweep", _skipped)],
@@ -189,7 +201,7 @@ async def _skipped(*_, **__):
 )
 def test_the_machine_notices_a_missing_step(monkeypatch, request, module, name, stand_in):
     monkeypatch.setattr(module, name, stand_in)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError) as caught:
         explore(
             "duckdb",
             request,
@@ -198,3 +210,4 @@ def test_the_machine_notices_a_missing_step(monkeypatch, request, module, name, 
             phases=[Phase.generate],
             report_multiple_bugs=False,
         )
+    assert any(entry.name == "sync_and_compare" for entry in caught.traceback)

@@ -12,7 +12,8 @@ from crmferry import api
 from crmferry.cli.output import PLAIN, Output, perform
 from crmferry.errors import UsageError
 from crmferry.options.common import ANY_CASE, words_of
-from crmferry.options.sync import SyncOptions
+from crmferry.options.sync import AuditOptions, SyncOptions
+from crmferry.summaries.common import Summary
 
 
 def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[..., int]:
@@ -45,10 +46,16 @@ def command(options: type[Any], run: Callable[[Any, Output], int]) -> Callable[.
     return call
 
 
-def _sync(options: SyncOptions, output: Output) -> int:
-    if options.destination == "-" and output.json:
+def _writes_events(options: object) -> bool:
+    if isinstance(options, AuditOptions):
+        return options.destination == "-" and options.repair
+    return isinstance(options, SyncOptions) and options.destination == "-"
+
+
+def _perform(job: Callable[[Any], Summary], options: object, output: Output) -> int:
+    if output.json and _writes_events(options):
         raise UsageError("The change events go to standard output, so --json cannot. Use --log-format json.")
-    return perform(partial(api.sync.run, options), output)
+    return perform(partial(job, options), output)
 
 
 def __getattr__(name: str) -> Callable[..., int]:
@@ -56,7 +63,5 @@ def __getattr__(name: str) -> Callable[..., int]:
     verb = getattr(api, name, None)
     if not isinstance(verb, api.Verb):
         raise AttributeError(name)
-    if verb is api.sync:
-        return command(SyncOptions, _sync)
     options: Any = verb.options
-    return command(options, lambda given, output: perform(partial(verb.run, given), output))
+    return command(options, partial(_perform, verb.run))

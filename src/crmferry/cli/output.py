@@ -54,6 +54,13 @@ def print_json(value: object) -> None:
     print(json_line(value), flush=True)
 
 
+def _printing(summary: object) -> contextlib.AbstractContextManager[object]:
+    """A summary goes to standard output, unless the job's data did."""
+    if isinstance(summary, Summary) and summary.took_stdout:
+        return contextlib.redirect_stdout(sys.stderr)
+    return stdout.printing()
+
+
 def fail(error: Exception, output: Output) -> int:
     """Report an error, and return the exit code."""
     known = error if isinstance(error, CrmferryError) else None
@@ -66,7 +73,7 @@ def fail(error: Exception, output: Output) -> int:
         print(printable(f"{trace}error: {known}"), file=sys.stderr)
     if output.json:
         done = msgspec.to_builtins(known.summary or {})
-        with contextlib.suppress(BrokenPipeError), stdout.printing():
+        with contextlib.suppress(BrokenPipeError), _printing(known.summary):
             print_json(
                 {"api_calls": known.api_calls, **done, "error": str(known), "exit_code": known.exit_code}
             )
@@ -86,10 +93,10 @@ def perform(job: Callable[[], Summary], output: Output) -> int:
     """Run a job with progress and logs, show its summary, and return the exit code."""
     from crmferry import runtime
     from crmferry.cli.progress import display
-    from crmferry.cli.show import aside, show
+    from crmferry.cli.show import show
 
     def report(summary: object) -> None:
-        with aside() if isinstance(summary, Summary) and summary.took_stdout else stdout.printing():
+        with _printing(summary):
             if output.json:
                 print_json(summary)
             elif not output.quiet:

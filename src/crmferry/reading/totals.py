@@ -66,22 +66,24 @@ async def search_for_rest(
 ) -> Unlisted:
     """What search has for the query, beyond the ids that arrived. Those are in order."""
 
-    def is_new(id_: int) -> bool:
-        return not count_in(arrived, Span(id_, id_ + 1))
+    found: list[int] = []
+    short = [span]
+    if len(arrived) >= SEARCH_PAGE:  # fewer ids cost no more than their total, and cannot cancel out
+        total = await records.count(client, object_type, within(span, query))
+        high = total > len(arrived) or total == SEARCH_DEPTH
+        totals = await narrow(client, object_type, query, arrived, span, total) if high else {}
+        short = [part for part, count in totals.items() if count > count_in(arrived, part)]
+    unconfirmed = sum(count_in(arrived, part) for part in short)
 
     async def collect(page: Page) -> None:
-        found.ids += filter(is_new, page.ids)
+        nonlocal unconfirmed
+        new = [id_ for id_ in page.ids if not count_in(arrived, Span(id_, id_ + 1))]
+        found.extend(new)
+        unconfirmed -= len(page.ids) - len(new)
 
-    found = Unlisted()
-    total = await records.count(client, object_type, within(span, query))
-    if total > len(arrived) or total == SEARCH_DEPTH:
-        totals = await narrow(client, object_type, query, arrived, span, total)
-        if short := [part for part, count in totals.items() if count > count_in(arrived, part)]:
-            doubts = await Scan(object_type, Shape(), short, query, presliced=True).run(client, collect)
-            lacking = sum(totals[part] - count_in(arrived, part) for part in short) - len(found.ids)
-            found.unnamed = max(0, min(doubts.unnamed, lacking))
-            found.ids.sort()
-    return found
+    doubts = await Scan(object_type, Shape(), short, query, presliced=True).run(client, collect)
+    # What search counts and does not return may be among the records that arrived anyway.
+    return Unlisted(sorted(found), max(0, doubts.unnamed - unconfirmed))
 
 
 async def created_between(
@@ -105,7 +107,9 @@ async def find_unlisted(
     They are counted apart, or one that search has yet to index would hide one that is missing.
     """
     horizon, whole = began - INDEX_LAG, Unlisted()
-    windows = [(None, horizon, old), (horizon, began, recent)] if recent else [(None, began, old)]
+    windows = [(None, horizon, old), (horizon, began, recent)]
+    if not recent or len(old) + len(recent) < SEARCH_PAGE:
+        windows = [(None, began, sorted([*old, *recent]) if recent else old)]
     try:
         for start, end, arrived in windows:
             query = await created_between(catalog, object_type, start, end)

@@ -35,7 +35,7 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
     await _note_types_with_records(run)
     async with tasks.group() as group:
         # Counts wait for the search budget, which nothing else needs now.
-        listed = due_for_a_count(run, every=whole, spare=not only_new)
+        listed = await due_for_a_count(run, every=whole, spare=not only_new)
         group.create_task(run.for_each(listed, partial(count_listed, run)))
         await run.for_each(run.children, follow)
         await run.for_each(run.links, partial(load_links, run))

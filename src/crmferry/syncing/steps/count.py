@@ -61,18 +61,19 @@ async def count(run: Run, table: Records, horizon: datetime, total: int) -> None
     _mark_counted(run, table)
 
 
-def due_for_a_count(run: Run, *, every: bool, spare: bool) -> list[Records]:
+async def due_for_a_count(run: Run, *, every: bool, spare: bool) -> list[Records]:
     """Of the tables that were listed and not counted, those to count now.
 
-    Searches are scarce. So beyond the `spare` ones, a table is counted only once it has waited an hour.
+    Searches are scarce. So only a few `spare` ones are spent on tables that were counted within the hour.
     """
-    listed = [table for table in run.records if table.state.loaded and table.state.counted < run.started]
-    listed = sorted(
-        (table for table in listed if not run.is_out(table.name)), key=lambda each: each.state.counted
-    )
+    places = {
+        table: (not (await run.catalog.access(table.type)).has_records, table.state.counted)
+        for table in run.records
+        if table.state.loaded and table.state.counted < run.started and not run.is_out(table.name)
+    }
     return [
         table
-        for place, table in enumerate(listed)
+        for place, table in enumerate(sorted(places, key=places.__getitem__))
         if every or (spare and place < _SPARE_SEARCHES) or table.state.counted < run.started - INDEX_LAG
     ]
 
