@@ -53,16 +53,12 @@ class TextFile:
                 f"--encoding cannot use {given!r}. Give one such as utf-8, utf-16, cp1252 or cp932."
             ) from None
         named = codecs.lookup(given).name
-        encoding = _SUPERSETS.get(named, named)
-        if encoding == named or all(
-            cell.decode(named, "replace") == cell.decode(encoding, "replace")
-            for _, cell in encodings.unusual_cells(path)
-        ):
+        if named not in _SUPERSETS:
             return cls(name, path, named)
-        widened = (
-            f"{name} has characters that {given} lacks, so it was read as {encoding}, which includes them."
+        encoding = _SUPERSETS[named]
+        return cls(
+            name, path, encoding, [f"{name} was read as {encoding}, which is Windows' form of {given}."]
         )
-        return cls(name, path, encoding, [widened])
 
     def blocks(self) -> Iterator[str]:
         """Many whole lines at a time."""
