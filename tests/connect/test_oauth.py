@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import time
+from concurrent.futures import Future
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,9 +12,12 @@ import httpx2
 import pytest
 
 import crmferry
+from crmferry.connecting import scopes
+from crmferry.connecting.login import login as log_in
 from crmferry.errors import DestinationError
 from crmferry.hubspot.credentials import DEFAULT_URL, EU_URL, Grant
 from crmferry.hubspot.oauth import authorize_url
+from crmferry.options.connect import LoginOptions
 from crmferry.profiles import store
 from crmferry.sandbox import Fault, Switches
 from tests.support import copy
@@ -189,6 +193,7 @@ def hubspot(tmp_path):
     with served(tmp_path, contacts=0, others=False) as hubspot:
         del hubspot.variables["HUBSPOT_TOKEN"]
         hubspot.variables["HUBSPOT_CLIENT_ID"] = hubspot.sandbox.oauth.client_id
+        hubspot.sandbox.oauth.required_scopes = {"oauth", *scopes.to_start_with()}
         yield hubspot
 
 
@@ -245,19 +250,21 @@ def test_the_flow_in_a_browser(hubspot, begin_login, tmp_path):
     assert (found.credential, found.tables["deals"].read, found.tables["deals"].write) == (
         "oauth",
         "yes",
-        "yes",
+        "no",
     )
 
 
 def test_the_redirect_can_be_pasted_and_another_logins_is_ignored(hubspot, begin_login):
-    process, address = begin_login("--scopes", "crm.objects.deals.read")
+    hubspot.sandbox.oauth.required_scopes = {"oauth", "crm.objects.deals.read"}
+    hubspot.sandbox.oauth.optional_scopes = {"forms", "crm.lists.read"}
+    process, address = begin_login("--scopes", "crm.objects.deals.read", "--optional-scopes", "forms")
     redirect = visit(address).headers["location"]
     assert visit(re.sub("state=.*", "state=stale", redirect)).status_code == 400
     out, err = process.communicate(f"\n{redirect}\n", timeout=30)
     assert (process.returncode, "account 42" in out) == (0, True)
     assert parse_qs(urlsplit(redirect).query)["code"][0] not in out + err
     assert hubspot.sandbox.oauth.refresh_tokens == {
-        saved_refresh_token(): {"oauth", "crm.objects.deals.read"}
+        saved_refresh_token(): {"oauth", "crm.objects.deals.read", "forms"}
     }
 
 
@@ -273,6 +280,47 @@ def test_a_user_who_declines_is_told_so(hubspot, begin_login):
     assert "no access" in visit(visit(address).headers["location"]).text
     _, err = process.communicate(timeout=30)
     assert (process.returncode, "access_denied" in err, store.profile_names()) == (1, True, [])
+
+
+class Owner:
+    """Someone at a terminal, who pastes what is asked for and follows the address that they are shown."""
+
+    present = True
+
+    def __init__(self, app, scopes_answer):
+        self.answers = iter([app.client_id, app.client_secret, scopes_answer])
+        self.pasted = Future()
+
+    def ask(self, what, *, hidden):
+        return next(self.answers)
+
+    def tell(self, text):
+        if address := re.search(r"\S+/oauth/authorize\S+", text):
+            self.pasted.set_result(visit(address[0]).headers["location"])
+
+    def next_line(self):
+        return self.pasted
+
+
+@pytest.mark.parametrize(
+    ("answer", "optional"),
+    [
+        (
+            "https://app.example.com/oauth/authorize?client_id=x&redirect_uri=http://localhost:1/a"
+            "&scope=oauth%20forms%20crm.objects.deals.write&optional_scope=crm.lists.read+not.in.this.plan",
+            {"crm.lists.read"},
+        ),
+        ('["forms", "crm.objects.deals.write"]', set()),
+    ],
+    ids=["install URL", "list"],
+)
+def test_a_login_asks_for_the_apps_own_scopes(hubspot, monkeypatch, port, answer, optional):
+    app = hubspot.sandbox.oauth
+    app.required_scopes = {"oauth", "forms", "crm.objects.deals.write"}
+    app.optional_scopes = {"crm.lists.read", "not.in.this.plan"}
+    monkeypatch.setenv("HUBSPOT_API_URL", hubspot.url)
+    log_in(LoginOptions(oauth=True, no_browser=True, port=port), Owner(app, answer))
+    assert app.refresh_tokens == {saved_refresh_token(): app.required_scopes | optional}
 
 
 def test_a_port_in_use_is_named(world, login, port):

@@ -14,12 +14,12 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
-from crmferry.connecting import scopes
 from crmferry.connecting.person import Person
+from crmferry.connecting.scopes import AppScopes, to_start_with
 from crmferry.errors import AuthenticationError, UsageError
 from crmferry.hubspot.oauth import authorize_url
 from crmferry.options.connect import LoginOptions
-from crmferry.spelling import split_list
+from crmferry.spelling import listed
 
 _MINUTES_TO_CONSENT = 10
 _NOT_OURS = "That is not the address that this login led to."
@@ -36,9 +36,10 @@ def redirect_uri(port: int) -> str:
 
 def obtain_code(options: LoginOptions, api_url: str, client_id: str, person: Person) -> str:
     state = secrets.token_urlsafe(24)
-    required = list(dict.fromkeys(["oauth", *" ".join(split_list(options.scopes)).split()]))
-    optional = [] if options.scopes else scopes.usual()
-    address = authorize_url(api_url, client_id, redirect_uri(options.port), state, required, optional)
+    asked = _app_scopes(options, person)
+    address = authorize_url(
+        api_url, client_id, redirect_uri(options.port), state, asked.required, asked.optional
+    )
     with _listening(options.port, state) as redirected:
         person.tell(
             f"Open this address, and choose the account:\n\n{address}\n\n"
@@ -55,6 +56,23 @@ def obtain_code(options: LoginOptions, api_url: str, client_id: str, person: Per
             "who may install apps."
         )
     return fields["code"]
+
+
+def _app_scopes(options: LoginOptions, person: Person) -> AppScopes:
+    """No call tells an app's scopes before it is installed, so its owner must."""
+    required = list(listed(options.scopes))
+    if not required and person.present:
+        person.tell(
+            "HubSpot needs to be told the app's own scopes. Its install URL, on its Auth page, has them."
+        )
+        required = [person.ask("Install URL, or the required scopes", hidden=False)]
+    elif not required:
+        required = to_start_with()
+        person.tell(
+            f"The app must require exactly these scopes: oauth {' '.join(required)}\n"
+            "If it has others, run this again with --scopes and the install URL from its Auth page."
+        )
+    return AppScopes.of(required, listed(options.optional_scopes))
 
 
 def _has_browser() -> bool:

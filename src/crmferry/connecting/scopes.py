@@ -1,6 +1,13 @@
 """The scopes that each table needs."""
 
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import parse_qs
+
 from crmferry.catalog.names import Entry, Events, Lookup, entries_for
+from crmferry.errors import UsageError
 from crmferry.hubspot import subscriptions
 from crmferry.hubspot.types import BY_TABLE, CUSTOM_SCOPES, ObjectType
 
@@ -9,11 +16,6 @@ CUSTOM_OBJECTS = ObjectType("custom_objects", "custom_object", "2-0", CUSTOM_SCO
 SUBSCRIPTIONS = subscriptions.WRITE_SCOPES
 
 _STARTERS = [BY_TABLE[name] for name in ("contacts", "companies", "deals", "tickets")]
-_USUAL = [
-    *(each for each in BY_TABLE.values() if each.writable),
-    *(BY_TABLE[name] for name in ("feedback_submissions", "goals")),
-    CUSTOM_OBJECTS,
-]
 
 
 def to_write(entry: Entry) -> tuple[str, ...]:
@@ -27,7 +29,30 @@ def to_start_with() -> list[str]:
     return [scope for each in (*_STARTERS, *owners) for scope in each.scopes]
 
 
-def usual() -> list[str]:
-    """What OAuth asks for, unless told otherwise."""
-    named = (scope for entry in entries_for(_USUAL) for scope in (*entry.scopes, *to_write(entry)))
-    return sorted({*named, *SUBSCRIPTIONS})
+@dataclass(frozen=True)
+class AppScopes:
+    """What to ask an OAuth app for. HubSpot wants all of its required scopes, and none that it does not declare."""
+
+    required: list[str]
+    optional: list[str]
+
+    @classmethod
+    def of(cls, required: Iterable[str], optional: Iterable[str] = ()) -> Self:
+        """Each text is a list of scopes, or the app's install URL, which has both kinds."""
+        required, optional = list(required), list(optional)
+        for address in [text for text in required if "?" in text]:
+            query = parse_qs(address.strip("'\"<> ").partition("?")[2])
+            if "scope" not in query:
+                raise UsageError(
+                    "That address names no scopes. Copy the install URL from the app's Auth page."
+                )
+            required.remove(address)
+            required += query["scope"]
+            optional += query.get("optional_scope", [])
+        needed = _words(["oauth", *required])
+        return cls(needed, [scope for scope in _words(optional) if scope not in needed])
+
+
+def _words(texts: Iterable[str]) -> list[str]:
+    # Quotes and brackets come along when a list is copied from the app's settings file.
+    return list(dict.fromkeys(re.findall(r"[\w.-]+", " ".join(texts))))

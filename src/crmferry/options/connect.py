@@ -40,7 +40,9 @@ class LoginOptions(Options):
     """Log in through an OAuth app of yours, in a browser. Its id and secret are asked for, unless
     HUBSPOT_CLIENT_ID and HUBSPOT_CLIENT_SECRET are set."""
     scopes: Annotated[Names | None, _OAUTH] = None
-    """Ask for exactly these scopes. Otherwise those of the usual tables are asked for, as optional."""
+    """The app's required scopes, all of them, or its install URL. On a terminal they are otherwise asked for."""
+    optional_scopes: Annotated[Names | None, _OAUTH] = None
+    """Those of the app's optional scopes that you want."""
     port: Annotated[int, _OAUTH] = DEFAULT_PORT
     """The port in the app's redirect URL, http://localhost:PORT/callback."""
     no_browser: Annotated[bool, _OAUTH] = False
@@ -50,7 +52,7 @@ class LoginOptions(Options):
         super().__post_init__()
         object.__setattr__(self, "profile", checked_name(self.profile))
         check_range(self.port, "--port", 1, 65535)
-        for name in ("scopes", "port", "no_browser"):
+        for name in ("scopes", "optional_scopes", "port", "no_browser"):
             if not self.oauth and getattr(self, name) != getattr(LoginOptions, name):
                 raise UsageError(f"{flag_of(name)} is for OAuth. Add --oauth, or leave it out.")
 
