@@ -7,7 +7,7 @@ import pytest
 
 import crmferry
 from crmferry import runtime
-from crmferry.sandbox import Fault
+from crmferry.sandbox import Answer, Fault
 from tests.support import copy
 from tests.support.world import DAY
 
@@ -113,3 +113,72 @@ def test_half_an_emoji_does_not_cost_the_page(make_world):
     with runtime.using(transport=Cutting):
         world.sync(tables="notes")
     assert copy.cell(world, "notes", record, "hs_note_body") == "cut \ufffd, whole 😀, typed \\ud83d"
+
+
+def records_asked_for(request):
+    body = request.body or {}
+    return len(body["inputs"]) if "inputs" in body else int(body.get("limit") or request.query["limit"])
+
+
+@pytest.mark.parametrize(("most", "failure"), [(50, "500"), (7, "502_html"), (30, "hang")])
+def test_pages_shrink_until_hubspot_can_give_them(make_world, most, failure):
+    world = make_world(contacts=0, others=False, counts={"emails": 450})
+    too_large = Fault(
+        failure, "/objects/", times=None, when=lambda request: records_asked_for(request) > most
+    )
+    world.sandbox.inject(too_large)
+    world.sync(tables="emails")
+    for id_ in world.account.ids("emails")[:120]:
+        world.account.update("emails", id_, {"hs_email_subject": "Edited"})
+    world.wait(DAY)
+    world.sync(tables="emails")
+    copy.assert_records_exact(world, "emails")
+
+
+def test_a_short_outage_leaves_pages_at_their_full_size(make_world):
+    world = make_world(contacts=450, others=False, contact_properties=41)
+    world.sandbox.inject(Fault("503", "/objects/", after=1, times=5))
+    assert crmferry.export("contacts", "out.csv", connections=1, limit=400).rows == 400
+    assert [call.records for call in world.sandbox.calls if "/objects/" in call.path][-2:] == [100, 100]
+
+
+def test_a_malformed_key_is_named_at_once(make_world):
+    world = make_world(contacts=0, others=False, switches={"malformed_key": "530"})
+    os.environ["HUBSPOT_TOKEN"], began = "not a key", world.clock()
+    with pytest.raises(crmferry.AuthenticationError, match="the key: it answered 530"):
+        crmferry.export("contacts", "out.csv")
+    assert world.clock() - began < 1
+
+
+def test_a_key_that_is_deleted_in_mid_run_ends_the_run(make_world):
+    world = make_world(contacts=250, others=False)
+    world.after_calls(3, lambda: setattr(world.sandbox, "token", "another"), "/objects/")
+    with pytest.raises(crmferry.AuthenticationError, match="does not accept the key"):
+        world.sync(tables="contacts,owners")
+
+
+def test_an_address_that_is_not_hubspots_is_blamed(make_world):
+    make_world(contacts=0, others=False).sandbox.inject(Fault(Answer(404, "<h1>Not here</h1>"), times=None))
+    with pytest.raises(crmferry.UnavailableError, match=r"404 Not here.*Check HUBSPOT_API_URL"):
+        crmferry.export("contacts", "out.csv")
+
+
+def test_a_url_that_the_edge_finds_too_long_is_not_needed(make_world):
+    world = make_world(contacts=120, others=False, url_limit=600, switches={"long_url": "431"})
+    world.sync(tables="contacts")
+    copy.assert_records_exact(world, "contacts")
+    assert 431 in world.sandbox.statuses
+
+
+@pytest.mark.parametrize("given", [None, {}, []], ids=str)
+def test_records_that_come_without_their_properties_keep_their_values(make_world, given):
+    def hollowed(body):
+        body["results"] = [each | {"properties": given} for each in body["results"]]
+
+    world = make_world(contacts=5, others=False)
+    world.sandbox.inject(Fault(Answer(body=hollowed), "/objects/", times=None, method="GET"))
+    world.sync(tables="contacts")
+    world.sandbox.inject(Fault(Answer(body=hollowed), "/batch/read", times=None))
+    with pytest.raises(crmferry.IncompleteError, match="batch/read cannot be right"):
+        world.sync(tables="contacts", mode="resync")
+    copy.assert_records_exact(world, "contacts")

@@ -12,6 +12,7 @@ CrmferryError
     ├── RefusedError          HubSpot will not do this, so a retry cannot help
     │   └── ScopeError
     ├── UnavailableError      no usable answer, even after retries
+    │   ├── NoAnswerError
     │   └── LostAnswerError
     └── QuotaError            the day's calls are spent, down to the reserve
 """
@@ -85,10 +86,14 @@ class RefusedError(HubSpotError):
         super().__init__(message)
         self.status = status
         self.body = body
+        self.scopes: tuple[str, ...] = ()
+        """The scopes to add, if any would help."""
+        self.withheld = bool(body) and status in (402, 403)
+        """Whether HubSpot says that the key or the account lacks what was asked for. Any other refusal is a fault."""
 
 
 class ScopeError(RefusedError):
-    """The credential lacks a scope. Any one of `scopes` would do."""
+    """The credential is not allowed this. It lacks `scopes`, or if those are none, something that no scope gives."""
 
     def __init__(self, message: str, body: Mapping[str, Any], scopes: Sequence[str]) -> None:
         super().__init__(message, 403, body)
@@ -97,6 +102,10 @@ class ScopeError(RefusedError):
 
 class UnavailableError(HubSpotError):
     """HubSpot gave no usable answer, even after retries."""
+
+
+class NoAnswerError(UnavailableError):
+    """Every try failed, timed out or gave an answer that makes no sense."""
 
 
 class LostAnswerError(UnavailableError):

@@ -49,9 +49,11 @@ def test_the_scopes_that_it_names_are_enough(make_world, cli, named, told):
     assert world.push("contacts", [{"email": "a@example.com"}], key="email", yes=True).created == 1
 
 
-def test_the_quota_is_asked_for_if_no_header_tells_it(make_world):
+def test_the_quota_is_asked_for_if_no_header_tells_it(make_world, cli):
     make_world(contacts=0, switches={"daily_headers": False, "dated_daily_usage": False})
-    assert crmferry.check().daily_quota == 625_000
+    found = crmferry.check()
+    assert (found.daily_quota, found.quota_left) == (625_000, None)  # that call's count of use stays at zero
+    assert "does not say how many are left" in cli("check")[1]
 
 
 @pytest.mark.parametrize("in_answer", [True, False])

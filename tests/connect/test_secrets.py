@@ -192,7 +192,7 @@ def test_https_goes_through_a_proxy_and_trusts_a_custom_authority(encrypted, mon
         monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
         seen.clear()
         assert crmferry.describe("owners").tables["owners"].readable
-        assert {" ".join(each.split()[:2]) for each in seen} == {f"CONNECT 127.0.0.1:{encrypted}"}
+        assert {" ".join(each.split()[:2]) for each in seen if each} == {f"CONNECT 127.0.0.1:{encrypted}"}
         assert ("Proxy-Authorization" in seen[0], "Bearer" in str(seen)) == (True, False)
         seen.clear()
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -1,9 +1,8 @@
 """What one account has and one key may read. Each answer is fetched once, when first needed."""
 
 import asyncio
-import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -12,17 +11,17 @@ from typing import Any, TypeVar
 from crmferry import tasks
 from crmferry.catalog import names
 from crmferry.catalog.names import Entry
+from crmferry.catalog.refusals import Memory, Refusal
 from crmferry.errors import RefusedError, ScopeError, UnavailableError, UsageError, nearest
-from crmferry.hubspot import associations, lists, metadata, records
+from crmferry.hubspot import associations, failures, lists, metadata, records
 from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
-from crmferry.hubspot.types import BUILT_IN, ObjectType
+from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
 from crmferry.spelling import is_wildcard, matches
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,31 +37,91 @@ class Catalog:
         self.customs_refusal: RefusedError | None = None
         self._known: dict[Hashable, Any] = {}
         self._asking: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._memory: Memory | None = None
+        self._lasting: dict[str, Refusal] = {}
+        """The refusals that are worth remembering, by what was refused."""
+        self._recalled: dict[str, Refusal] = {}
 
     async def once(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
+        """An endpoint's own trouble is kept like an answer. `refusal_of` tells it from the end of the run."""
         async with self._asking[key]:
             if key not in self._known:
                 try:
                     self._known[key] = await fetch()
                 except RefusedError as refusal:
                     self._known[key] = refusal
-        known: T | RefusedError = self._known[key]
-        if isinstance(known, RefusedError):
+                except UnavailableError as error:
+                    await self.client.confirm()
+                    self._known[key] = error
+        known: T | RefusedError | UnavailableError = self._known[key]
+        if isinstance(known, RefusedError | UnavailableError):
             raise known.with_traceback(None)
         return known
 
+    async def refusal_of(self, read: Awaitable[object]) -> RefusedError | None:
+        """Why one of the catalog's reads fails, if it does. An outage or a wrong credential is raised."""
+        try:
+            await read
+        except RefusedError as error:
+            return error
+        except UnavailableError as error:
+            if not any(error is known for known in self._known.values()):
+                raise
+            return RefusedError(str(error), HTTPStatus.SERVICE_UNAVAILABLE, {})
+        return None
+
+    async def _unless_withheld(
+        self, name: str, needs: tuple[str, ...], fetch: Callable[[], Awaitable[T]]
+    ) -> T:
+        if name in self._recalled:
+            raise self._recalled[name].error()
+        try:
+            return await fetch()
+        except RefusedError as error:
+            if error.scopes or failures.says_no_such_type(error):
+                self._lasting[name] = await Refusal.of(error, needs, self.client)
+            raise
+
+    async def recall(self, named: Iterable[str]) -> None:
+        """Begin a run or a poll. What went wrong is tried again, and what is withheld only if it is named."""
+        for key, known in list(self._known.items()):
+            if isinstance(known, UnavailableError) or (
+                isinstance(known, RefusedError) and not known.withheld
+            ):
+                del self._known[key]
+        if self._memory:
+            return
+        self._memory = Memory(self.client)
+        if not self._memory.load():
+            return
+        named = [name for name in named if not is_wildcard(name)]
+        wanted = {
+            each.scopes
+            for each in names.entries_for(BUILT_IN)
+            if any(names.means(one, each) for one in named)
+        }
+        wanted |= {CUSTOM_SCOPES for name in named if names.is_custom(name)}
+        standing = await self._memory.standing((await self.account()).id)
+        self._recalled = {name: each for name, each in standing.items() if each.needs not in wanted}
+
+    async def remember(self) -> None:
+        if self._memory:
+            self._memory.save((await self.account()).id, self._recalled | self._lasting)
+
     async def account(self) -> Account:
-        return await self.once("account", partial(identify, self.client, self._expected_account))
+        async with self._asking["account"]:
+            if "account" not in self._known:
+                self._known["account"] = await identify(self.client, self._expected_account)
+        account: Account = self._known["account"]
+        return account
 
     async def types(self) -> list[ObjectType]:
-        async def fetch() -> list[ObjectType]:
-            try:
-                return [*BUILT_IN, *await metadata.custom_types(self.client)]
-            except RefusedError as error:
-                self.customs_refusal = error
-                return list(BUILT_IN)
-
-        return await self.once("types", fetch)
+        fetch = partial(metadata.custom_types, self.client)
+        customs = partial(
+            self.once, "types", partial(self._unless_withheld, "custom_objects", CUSTOM_SCOPES, fetch)
+        )
+        self.customs_refusal = await self.refusal_of(customs())
+        return [*BUILT_IN, *([] if self.customs_refusal else await customs())]
 
     def forget(self, key: Hashable) -> None:
         """Have an answer fetched again when it is next needed."""
@@ -140,29 +199,34 @@ class Catalog:
         what = "number" if only_numbers else "property"
         raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
 
-    async def _of_type(self, object_type: ObjectType, call: Awaitable[T]) -> T:
-        """One type that keeps failing counts as refused, so that it does not hold up all the others."""
-        try:
-            return await call
-        except UnavailableError as error:
-            await identify(self.client)  # if HubSpot is down altogether, this ends the run
-            log.warning("%s cannot be read now, nor can the links to it. %s", object_type.table, error)
-            raise RefusedError(str(error), HTTPStatus.SERVICE_UNAVAILABLE, {}) from error
+    async def _of_type(self, object_type: ObjectType, what: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
+        async def ask() -> T:
+            try:
+                return await fetch()
+            except RefusedError as error:
+                if object_type.universal:
+                    error.withheld = bool(error.scopes)
+                elif error.body and error.status in (400, 404) and not object_type.custom:
+                    error.withheld = True  # how HubSpot words it when a plan lacks a type is not documented
+                raise
+
+        return await self.once(
+            (what, object_type.id),
+            partial(self._unless_withheld, f"{what} {object_type.id}", object_type.scopes, ask),
+        )
 
     async def access(self, object_type: ObjectType) -> Access:
         """Scopes, tiers and switched-off types cannot be looked up, so one record is asked for."""
 
-        async def fetch() -> Access:
-            try:
-                page = await self._of_type(object_type, records.list_ids(self.client, object_type, limit=1))
-            except RefusedError as error:
-                return Access(refusal=error)
-            return Access(has_records=bool(page.results))
+        async def has_records() -> bool:
+            return bool((await records.list_ids(self.client, object_type, limit=1)).results)
 
-        return await self.once(("access", object_type.id), fetch)
+        probe = partial(self._of_type, object_type, "access", has_records)
+        refusal = await self.refusal_of(probe())
+        return Access(refusal, not refusal and await probe())
 
     def saw_records(self, object_type: ObjectType) -> None:
-        self._known["access", object_type.id] = Access(has_records=True)
+        self._known["access", object_type.id] = True
 
     async def readable(self, types: Sequence[ObjectType]) -> list[ObjectType]:
         access = await tasks.gather(map(self.access, types))
@@ -171,21 +235,29 @@ class Catalog:
     async def readable_types(self) -> list[ObjectType]:
         return await self.readable(await self.types())
 
-    async def properties(self, object_type: ObjectType, sensitivity: str | None = None) -> list[Property]:
-        async def fetch() -> list[Property]:
-            try:
-                return await self._of_type(
-                    object_type, metadata.properties(self.client, object_type, sensitivity)
-                )
-            except RefusedError as error:
-                if sensitivity is None or error.status == HTTPStatus.SERVICE_UNAVAILABLE:
-                    raise
-                return []  # only Enterprise accounts have any
+    async def offered_types(self) -> list[ObjectType]:
+        """The readable types, and those whose records merely fail to come. Their links and properties may not."""
+        types = await self.types()
+        refusals = [each.refusal for each in await tasks.gather(map(self.access, types))]
+        return [
+            each for each, refusal in zip(types, refusals, strict=True) if not (refusal and refusal.withheld)
+        ]
 
-        return await self.once(("properties", object_type.id, sensitivity), fetch)
+    async def properties(self, object_type: ObjectType, sensitivity: str | None = None) -> list[Property]:
+        fetch = partial(metadata.properties, self.client, object_type, sensitivity)
+        if sensitivity is None:
+            return await self._of_type(object_type, "properties", fetch)
+        try:
+            return await self.once(("properties", object_type.id, sensitivity), fetch)
+        except RefusedError as error:
+            if error.withheld or (error.status == HTTPStatus.BAD_REQUEST and error.body):
+                return []  # only Enterprise accounts have any
+            raise
 
     async def created_property(self, object_type: ObjectType) -> str:
         """Some types are documented with one name for it, and seen with the other."""
+        if object_type.universal:
+            return object_type.created
         defined = {each.name for each in await self.properties(object_type)}
         return object_type.created if object_type.created in defined else "createdate"
 
@@ -215,25 +287,36 @@ class Catalog:
         """HubSpot has no list of the pairs, so each is asked about, in one direction."""
         if (declared := one.declares_link(other)) is not None:
             return declared
-        source, target = sorted((one, other), key=lambda each: each.id)
-        try:
-            return one.linkable and other.linkable and bool(await self.link_types(source, target))
-        except RefusedError:
+        if not (one.linkable and other.linkable):
             return False
+        source, target = sorted((one, other), key=lambda each: each.id)
+        if not await self.refusal_of(self.link_types(source, target)):
+            return bool(await self.link_types(source, target))
+        # Without the labels, a read must show it. If that fails too, so will the real reads, which will say so.
+        trial = partial(associations.read, self.client, source, target, [1])
+        refusal = await self.refusal_of(self.once(("links", source.id, target.id), trial))
+        return not (refusal and (refusal.withheld or refusal.status == HTTPStatus.BAD_REQUEST))
 
     async def pipelines(self, object_type: ObjectType) -> list[dict[str, Any]]:
-        return await self.once(
-            ("pipelines", object_type.id), partial(metadata.pipelines, self.client, object_type)
+        return await self._of_type(
+            object_type, "pipelines", partial(metadata.pipelines, self.client, object_type)
         )
 
+    async def _lookup(
+        self, name: str, needs: tuple[str, ...], fetch: Callable[[Client], Awaitable[list[dict[str, Any]]]]
+    ) -> list[dict[str, Any]]:
+        return await self.once(name, partial(self._unless_withheld, name, needs, partial(fetch, self.client)))
+
     async def owners(self) -> list[dict[str, Any]]:
-        return await self.once("owners", partial(metadata.owners, self.client))
+        return await self._lookup("owners", metadata.OWNERS_SCOPES, metadata.owners)
 
     async def lists(self) -> list[dict[str, Any]]:
-        return await self.once("lists", partial(lists.lists, self.client))
+        return await self._lookup("lists", lists.SCOPES, lists.lists)
 
     async def forms(self) -> list[dict[str, Any]]:
-        return await self.once("forms", partial(metadata.forms, self.client))
+        return await self._lookup("forms", metadata.FORMS_SCOPES, metadata.forms)
 
     async def subscription_types(self) -> list[dict[str, Any]]:
-        return await self.once("subscription_types", partial(metadata.subscription_types, self.client))
+        return await self._lookup(
+            "subscription_types", metadata.SUBSCRIPTIONS_SCOPES, metadata.subscription_types
+        )

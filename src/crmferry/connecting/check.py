@@ -4,9 +4,11 @@ from collections.abc import Sequence, Set
 
 from crmferry import tasks
 from crmferry.catalog.names import Entry, Objects
+from crmferry.catalog.refusals import Memory
 from crmferry.connecting import scopes
-from crmferry.errors import RefusedError, ScopeError
-from crmferry.hubspot.account import granted_scopes, lacking_scopes, learn_quota
+from crmferry.errors import RefusedError
+from crmferry.hubspot.account import learn_quota
+from crmferry.hubspot.scopes import lacking_scopes
 from crmferry.options.connect import CheckOptions
 from crmferry.reading.access import refusal
 from crmferry.session import metered, open_account
@@ -16,7 +18,8 @@ from crmferry.summaries.connect import CheckSummary, TableAccess, Verdict
 async def check(options: CheckOptions) -> CheckSummary:
     async with open_account(options) as catalog:
         client, account = catalog.client, await catalog.account()
-        granted, entries = await granted_scopes(client), await catalog.entries()
+        Memory(client).clear()  # so that the next sync sees what this does
+        granted, entries = await client.granted_scopes(), await catalog.entries()
         refusals = await tasks.gather(refusal(catalog, entry) for entry in entries)
         tables = {
             entry.name: _access(entry, refused, granted)
@@ -38,7 +41,7 @@ async def check(options: CheckOptions) -> CheckSummary:
             scopes=None if granted is None else sorted(granted),
             calls_per_10_seconds=client.calls_per_window,
             daily_quota=client.quota.daily,
-            quota_reserve=client.quota.reserve if client.quota.daily else None,
+            quota_reserve=client.quota.reserve if client.quota.left is not None else None,
             tables=tables,
         )
         return metered(summary, client)
@@ -59,12 +62,7 @@ def _access(entry: Entry, refused: RefusedError | None, granted: Set[str] | None
         return TableAccess(read="yes", write=write, add_to_write=to_add)
     # A push reads what it is about to change.
     access = TableAccess(read="no", write="never" if write == "never" else "no", add_to_write=to_add)
-    if isinstance(refused, ScopeError):
-        # A 403 names only the first of the scopes that are lacking. If that is a surprise, HubSpot knows best.
-        expected = set(refused.scopes) & set(entry.scopes)
-        access.add_to_read = lacking_scopes(
-            entry.scopes if expected else refused.scopes[:1], granted or set()
-        )
+    access.add_to_read = list(refused.scopes)
     if not access.add_to_read:
         access.reason = str(refused)
     return access

@@ -12,7 +12,6 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.columns import columns_for
 from crmferry.errors import RefusedError
 from crmferry.hubspot import associations, records
-from crmferry.hubspot.account import granted_scopes
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.records import ID, SEARCH_DEPTH, Filter, Query, Record
@@ -123,7 +122,7 @@ class _Trials:
         return self.client.quota.daily is not None
 
     async def scopes(self) -> bool:
-        return await granted_scopes(self.client) is not None
+        return await self.client.granted_scopes() is not None
 
     async def clock(self) -> bool:
         return abs(self.client.now().timestamp() - runtime.current().clock()) < 60

@@ -1,17 +1,14 @@
 """Which account a credential belongs to, and what it is allowed there."""
 
 import contextlib
-from collections.abc import Iterable, Set
 from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from crmferry.errors import AuthenticationError, RefusedError, UnavailableError, UsageError
+from crmferry.errors import RefusedError, UnavailableError, UsageError
 from crmferry.hubspot import VERSION
 from crmferry.hubspot.client import Call, Client
-
-_UNTOLD = (AuthenticationError, RefusedError, UnavailableError)
 
 
 class Account(msgspec.Struct, rename="camel", frozen=True):
@@ -23,18 +20,13 @@ class Account(msgspec.Struct, rename="camel", frozen=True):
 
     @property
     def zone(self) -> tzinfo:
-        with contextlib.suppress(ZoneInfoNotFoundError, ValueError):
+        with contextlib.suppress(ZoneInfoNotFoundError, ValueError, OSError):
             return ZoneInfo(self.time_zone)
         return timezone(timedelta(milliseconds=self.utc_offset_milliseconds))
 
 
-class _KeyInfo(msgspec.Struct):
-    scopes: list[str] | None = None
-
-
 class _Usage(msgspec.Struct, rename="camel"):
     usage_limit: int
-    current_usage: int
 
 
 class _Usages(msgspec.Struct):
@@ -43,7 +35,7 @@ class _Usages(msgspec.Struct):
 
 async def identify(client: Client, expected: int | None = None) -> Account:
     """Name the account, and refuse any other than the expected one."""
-    account = await client.send(Call("GET", f"/account-info/{VERSION}/details", scopes=["oauth"]), Account)
+    account = await client.details(Account)
     client.quota.zone = account.zone
     credentials = client.credentials
     if credentials.account_id not in (None, account.id):
@@ -59,43 +51,15 @@ async def identify(client: Client, expected: int | None = None) -> Account:
     return account
 
 
-async def granted_scopes(client: Client) -> set[str] | None:
-    """None if HubSpot does not tell, as it may not for a Service Key."""
-    scopes = None
-    with contextlib.suppress(*_UNTOLD):
-        if client.oauth:
-            scopes = await client.oauth.scopes()
-        else:
-            body = {"tokenKey": await client.token()}
-            call = Call("POST", "/oauth/v2/private-apps/get/access-token-info", body=body)
-            scopes = (await client.send(call, _KeyInfo)).scopes
-    return None if scopes is None else {scope.removesuffix(".v2") for scope in scopes}
-
-
 async def learn_quota(client: Client) -> None:
-    """Ask for a key's daily quota if no header has told it. An OAuth app has none."""
+    """Ask for a key's daily quota if no header has told it. An OAuth app has none.
+
+    The answer also counts the calls used, but that has been seen to stay at zero, so only headers tell what is left.
+    """
     quota = client.quota
     for version in (VERSION, "v3"):
         if quota.daily is None and not client.oauth:
-            with contextlib.suppress(*_UNTOLD):
-                call = Call("GET", f"/account-info/{version}/api-usage/daily/private-apps")
+            with contextlib.suppress(RefusedError, UnavailableError):
+                call = Call("GET", f"/account-info/{version}/api-usage/daily/private-apps", optional=True)
                 if usages := (await client.send(call, _Usages)).results:
                     quota.daily = usages[0].usage_limit
-                    quota.left = max(0, quota.daily - usages[0].current_usage)
-
-
-# Older or wider scopes that HubSpot takes in place of the ones that crmferry names.
-_ALSO_GRANTS = {
-    "tickets": ("crm.objects.tickets.read", "crm.objects.tickets.write"),
-    "e-commerce": tuple(
-        f"crm.objects.{name}.{use}" for name in ("products", "line_items") for use in ("read", "write")
-    ),
-    "communication_preferences.read_write": ("communication_preferences.read",),
-}
-
-
-def lacking_scopes(needed: Iterable[str], granted: Set[str]) -> list[str]:
-    held = {*granted, *(scope for wider in granted for scope in _ALSO_GRANTS.get(wider, ()))}
-    if {"communication_preferences.read", "communication_preferences.write"} <= held:
-        held.add("communication_preferences.read_write")
-    return [scope for scope in needed if scope not in held]

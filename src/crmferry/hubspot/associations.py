@@ -9,7 +9,7 @@ from crmferry.errors import RefusedError, ScopeError
 from crmferry.hubspot import VERSION
 from crmferry.hubspot.client import Call, Client
 from crmferry.hubspot.limiter import Budget
-from crmferry.hubspot.paging import Paged, Results, stuck
+from crmferry.hubspot.paging import Answer, Id, Paged, Results, senseless, stuck
 from crmferry.hubspot.types import ObjectType
 
 BATCH = 1000
@@ -19,7 +19,7 @@ PRIMARY = "Primary"
 
 class LinkType(msgspec.Struct, rename="camel", frozen=True, gc=False):
     category: str
-    type_id: int
+    type_id: Id
     label: str | None = None
 
     @property
@@ -35,7 +35,7 @@ class LinkType(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
 
 class Target(msgspec.Struct, gc=False):
-    id: int = msgspec.field(name="toObjectId")
+    id: Id = msgspec.field(name="toObjectId")
     types: list[LinkType] = msgspec.field(name="associationTypes")
 
 
@@ -48,14 +48,18 @@ class _Links(Paged):
     to: list[Target]
 
 
+class _Context(msgspec.Struct, rename="camel"):
+    from_object_id: int | list[int] = []
+
+
 class _Problem(msgspec.Struct, rename="camel"):
     sub_category: str | None = None
-    context: dict[str, Any] = {}
+    context: _Context = msgspec.field(default_factory=_Context)
 
 
-class _Answer(msgspec.Struct):
-    results: list[_Links]
-    errors: list[_Problem] = []
+class _Answer(Answer):
+    results: list[_Links] = msgspec.field(default_factory=list)
+    errors: list[_Problem] = msgspec.field(default_factory=list)
 
 
 def call(source: ObjectType, target: ObjectType, action: str, body: object = None) -> Call:
@@ -69,7 +73,7 @@ async def link_types(client: Client, source: ObjectType, target: ObjectType) -> 
     try:
         return (await client.send(call(source, target, "labels"), Results[LinkType])).results
     except RefusedError as error:
-        if isinstance(error, ScopeError) or error.status != 400:
+        if error.status != 400 or not error.body:
             raise
         return []
 
@@ -87,10 +91,13 @@ async def read(
         followed.update(cursors.items())
         inputs = [{"id": str(id_), **({"after": after} if after else {})} for id_, after in cursors.items()]
         answer = await client.send(call(source, target, "batch/read", {"inputs": inputs}), _Answer)
+        if not (answer.results or answer.errors):
+            raise senseless(call(source, target, "batch/read").path, "it speaks of none of the records")
         answered = {links.source.id: links.to for links in answer.results}
         for error in answer.errors:
             if (error.sub_category or "").endswith("NO_ASSOCIATIONS_FOUND"):
-                answered.update({int(id_): [] for id_ in error.context.get("fromObjectId", ())})
+                named = error.context.from_object_id
+                answered.update({id_: [] for id_ in (named if isinstance(named, list) else [named])})
         for id_ in cursors:
             if id_ in answered:
                 found.setdefault(id_, []).extend(answered[id_])

@@ -3,13 +3,11 @@
 import asyncio
 import contextlib
 import logging
-import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -17,11 +15,21 @@ import httpx2
 import msgspec
 
 from crmferry import runtime
-from crmferry.errors import CrmferryError, LostAnswerError, UnavailableError, UsageError
-from crmferry.hubspot import failures
+from crmferry.errors import (
+    AuthenticationError,
+    CrmferryError,
+    HubSpotError,
+    LostAnswerError,
+    NoAnswerError,
+    RefusedError,
+    UnavailableError,
+    UsageError,
+)
+from crmferry.hubspot import VERSION, decoding, failures
 from crmferry.hubspot.credentials import Credentials, Grant, Key
 from crmferry.hubspot.limiter import Budget, Limiter, Turn, header_number
 from crmferry.hubspot.oauth import AccessTokens
+from crmferry.hubspot.page_sizes import PageSizes
 from crmferry.hubspot.quota import Quota
 from crmferry.secrecy import redacted
 
@@ -36,10 +44,9 @@ _LONGEST_WAIT = 15.0
 _LONGEST_RETRY_AFTER = 60
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _CALL_SECONDS = 110  # HubSpot's edge gives up at 100
-# HubSpot cuts some texts in the middle of an emoji, which leaves half a surrogate pair.
-_ESCAPES = re.compile(
-    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
-)
+_OPTIONAL_ATTEMPTS = 2
+_SCOPES_LIFE = 60  # seconds; a scope may be added while a sync polls
+_DETAILS = (f"/account-info/{VERSION}/details", "/account-info/v3/details")
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Call:
     """Whether carrying it out twice does no harm."""
     form: Mapping[str, str] | None = field(default=None, repr=False)
     """The fields of a call that an OAuth app makes in its own name, with no token."""
+    optional: bool = False
+    """Whether the run can do without its answer, which is then neither waited for long nor looked into."""
 
     @property
     def target(self) -> str:
@@ -63,12 +72,24 @@ class Call:
         return f"{self.path}?{urlencode(given, safe=',', quote_via=quote)}" if given else self.path
 
 
+class _KeyInfo(msgspec.Struct):
+    scopes: list[str] | None = None
+
+
+class _Portal(msgspec.Struct, rename="camel"):
+    portal_id: int
+
+
 class _RetryableError(Exception):
     """An attempt failed in a way that the next may not."""
 
 
 class _NotSentError(_RetryableError):
     pass
+
+
+class _AnsweredError(_RetryableError):
+    """The server itself failed, so the network is not to blame."""
 
 
 class _TokenRefusedError(Exception):
@@ -107,6 +128,12 @@ class Client:
         self._skew = 0.0
         self._unanswered = 0
         self._reached = False
+        self._accepted = False
+        self._details = _DETAILS
+        self._confirming, self._confirmed_at = asyncio.Lock(), -1.0
+        self._unconfirmed: HubSpotError | None = None
+        self._asking_scopes, self._scopes_due = asyncio.Lock(), 0.0
+        self._scopes: set[str] | None = None
         self.credentials = credentials
         secret = credentials.secret
         self.oauth = AccessTokens(credentials, secret, self._post_form) if isinstance(secret, Grant) else None
@@ -120,6 +147,7 @@ class Client:
         self.longest_url = 15_000
         self.most_properties = 100_000
         self.cursors_are_ids: bool | None = None
+        self.page_sizes = PageSizes()
         self.probing = asyncio.Lock()
 
     def now(self) -> datetime:
@@ -135,8 +163,62 @@ class Client:
     async def _post_form(self, path: str, form: Mapping[str, str], answer: type[T]) -> T:
         return await self.send(Call("POST", path, form=form), answer)
 
-    async def send(self, call: Call, answer: type[T]) -> T:
+    async def details(self, answer: type[T]) -> T:
+        """The account's details. Any good credential may read them, so they also show that the connection works."""
+        first, second = self._details
+        try:
+            return await self.send(Call("GET", first, scopes=["oauth"]), answer)
+        except (AuthenticationError, RefusedError, UnavailableError) as error:
+            # Under OAuth, new tokens have been tried by now.
+            if self._reached and not (self.oauth and isinstance(error, AuthenticationError)):
+                with contextlib.suppress(RefusedError, UnavailableError):
+                    details = await self.send(Call("GET", second, optional=True), answer)
+                    self._details = second, first
+                    return details
+            raise
+
+    async def confirm(self) -> None:
+        """After a call has failed, raise if that is because of the credential, the address or an outage.
+
+        If this returns, the trouble is that endpoint's own. Calls that fail together share one check.
+        """
+        clock = asyncio.get_running_loop().time
+        failed_at = clock()
+        async with self._confirming:
+            if self._confirmed_at <= failed_at:
+                self._unconfirmed = None
+                try:
+                    await self.details(_Portal)
+                except (AuthenticationError, UnavailableError) as error:
+                    self._unconfirmed = error
+                except RefusedError:
+                    pass  # HubSpot is there, and knows the credential
+                self._confirmed_at = clock()
+            if self._unconfirmed:
+                raise self._unconfirmed
+
+    async def granted_scopes(self) -> set[str] | None:
+        """None if HubSpot does not tell, as it may not for a Service Key."""
+        clock = asyncio.get_running_loop().time
+        async with self._asking_scopes:
+            if clock() >= self._scopes_due:
+                scopes = None
+                with contextlib.suppress(AuthenticationError, RefusedError, UnavailableError):
+                    if self.oauth:
+                        scopes = await self.oauth.scopes()
+                    else:
+                        body = {"tokenKey": await self.token()}
+                        call = Call(
+                            "POST", "/oauth/v2/private-apps/get/access-token-info", body=body, optional=True
+                        )
+                        scopes = (await self.send(call, _KeyInfo)).scopes
+                self._scopes = {scope.removesuffix(".v2") for scope in scopes} if scopes else None
+                self._scopes_due = clock() + _SCOPES_LIFE
+        return self._scopes
+
+    async def send(self, call: Call, answer: type[T], tries: int | None = None) -> T:
         failed = limited = renewed = 0
+        tries = _OPTIONAL_ATTEMPTS if call.optional else tries
         while True:
             try:
                 return await self._attempt(call, answer, limited, renew=renewed < _RENEWALS)
@@ -144,19 +226,24 @@ class Client:
                 renewed += 1
             except _RateLimitedError as error:
                 limited += 1
-                if limited == _RATE_LIMITED_ATTEMPTS:
+                if limited == (_OPTIONAL_ATTEMPTS if call.optional else _RATE_LIMITED_ATTEMPTS):
                     raise UnavailableError(
-                        f"HubSpot keeps answering {error}. Another program is using up this key's limit: "
-                        "give crmferry a key of its own, or run it at a quieter time."
+                        f"HubSpot keeps answering {call.path} with {error}. Another program is using up this key's "
+                        "limit: give crmferry a key of its own, or run it at a quieter time."
                     ) from error
             except _RetryableError as error:
                 if not call.repeatable and not isinstance(error, _NotSentError):
                     raise LostAnswerError(f"HubSpot's answer was lost: {error}") from error
                 failed += 1
-                if failed == (_ATTEMPTS if self._reached else _ATTEMPTS_TO_FIRST_CONNECT):
-                    raise UnavailableError(
+                if failed >= (tries or (_ATTEMPTS if self._reached else _ATTEMPTS_TO_FIRST_CONNECT)):
+                    advice = (
+                        "Check status.hubspot.com, and run it again later."
+                        if self._accepted and isinstance(error, _AnsweredError)
+                        else failures.network_advice(str(error))
+                    )
+                    raise NoAnswerError(
                         f"No usable answer from {self.credentials.url}{call.path} in {failed} tries; "
-                        f"the last: {error}. {failures.network_advice(str(error))}"
+                        f"the last: {error}. {advice}"
                     ) from error
                 log.debug("Retrying %s %s after: %s", call.method, call.path, error)
                 await asyncio.sleep(self._backoff(0.25, failed))
@@ -179,7 +266,9 @@ class Client:
             response = await self._request(call, data=call.form)
         status = response.status_code
         if response.is_success:
-            return _decode(response, answer)
+            decoded = _decode(response, answer)
+            self._accepted |= call.form is None
+            return decoded
         retry_after = min(header_number(response.headers, "retry-after") or 0, _LONGEST_RETRY_AFTER)
         if status == 429:
             self.rate_limited += 1
@@ -191,10 +280,23 @@ class Client:
             else:
                 await asyncio.sleep(pause)
             raise _RateLimitedError(failures.describe(response))
+        if failures.blames_connection(response):
+            await self._rule_out_connection(call, response)
         if status >= 500 or status in (408, 423):
             await asyncio.sleep(max(retry_after, 2 if status == 423 else 0))
-            raise _RetryableError(failures.describe(response))
-        raise failures.failure(response, self.credentials, call.scopes)
+            raise _AnsweredError(failures.describe(response))
+        if status == 403 and call.scopes and failures.body_of(response):
+            raise failures.forbidden(response, self.credentials, call.scopes, await self.granted_scopes())
+        raise failures.failure(response)
+
+    async def _rule_out_connection(self, call: Call, response: httpx2.Response) -> None:
+        """Raise if the credential or the address is at fault, rather than this one endpoint."""
+        if call.optional or (response.is_server_error and (self._accepted or call.form is not None)):
+            return
+        if call.form is not None or call.path in _DETAILS:
+            raise failures.connection_failure(response, self.credentials)
+        if response.status_code == 401 or not self._accepted:
+            await self.confirm()
 
     async def _exchange(self, call: Call, turn: Turn, token: str) -> httpx2.Response:
         async def trace(event: str, _: object) -> None:
@@ -234,30 +336,19 @@ class Client:
         return response
 
     def _set_clock(self, date: str, elapsed: float) -> None:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, OverflowError):
             earliest = parsedate_to_datetime(date).timestamp()
             ours = self.now().timestamp()
             self._skew += min(max(ours, earliest), earliest + 1 + elapsed) - ours
 
 
-@cache
-def _decoder(answer: type[Any]) -> msgspec.json.Decoder[Any]:
-    # Not strict, because HubSpot spells an id now as a string, now as a number.
-    return msgspec.json.Decoder(answer, strict=False)
-
-
 def _decode(response: httpx2.Response, answer: type[T]) -> T:
-    decode = _decoder(answer).decode  # type: ignore[arg-type]
-    decoded: T
     try:
-        try:
-            decoded = decode(response.content or b"null")
-        except msgspec.DecodeError:
-            decoded = decode(_ESCAPES.sub(lambda m: rb"\ufffd" if m[1] else m[0], response.content))
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return decoding.decode(response.content, answer)
+    except (ValueError, RecursionError) as error:
         kind = response.headers.get("content-type", "untyped")
-        raise _RetryableError(redacted(f"a {kind} body that is not HubSpot's JSON ({error})")) from None
-    return decoded
+        cause = f"{failures.describe(response)}, a {kind} body that is not HubSpot's JSON ({error})"
+        raise _AnsweredError(redacted(cause)) from None
 
 
 def _open_http(url: str, connections: int) -> httpx2.AsyncClient:

@@ -1,7 +1,7 @@
 """Lists and their members, and forms' submissions."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from crmferry.hubspot import VERSION
 from crmferry.hubspot.client import Call, Client
 from crmferry.hubspot.metadata import FORMS_SCOPES
-from crmferry.hubspot.paging import Results, pages, stuck
+from crmferry.hubspot.paging import Answer, Name, Results, checked, pages, stuck
 
 SCOPES = ("crm.lists.read",)
 MEMBERS_PAGE = 250
@@ -20,7 +20,22 @@ _WITHOUT_SUBMISSIONS = ("blog_comment",)
 Pages = AsyncIterator[Results[dict[str, Any]]]
 
 
-class _Lists(msgspec.Struct, rename="camel"):
+class _List(msgspec.Struct, rename="camel"):
+    list_id: Name
+    object_type_id: str | None = None
+    additional_properties: dict[str, Any] | None = None
+
+
+class _Member(msgspec.Struct, rename="camel"):
+    record_id: Annotated[str, msgspec.Meta(pattern="^[0-9]{1,18}$")]
+
+
+class _Submission(msgspec.Struct, rename="camel"):
+    page_url: str | None = None
+    values: list[dict[str, Any]] | None = None
+
+
+class _Lists(Answer, rename="camel"):
     lists: list[dict[str, Any]]
     has_more: bool = False
     offset: int = 0
@@ -38,14 +53,13 @@ async def lists(client: Client) -> list[dict[str, Any]]:
             "processingTypes": [],
             "additionalProperties": ["hs_list_size"],
         }
-        page = await client.send(
-            Call("POST", f"/crm/lists/{VERSION}/search", body=body, scopes=SCOPES), _Lists
-        )
-        found += page.lists
+        call = Call("POST", f"/crm/lists/{VERSION}/search", body=body, scopes=SCOPES)
+        page = await client.send(call, _Lists)
+        found += checked(page.lists, _List, call.path)
         if not page.has_more:
             return found
         if page.offset <= offset:
-            raise stuck("lists")
+            raise stuck(call.path)
         offset = page.offset
 
 
@@ -57,7 +71,7 @@ def size_of(found: dict[str, Any]) -> str | None:
 def members(client: Client, list_id: str, after: str | None) -> Pages:
     """In the order of their record ids."""
     path = f"/crm/lists/{VERSION}/{quote(list_id, safe='')}/memberships"
-    return pages(client, Call("GET", path, {"limit": MEMBERS_PAGE, "after": after}, scopes=SCOPES))
+    return pages(client, Call("GET", path, {"limit": MEMBERS_PAGE, "after": after}, scopes=SCOPES), _Member)
 
 
 def has_submissions(form: dict[str, Any]) -> bool:
@@ -72,4 +86,4 @@ def is_never_served(refusal: object) -> bool:
 def submissions(client: Client, form_id: str) -> Pages:
     """Newest first. They have no dated path."""
     path = f"/form-integrations/v1/submissions/forms/{quote(form_id, safe='')}"
-    return pages(client, Call("GET", path, {"limit": SUBMISSIONS_PAGE}, scopes=FORMS_SCOPES))
+    return pages(client, Call("GET", path, {"limit": SUBMISSIONS_PAGE}, scopes=FORMS_SCOPES), _Submission)

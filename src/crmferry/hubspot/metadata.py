@@ -1,14 +1,15 @@
 """The account's definitions: properties, custom objects, pipelines, owners, forms, subscription types."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import msgspec
 
 from crmferry import tasks
 from crmferry.hubspot import VERSION
 from crmferry.hubspot.client import Call, Client
-from crmferry.hubspot.paging import Results, everything
+from crmferry.hubspot.paging import Identified, Name, Results, everything, senseless
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 
 SENSITIVITIES = ("sensitive", "highly_sensitive")
@@ -31,7 +32,7 @@ class _Modification(msgspec.Struct, rename="camel", frozen=True):
 
 
 class Property(msgspec.Struct, rename="camel", frozen=True):
-    name: str
+    name: Name
     label: str | None = None
     type: str = "string"
     field_type: str | None = None
@@ -91,16 +92,33 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
 
 
 class _Pair(msgspec.Struct, rename="camel"):
-    from_object_type_id: str
-    to_object_type_id: str
+    from_object_type_id: str = ""
+    to_object_type_id: str = ""
 
 
 class _Schema(msgspec.Struct, rename="camel"):
-    object_type_id: str
-    name: str
+    object_type_id: Annotated[str, msgspec.Meta(pattern=r"^\d+-\d+$")]
+    name: Name
     associations: list[_Pair] = []
     searchable_properties: tuple[str, ...] = ()
     primary_display_property: str | None = None
+
+
+class _Stage(Identified, rename="camel"):
+    label: str | None = None
+    display_order: int | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class _Pipeline(Identified):
+    label: str | None = None
+    stages: list[_Stage] | None = None
+
+
+class _Owner(Identified, rename="camel"):
+    first_name: str | None = None
+    last_name: str | None = None
+    email: str | None = None
 
 
 def is_key(object_type: ObjectType, definition: Property) -> bool:
@@ -115,6 +133,8 @@ async def properties(
     path = f"/crm/properties/{VERSION}/{object_type.id}"
     call = Call("GET", path, {"dataSensitivity": sensitivity}, scopes=object_type.scopes)
     found = (await client.send(call, Results[Property])).results
+    if not (found or sensitivity):
+        raise senseless(path, "it lists no properties")
     return [each for each in found if sensitivity is None or each.data_sensitivity == sensitivity]
 
 
@@ -123,7 +143,7 @@ def sensitive_scope(object_type: ObjectType, sensitivity: str) -> str:
 
 
 async def custom_types(client: Client) -> list[ObjectType]:
-    call = Call("GET", f"/crm-object-schemas/{VERSION}/schemas", scopes=CUSTOM_SCOPES[1:])
+    call = Call("GET", f"/crm-object-schemas/{VERSION}/schemas", scopes=CUSTOM_SCOPES[::-1])
     found = []
     for schema in (await client.send(call, Results[_Schema])).results:
         name, own = f"custom_{schema.name.lower()}", schema.object_type_id
@@ -136,7 +156,11 @@ async def custom_types(client: Client) -> list[ObjectType]:
 
 async def pipelines(client: Client, object_type: ObjectType) -> list[dict[str, Any]]:
     path = f"/crm/pipelines/{VERSION}/{object_type.id}"
-    return await everything(client, Call("GET", path, scopes=object_type.scopes))
+    found = await everything(client, Call("GET", path, scopes=object_type.scopes), _Pipeline)
+    # HubSpot lets nobody delete the last pipeline of these, or a pipeline's last stage.
+    if object_type.table in ("deals", "tickets") and not any(map(stages_of, found)):
+        raise senseless(path, "it lists no stages")
+    return found
 
 
 def stages_of(pipeline: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -144,20 +168,27 @@ def stages_of(pipeline: Mapping[str, Any]) -> list[dict[str, Any]]:
     return sorted(pipeline.get("stages") or (), key=lambda stage: stage.get("displayOrder") or 0)
 
 
+async def _live_and_archived(
+    client: Client, call: Call, shape: type[Identified] = Identified
+) -> list[dict[str, Any]]:
+    """Archived ones take a pass of their own."""
+    calls = (replace(call, query={**(call.query or {}), "archived": flag}) for flag in ("false", "true"))
+    live, archived = await tasks.gather(everything(client, each, shape) for each in calls)
+    return live + archived
+
+
 async def owners(client: Client) -> list[dict[str, Any]]:
-    """Every owner. Deactivated ones still own records, and take a pass of their own."""
-    calls = (
-        Call("GET", f"/crm/owners/{VERSION}", {"limit": 100, "archived": archived}, scopes=OWNERS_SCOPES)
-        for archived in ("false", "true")
-    )
-    active, deactivated = await tasks.gather(everything(client, call) for call in calls)
-    return active + deactivated
+    """Every owner. Deactivated ones still own records."""
+    call = Call("GET", f"/crm/owners/{VERSION}", {"limit": 100}, scopes=OWNERS_SCOPES)
+    if not (found := await _live_and_archived(client, call, _Owner)):
+        raise senseless(call.path, "it lists no owners, although every user is one")
+    return found
 
 
 async def forms(client: Client) -> list[dict[str, Any]]:
     # Forms have no dated path yet. Without formTypes, only one type of form is listed.
     query: dict[str, str | int] = {"limit": 100, "formTypes": "all"}
-    return await everything(client, Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES))
+    return await _live_and_archived(client, Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES))
 
 
 async def subscription_types(client: Client) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from crmferry.errors import RefusedError
 from crmferry.hubspot import VERSION, values
 from crmferry.hubspot.client import Call, Client
 from crmferry.hubspot.limiter import Budget
-from crmferry.hubspot.paging import Paged
+from crmferry.hubspot.paging import Answer, Id, Paged, senseless
 from crmferry.hubspot.types import ObjectType
 
 PAGE = 100
@@ -25,6 +25,7 @@ MOST_FILTERS, MOST_FILTERS_A_GROUP, MOST_IN_VALUES = 18, 6, 100
 ID = "hs_object_id"
 MERGED_IDS = "hs_merged_object_ids"
 _SURELY_FEW_NAMES = 50
+_FEW_RECORDS = 3  # a probe asks for no more, and needs them all
 _AUTOMATIC = frozenset(
     (
         "ANALYTICS",
@@ -57,7 +58,7 @@ class Version(msgspec.Struct, rename="camel", gc=False):
 
 
 class Record(msgspec.Struct, rename="camel", dict=True):
-    id: int
+    id: Id
     raw: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"{}"), name="properties")
     """The properties' JSON, which a read in bulk decodes with `values.row_reader`."""
     created_at: str | None = None
@@ -69,6 +70,11 @@ class Record(msgspec.Struct, rename="camel", dict=True):
     @cached_property
     def properties(self) -> dict[str, str | None]:
         return values.by_name(self.raw)
+
+    @property
+    def hollow(self) -> bool:
+        """Whether it came without its properties, which is not the same as their having no values."""
+        return len(self.raw) <= len("{}") or memoryview(self.raw)[0] != ord("{")
 
     @property
     def merged_ids(self) -> set[int]:
@@ -86,8 +92,8 @@ class RecordPage(Paged):
 
     @property
     def known_total(self) -> int | None:
-        """Search may stop counting at its depth."""
-        return None if self.total == SEARCH_DEPTH else self.total
+        """Search may stop counting at its depth, or leave the total out."""
+        return None if self.total == SEARCH_DEPTH or self.total < len(self.results) else self.total
 
 
 class _Problem(msgspec.Struct):
@@ -95,9 +101,9 @@ class _Problem(msgspec.Struct):
     context: dict[str, Any] = {}
 
 
-class RecordBatch(msgspec.Struct):
+class RecordBatch(Answer):
     results: list[Record]
-    errors: list[_Problem] = []
+    errors: list[_Problem] = msgspec.field(default_factory=list)
 
     @property
     def not_found(self) -> set[str]:
@@ -158,10 +164,18 @@ async def list_page(
     # A comma in a name would be taken for the end of it.
     if named and (length > client.longest_url or any("," in name for name in (*properties, *history))):
         return None
+
+    async def ask(size: int, tries: int | None) -> RecordPage:
+        return await client.send(replace(call, query=query | {"limit": size}), RecordPage, tries)
+
     try:
-        return await client.send(call, RecordPage)
+        return await (
+            client.page_sizes.read(call.path, limit, ask) if limit > _FEW_RECORDS else ask(limit, None)
+        )
     except RefusedError as error:
-        if error.status not in (413, 414, 431) or not named:
+        # The edge refuses a long URL before HubSpot sees it, and so with a page of its own.
+        too_long = error.status in (413, 414, 431) or (error.status == 400 and not error.body)
+        if not (too_long and named):
             raise
         client.longest_url = min(client.longest_url, length * 3 // 4)
         return None
@@ -215,15 +229,26 @@ async def batch_read(
     names = list(dict.fromkeys([*properties, MERGED_IDS]))
     if len(names) <= client.most_properties:
         body = {
-            "inputs": [{"id": str(each)} for each in ids],
             "properties": names,
             "propertiesWithHistory": list(history),
             **({"idProperty": by} if by else {}),
         }
         query = {"archived": "true" if archived else None}
-        call = Call("POST", path(object_type, "/batch/read"), query, body, scopes=object_type.scopes)
+        call = Call("POST", path(object_type, "/batch/read"), query, scopes=object_type.scopes)
+
+        async def ask(size: int, tries: int | None) -> RecordBatch:
+            batch = RecordBatch([])
+            for part in tasks.chunks(ids, size):
+                inputs = [{"id": str(each)} for each in part]
+                read = await client.send(replace(call, body={"inputs": inputs, **body}), RecordBatch, tries)
+                if properties and any(record.hollow for record in read.results):
+                    raise senseless(call.path, "a record has no properties")
+                batch.results += read.results
+                batch.errors += read.errors
+            return batch
+
         try:
-            return await client.send(call, RecordBatch)
+            return await client.page_sizes.read(call.path, len(ids) or 1, ask)
         except RefusedError as error:
             # No cap on names is documented. If there is one, they are read in parts.
             if error.status not in (400, 413) or len(names) <= _SURELY_FEW_NAMES:
@@ -247,11 +272,17 @@ def _joined(one: RecordBatch, other: RecordBatch) -> RecordBatch:
         if twin := rest.get(record.id):
             raw = msgspec.Raw(msgspec.json.encode(record.properties | twin.properties))
             dates = filter(None, (record.updated_at, twin.updated_at))
-            older = min(dates, key=datetime.fromisoformat, default=None)
+            older = min(dates, key=_sortable, default=None)
             results.append(
                 Record(record.id, raw, record.created_at, older, record.archived_at, record.history)
             )
     return RecordBatch(results, one.errors + other.errors)
+
+
+def _sortable(moment: str) -> float:
+    with contextlib.suppress(ValueError):
+        return int(moment) / 1000 if moment.isdecimal() else datetime.fromisoformat(moment).timestamp()
+    return 0
 
 
 async def search(
@@ -270,14 +301,18 @@ async def search(
         "filterGroups": [{"filters": [each.spelled() for each in group]} for group in query.groups if group],
         "sorts": [{"propertyName": sort, "direction": "DESCENDING" if descending else "ASCENDING"}],
         "properties": list(properties) or [ID],
-        "limit": limit,
         **({"after": str(offset)} if offset else {}),
         **({"query": query.text} if query.text else {}),
     }
-    call = Call("POST", path(object_type, "/search"), None, body, Budget.SEARCH, object_type.scopes)
-    return await client.send(call, RecordPage)
+    call = Call("POST", path(object_type, "/search"), None, None, Budget.SEARCH, object_type.scopes)
+
+    async def ask(size: int, tries: int | None) -> RecordPage:
+        return await client.send(replace(call, body={**body, "limit": size}), RecordPage, tries)
+
+    return await client.page_sizes.read(call.path, limit, ask)
 
 
 async def count(client: Client, object_type: ObjectType, query: Query) -> int:
-    """How many records search finds. A total of exactly `SEARCH_DEPTH` may mean more."""
-    return (await search(client, object_type, query, limit=1)).total
+    """How many records search finds. A total of exactly `SEARCH_DEPTH` may mean any number."""
+    total = (await search(client, object_type, query, limit=1)).known_total
+    return SEARCH_DEPTH if total is None else total

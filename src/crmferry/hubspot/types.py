@@ -41,9 +41,16 @@ class ObjectType:
     def custom(self) -> bool:
         return self.id.startswith("2-")
 
+    @property
+    def universal(self) -> bool:
+        """Whether every account has it, whatever its plan."""
+        return self.activity or self.table in _CORE
+
     def declares_link(self, other: "ObjectType") -> bool | None:
-        """Whether the custom objects' schemas allow a link. None where they may not mention HubSpot's own."""
-        if other.id in self.linked_ids or self.id in other.linked_ids:
+        """Whether HubSpot's documentation or the custom objects' schemas allow a link. None where neither says."""
+        ends = (self, other)
+        documented = any(each.table in _CORE for each in ends) and all(each.universal for each in ends)
+        if documented or other.id in self.linked_ids or self.id in other.linked_ids:
             return True
         return False if self.custom and other.custom else None
 
@@ -52,6 +59,7 @@ class ObjectType:
         return f"{self.singular}_associations"
 
 
+_CORE = ("contacts", "companies", "deals", "tickets")
 _SEARCHABLE = {
     "contacts": "firstname lastname email",
     "companies": "name domain website phone",

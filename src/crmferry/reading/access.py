@@ -1,7 +1,5 @@
 """Whether a key may read a table. HubSpot offers no sure way to look that up, so a read is tried."""
 
-from collections.abc import Awaitable
-
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Events, Lookup, Objects
@@ -15,13 +13,13 @@ from crmferry.reading.lookups import lookup_items
 async def refusal(catalog: Catalog, entry: Entry) -> RefusedError | None:
     """Why the table cannot be read, if it cannot. The catalog keeps what is fetched on the way."""
     if isinstance(entry, Lookup):
-        return await _refusal_of(lookup_items(catalog, entry.table))
+        return await catalog.refusal_of(lookup_items(catalog, entry.table))
     if isinstance(entry, Events):
         return await _refusal_of_events(catalog, entry.table)
     async with tasks.group() as group:
         access = group.create_task(catalog.access(entry.type))
         # Records need their properties, and links the types at their other ends.
-        needs = await _refusal_of(
+        needs = await catalog.refusal_of(
             catalog.properties(entry.type) if isinstance(entry, Objects) else catalog.types()
         )
     return access.result().refusal or needs
@@ -36,12 +34,4 @@ async def _refusal_of_events(catalog: Catalog, table: Table) -> RefusedError | N
             if not (await catalog.access(each)).refusal:
                 return None
         return (await catalog.access(BY_TABLE["deals"])).refusal
-    return await _refusal_of(catalog.lists() if table == LIST_MEMBERSHIPS else catalog.forms())
-
-
-async def _refusal_of(read: Awaitable[object]) -> RefusedError | None:
-    try:
-        await read
-    except RefusedError as error:
-        return error
-    return None
+    return await catalog.refusal_of(catalog.lists() if table == LIST_MEMBERSHIPS else catalog.forms())

@@ -51,6 +51,8 @@ class Completer:
     async def _page(
         self, inside: dict[int, Record], span: Span, doubted: Sequence[int], *, checks: bool = False
     ) -> Page:
+        if self.names and (hollow := [id_ for id_, record in inside.items() if record.hollow]):
+            doubted = list(dict.fromkeys([*doubted, *hollow]))
         if doubted:
             answers = await tasks.gather(map(self._read, tasks.chunks(doubted, self._batch_size)))
             self.unanswered += (id_ for answer in answers for id_ in answer.unanswered)

@@ -37,9 +37,9 @@ class LinkPage:
 
 
 async def possible_targets(catalog: Catalog) -> list[ObjectType]:
-    """The readable types that have records. Links to any other type are not worth a call."""
-    readable = await catalog.readable_types()
-    return [each for each in readable if each.linkable and (await catalog.access(each)).has_records]
+    """The types that may have records. Links to any other type are not worth a call."""
+    found = [(each, await catalog.access(each)) for each in await catalog.offered_types() if each.linkable]
+    return [each for each, access in found if access.has_records or access.refusal]
 
 
 async def linked_types(catalog: Catalog, source: ObjectType) -> list[ObjectType]:

@@ -17,6 +17,8 @@ from crmferry.hubspot import lists
 from crmferry.hubspot.metadata import Property, stages_of
 from crmferry.hubspot.types import BY_TABLE, ObjectType
 
+DESCRIBING = (tables.PROPERTIES.name, tables.PROPERTY_OPTIONS.name)
+"""The look-ups that have rows for each type."""
 _Item = Mapping[str, Any]
 ColumnNames = Callable[[ObjectType, list[Property]], Mapping[str, tuple[str, str]]]
 """Gives the table and the column of each of a type's properties that has one."""
@@ -62,17 +64,29 @@ async def lookup_items(
             return await catalog.pipelines(deals if table == tables.DEAL_PIPELINES else tickets)
         case tables.DEAL_STAGES | tables.TICKET_STAGES:
             return _stages(await catalog.pipelines(deals if table == tables.DEAL_STAGES else tickets))
-    described = await _definitions(catalog, sensitive)
+    described, _ = await described_types(catalog, sensitive)
     return _properties(described, column_names) if table == tables.PROPERTIES else _options(described)
 
 
-async def _definitions(catalog: Catalog, sensitive: bool) -> dict[ObjectType, list[Property]]:
+async def described_types(
+    catalog: Catalog, sensitive: bool
+) -> tuple[dict[ObjectType, list[Property]], list[str]]:
+    """The properties of each type that the key may read, and what went wrong for any type that is left out."""
+    described, faults = {}, []
+
     async def of(object_type: ObjectType) -> list[Property]:
         ordinary = await catalog.properties(object_type)
         return ordinary + (await catalog.sensitive_properties(object_type) if sensitive else [])
 
-    types = await catalog.readable_types()
-    return dict(zip(types, await tasks.gather(map(of, types)), strict=True))
+    types = await catalog.offered_types()
+    for each, refusal in zip(
+        types, await tasks.gather(catalog.refusal_of(of(each)) for each in types), strict=True
+    ):
+        if refusal is None:
+            described[each] = await of(each)
+        elif not refusal.withheld:
+            faults.append(f"The properties of {each.table} were not read. {refusal}")
+    return described, faults
 
 
 def _stages(pipelines: Iterable[_Item]) -> Iterable[_Item]:

@@ -11,7 +11,8 @@ State = Literal["complete", "partial", "skipped", "unreadable", "failed"]
 - `complete`: everything that HubSpot serves was read.
 - `partial`: some of it was read, and the rest was not. The command exits 3.
 - `skipped`: the key or the account lacks the table, and nothing depends on it.
-- `unreadable`: the same, but the copy has the table, which is kept as it was. The command exits 3.
+- `unreadable`: the same, but the copy has the table, which is kept as it was; or HubSpot refused it, and not for
+  want of a scope or a plan. The command exits 3.
 - `failed`: reading it went wrong. The command exits 1, once the other tables are finished.
 """
 _MOST_REASONS = 20

@@ -173,7 +173,9 @@ async def _readable(
         if access.refusal:
             if chosen[entry]:
                 raise access.refusal
-            summary.skipped[entry.name] = Skipped(reason=str(access.refusal), scopes=list(entry.scopes))
+            summary.skipped[entry.name] = Skipped(
+                reason=str(access.refusal), scopes=list(access.refusal.scopes)
+            )
     return [entry for entry in entries if entry.name not in summary.skipped]
 
 

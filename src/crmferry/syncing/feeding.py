@@ -66,7 +66,7 @@ async def wanted_feeds(
         assert refused is not None
         reason = f"It is not brought up to date for {each.table}. {refused}"
         named = entry.table == PROPERTY_HISTORY and is_named(each, given.history)
-        if named or each.table in held or refused.status >= 500:
+        if named or each.table in held or not refused.withheld:
             run.fall_short(entry.name, reason)
         else:  # like a table that the key lacks the scope for
             run.warn(f"{entry.name}: {reason}")

@@ -51,6 +51,7 @@ async def _survey(catalog: Catalog, options: SyncOptions) -> Account:
     """Ask at once all that does not depend on the copy."""
     async with tasks.group() as group:
         account = group.create_task(catalog.account())
+        await catalog.recall(preparation.named_tables(options))
         chosen = await preparation.choose(catalog, options)
         await tasks.gather(refusal(catalog, entry) for entry in chosen)
     return account.result()
@@ -85,6 +86,7 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
                 await outcome.conclude(run, client.calls - calls, error)
             raise
         summary = await outcome.conclude(run, client.calls - calls)
+    await catalog.remember()
     try:
         outcome.finish(run, summary, client.calls - calls, client.rate_limited - rate_limited)
     finally:

@@ -1,7 +1,9 @@
 """Everything before the first record is read: the guards, the choice of tables, and their columns."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Awaitable, Mapping
 from datetime import timedelta
+from typing import TypeVar
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -10,7 +12,7 @@ from crmferry.catalog.schema import Column
 from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account
-from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
+from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.reading.children import FAMILIES
@@ -28,6 +30,8 @@ from crmferry.syncing.feeding import due_for_purge, fed_entries, plan_feed, want
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Choices, CopyState, State
 from crmferry.syncing.writer import Writer
+
+T = TypeVar("T")
 
 
 def check_account(state: State, account: Account, destination: str) -> None:
@@ -49,6 +53,10 @@ def begin(catalog: Catalog, writer: Writer, account: Account, workers: int) -> R
     return Run(catalog, writer, Store(writer.destination, state, now), started, workers)
 
 
+def named_tables(options: SyncOptions) -> list[str]:
+    return [*split_list(options.tables), *(each.partition(".")[0] for each in split_list(options.history))]
+
+
 async def choose(catalog: Catalog, options: SyncOptions, state: State | None = None) -> dict[Entry, bool]:
     """The tables of a sync. A wildcard chooses those records of events that the copy already has."""
     followed = state.tables if state else ()
@@ -64,7 +72,7 @@ async def readable(run: Run, chosen: Mapping[Entry, bool]) -> list[Entry]:
     run.named = {entry.name for entry, named in chosen.items() if named}
     for entry, refused in zip(chosen, refusals, strict=True):
         if refused:
-            run.refuse(entry.name, refused, entry.scopes)
+            run.refuse(entry.name, refused)
     return [entry for entry in chosen if not run.is_out(entry.name)]
 
 
@@ -84,7 +92,7 @@ async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) ->
 
     for name in filter(is_chosen, lost):
         if refused:
-            run.refuse(name, refused, CUSTOM_SCOPES)
+            run.refuse(name, refused)
         else:
             reason = "The account no longer has this custom object. Drop the table when you are done with it."
             run.skip(name, reason)
@@ -100,13 +108,17 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     objects = [entry for entry in entries if isinstance(entry, Objects)]
     table_choices = {entry: choices.for_table(given, entry.name, options.sensitive) for entry in objects}
 
-    wants = await tasks.gather(_wanted(run, entry, table_choices[entry]) for entry in objects)
-    wanted = dict(zip(objects, wants, strict=True))
+    wants = await tasks.gather(
+        _unless_refused(run, entry, _wanted(run, entry, table_choices[entry])) for entry in objects
+    )
+    wanted = {entry: each for entry, each in zip(objects, wants, strict=True) if each is not None}
+    objects = list(wanted)
     marked = await choices.per_table(catalog, options.marker, "--marker", objects)
     run.markers = choices.markers(marked, {entry: each.properties for entry, each in wanted.items()})
     entries += [entry for entry in due_for_purge(run, wanted) if entry not in entries]
     feeds = {
-        entry: await wanted_feeds(run, entry, given, options.sensitive) for entry in fed_entries(entries)
+        entry: await _unless_refused(run, entry, wanted_feeds(run, entry, given, options.sensitive)) or {}
+        for entry in fed_entries(entries)
     }
     entries = [entry for entry in entries if not run.is_out(entry.name)]
     sources = {Objects(entry.type) for entry in entries if isinstance(entry, Objects | Links)}
@@ -133,6 +145,15 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
         await run.writer.commit(*transaction)
     _warn_about(run, migration)
     await attach(run, writable, filled, fed)
+
+
+async def _unless_refused(run: Run, entry: Entry, step: Awaitable[T]) -> T | None:
+    """None if HubSpot does not give what the step needs, which leaves this one table out of the run."""
+    outcome = asyncio.ensure_future(step)
+    if refused := await run.catalog.refusal_of(outcome):
+        run.refuse(entry.name, refused)
+        return None
+    return outcome.result()
 
 
 async def _given_choices(run: Run, options: SyncOptions) -> Choices:
@@ -196,6 +217,8 @@ def _nothing_to_sync(run: Run, some_readable: bool) -> str:
     if not run.skipped:
         return "No table is left to sync. Check --tables and --exclude."
     scopes = sorted({scope for skipped in run.skipped.values() for scope in skipped.scopes})
+    if not scopes:
+        return "\n".join(f"Cannot read {name}: {skipped.reason}" for name, skipped in run.skipped.items())
     return f"This key can read none of the chosen tables. Add the scopes that you need: {', '.join(scopes)}."
 
 

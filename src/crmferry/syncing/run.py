@@ -14,7 +14,6 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Table
 from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import RefusedError, ScopeError, UnavailableError
-from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client
 from crmferry.reading.scan import Doubts
 from crmferry.runtime import Progress
@@ -76,7 +75,7 @@ class Run:
     @property
     def skipped(self) -> Mapping[str, Skipped]:
         return {
-            name: Skipped(reason=each.reason, scopes=each.scopes, in_copy=each.state == "unreadable")
+            name: Skipped(reason=each.reason, scopes=each.scopes, in_copy=name in self.store.state.tables)
             for name, each in self.completeness.items()
             if each.state in ("skipped", "unreadable")
         }
@@ -107,12 +106,14 @@ class Run:
         for reason in doubts.reasons(table.type):
             self.fall_short(table.name, reason)
 
-    def refuse(self, name: str, error: RefusedError, scopes: Iterable[str] = ()) -> None:
+    def refuse(self, name: str, error: RefusedError) -> None:
         """Leave a table as it is, because HubSpot will not let this key read it."""
         if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             self.fail(name, str(error))
-        else:
-            self.skip(name, str(error), error.scopes if isinstance(error, ScopeError) else scopes)
+            return
+        self.skip(name, str(error), error.scopes)
+        if not error.withheld:
+            self.completeness[name].note("unreadable", str(error))
 
     async def for_each(self, tables: Iterable[T], step: Callable[[T], Awaitable[object]]) -> None:
         """Take each table through a step, a few at once. One table's trouble does not stop the others."""
@@ -127,7 +128,7 @@ class Run:
             except RefusedError as error:
                 self.fail(table.name, str(error))
             except UnavailableError as error:
-                await identify(self.client)  # if HubSpot is down altogether, this ends the run
+                await self.client.confirm()  # if HubSpot is down altogether, this ends the run
                 self.fail(table.name, str(error))
             finally:
                 self.progress.finish(table.name)

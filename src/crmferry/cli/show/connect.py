@@ -74,7 +74,7 @@ def show_check(summary: CheckSummary) -> None:
         say("HubSpot does not tell this credential's scopes, so only a push can show whether it may write.")
     if any(map(_to_add, tables.values())):
         say(
-            "Add only the scopes that you need, to the app, and log in again with --oauth --scopes."
+            "Add only the scopes that you need, to the app, and log in again with --oauth."
             if summary.credential == "oauth"
             else f"Add only the scopes that you need, under {WHERE_KEYS_ARE}. The key stays the same."
         )
@@ -85,6 +85,8 @@ def _limits(summary: CheckSummary) -> str:
     rate = f"{burst:,} calls in 10 seconds" if burst else "no rate is stated"
     if summary.daily_quota is None:
         return f"{rate}; no daily quota is stated"
+    if summary.quota_left is None:
+        return f"{rate}; {summary.daily_quota:,} a day, of which HubSpot does not say how many are left"
     return (
         f"{rate}; {summary.quota_left:,} of today's {summary.daily_quota:,} are left, "
         f"and crmferry stops at {summary.quota_reserve:,}"

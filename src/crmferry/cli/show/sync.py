@@ -65,16 +65,20 @@ def _show_estimate(summary: SyncSummary, estimate: Estimate) -> None:
 
 
 def _show_skipped(skipped: Mapping[str, Skipped]) -> None:
-    by_need = defaultdict(list)
+    by_need, by_reason = defaultdict(list), defaultdict(list)
     for name, why in skipped.items():
         if why.in_copy:
             say(f"{name} can no longer be read, and is kept as it was. {why.reason}", "yellow")
-        else:
+        elif why.scopes:
             by_need[", ".join(why.scopes)].append(name)
+        else:
+            by_reason[why.reason].append(name)
     if by_need:
-        say("Skipped, because the account or the key lacks them:")
+        say("Skipped, because the key lacks these scopes:")
         for scopes, names in by_need.items():
-            say(f"  {', '.join(names)} ({scopes})" if scopes else f"  {', '.join(names)}", "dim")
+            say(f"  {', '.join(names)} ({scopes})", "dim")
+    for reason, names in by_reason.items():
+        say(f"Skipped {', '.join(names)}: {reason}", "dim")
 
 
 def show_completeness(tables: Mapping[str, Completeness]) -> None:

@@ -5,8 +5,12 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
+import pyarrow as pa
+
 from crmferry.catalog.names import Events
-from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.schema import CREATED_AT, UPDATED_AT, Column, Table
+from crmferry.catalog.tables import ENGAGEMENTS
+from crmferry.catalog.values import parse_column
 from crmferry.exporting.plan import Plan
 from crmferry.exporting.readers.reading import Reading
 from crmferry.hubspot.metadata import Property
@@ -29,11 +33,23 @@ async def read_events(reading: Reading, entry: Events) -> None:
         return
 
     async def consume(feed: Feed, pages: list[Page]) -> None:
-        await reading.deliver(await asyncio.to_thread(feed.rows, pages))
+        await reading.deliver(await asyncio.to_thread(_rows, feed, pages))
 
     for feed in await _feeds(reading, entry.table):
         if not feed.idle and _may_pass(reading.plan, feed.owner, feed.label):
             await reading.read(reading.scan(feed.type, feed.shape), partial(consume, feed))
+
+
+def _rows(feed: Feed, pages: list[Page]) -> pa.Table:
+    """An engagement is one record, so it can be filtered and sorted by that record's dates."""
+    rows = feed.rows(pages)
+    if feed.table == ENGAGEMENTS:
+        for column, times in (
+            (CREATED_AT, [each for page in pages for each in page.created]),
+            (UPDATED_AT, [each for page in pages for each in page.updated]),
+        ):
+            rows = rows.append_column(column.name, parse_column(pa.array(times, pa.string()), column.type)[0])
+    return rows
 
 
 async def _feeds(reading: Reading, table: Table) -> list[Feed]:
@@ -52,7 +68,7 @@ async def _feeds(reading: Reading, table: Table) -> list[Feed]:
         assert refusal is not None
         if _may_pass(plan, table.columns[0], label_of(table, each)):
             by_wildcard = bool(history) and not is_named(each, history)
-            (plan.warn if by_wildcard and refusal.status < 500 else reading.fall_short)(
+            (plan.warn if by_wildcard and refusal.withheld else reading.fall_short)(
                 f"{each.table} is left out. {refusal}"
             )
     return feeds

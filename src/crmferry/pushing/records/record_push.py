@@ -7,7 +7,7 @@ from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.headers import Finder
 from crmferry.errors import UsageError
-from crmferry.hubspot.account import granted_scopes, lacking_scopes
+from crmferry.hubspot.scopes import lacking_scopes
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import BATCH
 from crmferry.options.push import PushOptions
@@ -121,7 +121,7 @@ class RecordPush:
     async def _warnings(self, planned: Mapping[Action, int], unlinked: int) -> list[str]:
         warnings = []
         if self._context.options.dry_run and planned:
-            granted = await granted_scopes(self._context.catalog.client)
+            granted = await self._context.catalog.client.granted_scopes()
             scopes = [] if granted is None else lacking_scopes(self._type.write_scopes, granted)
             warnings += [f"The key lacks {scope}, so the real push would fail." for scope in scopes]
         if unlinked:

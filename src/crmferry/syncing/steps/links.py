@@ -39,7 +39,7 @@ async def targets(run: Run, table: Links, also: Collection[str] = ()) -> list[Ob
     possible = await possible_targets(run.catalog)
     linkable = await tasks.gather(map(can_link, possible))
     chosen = {target for target, yes in zip(possible, linkable, strict=True) if yes}
-    return [each for each in await run.catalog.readable_types() if each in chosen or each.table in also]
+    return [each for each in await run.catalog.offered_types() if each in chosen or each.table in also]
 
 
 async def _read(run: Run, table: Links, wanted: Iterable[tuple[ObjectType, Sequence[int]]]) -> LinkPage:
@@ -118,7 +118,7 @@ async def _reread(run: Run, table: Links, due: list[tuple[int, str]]) -> None:
     # The links of a record that the copy does not hold are not its business.
     held = set(await run.writer.ask(table.source.ids, Among(ID, by_id)))
     usual = set(await targets(run, table)) if any("" in by_id[id_] for id_ in held) else set()
-    readable = await run.catalog.readable_types()
+    readable = await run.catalog.offered_types()
 
     def is_due(id_: int, target: ObjectType) -> bool:
         to_tables = by_id[id_]

@@ -6,12 +6,12 @@ import pyarrow as pa
 
 from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Table
-from crmferry.catalog.tables import LOOKUPS, PROPERTIES, PROPERTY_OPTIONS
+from crmferry.catalog.tables import LOOKUPS
 from crmferry.destinations.base import Among
 from crmferry.destinations.limits import part_name
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.lookups import read_lookup
+from crmferry.reading.lookups import DESCRIBING, described_types, read_lookup
 from crmferry.spans import EVERYTHING
 from crmferry.syncing.copy.store import RowDiff
 from crmferry.syncing.run import Run
@@ -38,10 +38,12 @@ async def fetch(run: Run, table: Table) -> pa.Table:
 
 async def diff(run: Run, table: Table) -> RowDiff:
     where = []
-    if table.name in (PROPERTIES.name, PROPERTY_OPTIONS.name):
+    if table.name in DESCRIBING:
         # The rows of a type that can no longer be read stay, like its table.
-        readable = [each.table for each in await run.catalog.readable_types()]
-        where.append(Among(table.by_name["table_name"], readable))
+        described, faults = await described_types(run.catalog, run.store.state.copy.choices.sensitive)
+        where.append(Among(table.by_name["table_name"], [each.table for each in described]))
+        for fault in faults:
+            run.fall_short(table.name, fault)
     return await run.writer.ask(run.store.diff, table, await fetch(run, table), *where)
 
 
