@@ -69,17 +69,19 @@ def parse_zone(name: str) -> ZoneInfo:
 
 
 def parse_time(text: str, flag: str, now: datetime, zone: tzinfo = UTC) -> datetime:
-    """A TIME: an ISO date or time, `now`, or an age."""
+    """A TIME: an ISO date or time, `now`, an age, or milliseconds since 1970."""
     text = text.strip()
     try:
         if text.lower() == "now":
             return now
         if _INTERVAL.fullmatch(text):
             return now - parse_interval(text, flag)
+        if re.fullmatch("[0-9]{12,13}", text):
+            return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=int(text))
         moment = datetime.fromisoformat(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(
             f"{flag} cannot use {text!r}. Give a date (2026-06-01), a time (2026-06-01T09:30), "
-            "`now`, or an age (90m, 12h, 30d)."
+            "`now`, an age (90m, 12h, 30d), or epoch milliseconds."
         ) from None

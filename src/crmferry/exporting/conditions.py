@@ -14,18 +14,23 @@ from crmferry.errors import UsageError
 from crmferry.spelling import parse_time
 
 _OPERATOR = re.compile(
-    r"(==|!=|<>|>=|<=|=|>|<)|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in)(?=\s|$)|(?<=\s)(is\s+(?:not\s+)?empty)\s*$",
+    r"(==|!=|<>|>=|<=|=|>|<)"
+    r"|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in|equals|(?:greater|less)\s+than(?!\s+or\s))(?=\s|$)"
+    r"|(?<=\s)(is\s+(?:not\s+)?empty)\s*$",
     re.IGNORECASE,
 )
 _WORDS = {
     "eq": "=",
+    "equals": "=",
     "==": "=",
     "in": "=",
     "ne": "!=",
     "<>": "!=",
     "gt": ">",
+    "greater than": ">",
     "ge": ">=",
     "lt": "<",
+    "less than": "<",
     "le": "<=",
 }
 _EXAMPLES = {

@@ -13,7 +13,7 @@ from crmferry.catalog.headers import Finder
 from crmferry.catalog.labels import Choices, choices_for
 from crmferry.catalog.names import Entry, Objects
 from crmferry.catalog.schema import CREATED_AT, ID, UPDATED_AT, Column, Type
-from crmferry.catalog.tables import PROPERTY_HISTORY
+from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.errors import UsageError
 from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
@@ -74,7 +74,7 @@ async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
         plan.search = _search(plan.entry, options.search.strip(), plan.every)
     if options.sort:
         text = options.sort.strip()
-        plan.sort = Sort(finder.find(text.lstrip("+-"), "--sort"), descending=text.startswith("-"))
+        plan.sort = Sort(_find(finder, text.lstrip("+-"), "--sort"), descending=text.startswith("-"))
     if options.labels:
         await _add_labels(catalog, plan)
     return plan
@@ -130,6 +130,8 @@ async def _add_labels(catalog: Catalog, plan: Plan) -> None:
 
 async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
     entry = plan.entry
+    if entry.name == ENGAGEMENTS.name:
+        return [*ENGAGEMENTS.columns, CREATED_AT, UPDATED_AT]
     if not isinstance(entry, Objects):
         return list(entry.table.columns)
     definitions = await catalog.properties(entry.type)
@@ -156,12 +158,20 @@ def _pick(
     return list(picked.values())
 
 
+def _find(finder: Finder, name: str, flag: str) -> Column:
+    """In a table with only one time, that is when a row was both created and modified."""
+    times = [each for each in finder.columns if each.type == Type.TIMESTAMP]
+    return (
+        times[0]
+        if len(times) == 1 and name in (CREATED_AT.name, UPDATED_AT.name)
+        else finder.find(name, flag)
+    )
+
+
 def _since(reader: ConditionReader, text: str | None, flag: str, column: Column) -> list[Condition]:
     if text is None:
         return []
-    # A record of events has only one time. The finder passes over underscores, as of `created_at`.
-    times = [each for each in reader.finder.columns if each.type == Type.TIMESTAMP]
-    dated = times[0] if len(times) == 1 else reader.finder.find(column.name, flag)
+    dated = _find(reader.finder, column.name, flag)
     return [Condition(dated, ">=", (parse_time(text, flag, reader.now, reader.zone),))]
 
 

@@ -33,11 +33,12 @@ _WANTED = {
     float: "a number",
     list[str]: "text or a list of texts",
 }
+_STRIIM_MODES = {"automated": "auto", "initialload": "initial", "incrementalload": "incremental"}
 _ADDRESSES = ("destination", "source")
 _DATA = ("query", "parameter", "set", "search")
 CONNECTION = Parameter(group=Group("Connection", sort_key=8))
 ANY_CASE = Parameter(
-    converter=lambda kind, tokens: convert(kind, [each.evolve(value=each.value.lower()) for each in tokens])
+    converter=lambda kind, tokens: convert(kind, [each.evolve(value=_word(each.value)) for each in tokens])
 )
 """For an option that is one of a few words."""
 
@@ -83,6 +84,11 @@ def refuse_secrets(name: str, value: object) -> None:
             )
 
 
+def _word(text: str) -> str:
+    word = text.strip().lower()
+    return _STRIIM_MODES.get(re.sub("[-_ ]", "", word), word)
+
+
 def _kinds(annotation: Any) -> tuple[Any, ...]:
     declared = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     return get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
@@ -103,8 +109,8 @@ def checked_value(name: str, annotation: Any, value: object, *, from_text: bool 
     kinds, words = _kinds(annotation), words_of(annotation)
     if kinds[0] is Any:
         return value
-    if words and isinstance(value, str) and value.strip().lower() in words:
-        return value.strip().lower()
+    if words and isinstance(value, str) and _word(value) in words:
+        return _word(value)
     if from_text and isinstance(value, str) and kinds[0] in (bool, int, float):
         value, kinds = value.strip(), kinds[:1]  # or "null" would switch a guard off
     if from_text and type(value) is int and kinds[0] is str:

@@ -45,7 +45,7 @@ class SyncOptions(ConnectionOptions):
     `resync` rereads everything."""
     start: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """Where `--mode incremental` begins at a table's first run: `now`, `0` or a time, for all tables
-    or as `contacts=2026-06-01;%=now`."""
+    or as `contacts=2026-06-01;%=now`. `auto` loads everything, and so covers any start."""
     marker: str | None = None
     """A date property that also marks a change, for all tables or as `deals=closedate`.
     `none` rereads the table at each run."""
@@ -64,6 +64,8 @@ class SyncOptions(ConnectionOptions):
     """Say what the run would cost in records, calls and time, and write nothing."""
 
     def __post_init__(self) -> None:
+        if isinstance(start := vars(self)["start"], int):
+            object.__setattr__(self, "start", str(start))
         super().__post_init__()
         if self.tables is not None and not split_list(self.tables):
             raise UsageError("--tables names no table. Leave it out to sync them all.")
@@ -74,8 +76,11 @@ class SyncOptions(ConnectionOptions):
                 raise UsageError(
                     "--mode initial loads once and stops, so it cannot poll. Drop it or --every."
                 )
-        if self.start is not None and self.mode != "incremental":
-            raise UsageError("--start says where following begins without a load. Add --mode incremental.")
+        if self.start is not None and self.mode in ("initial", "resync"):
+            raise UsageError(
+                f"--start says where following begins, and --mode {self.mode} does not follow. "
+                "Drop it, or use --mode incremental."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Turns the flags that shape a copy, given now or remembered, into what each table should hold."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
+from crmferry.catalog.headers import Finder
 from crmferry.catalog.names import Entry, picked
 from crmferry.catalog.values import EPOCH
-from crmferry.errors import UsageError, nearest
+from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.common import flag_of
@@ -16,6 +19,8 @@ from crmferry.options.sync import SyncOptions
 from crmferry.spelling import is_wildcard, parse_time, split_list, split_spec
 from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.state import Choices, State, TableState
+
+_MODIFIED = ("lastmodifieddate", "hslastmodifieddate", "updatedat")
 
 
 def updated(stored: Choices, options: SyncOptions) -> Choices:
@@ -103,19 +108,23 @@ def markers(
     given: Mapping[Entry, tuple[str, bool]], properties: Mapping[Entry, Sequence[Property]]
 ) -> dict[str, str]:
     """Each table's marker. One that is given for many tables applies to those that have it."""
-    dates = {
-        entry: [each.name for each in properties[entry] if each.type in ("date", "datetime")]
-        for entry in given
-        if entry in properties
-    }
-    chosen = {entry.name: given[entry][0].lower() for entry in dates}
-    valid = {
-        entry.name: chosen[entry.name] for entry in dates if chosen[entry.name] in ("none", *dates[entry])
-    }
-    for entry in dates:
-        marker, named = chosen[entry.name], given[entry][1]
-        if entry.name not in valid and (named or marker not in valid.values()):
-            raise UsageError(
-                f"--marker: {entry.name} syncs no date property {marker!r}. {nearest(marker, dates[entry])}"
-            )
-    return valid
+    found, lacking = {}, []
+    for entry in given.keys() & properties.keys():
+        text = given[entry][0]
+        dates = Finder(
+            entry.name, columns_for(each for each in properties[entry] if each.type in ("date", "datetime"))
+        )
+        if text.lower() == "none":
+            found[entry] = "none"
+        elif re.sub("[-_ ]", "", text.lower()) in _MODIFIED:
+            found[entry] = ""  # it is always followed, whatever each type calls it
+        elif columns := dates.matches(text):
+            found[entry] = columns[0].property_name
+        else:
+            lacking.append((entry, dates))
+    used = {given[entry][0] for entry in found}
+    for entry, dates in sorted(lacking, key=lambda each: each[0].name):
+        text, named = given[entry]
+        if named or text not in used:
+            raise UsageError(f"--marker: {entry.name} syncs no date property {text!r}. {dates.hint(text)}")
+    return {entry.name: marker for entry, marker in found.items() if marker}
