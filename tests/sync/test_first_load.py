@@ -272,8 +272,15 @@ def test_a_type_that_always_fails_costs_only_itself(make_world):
     world.sandbox.inject(Fault("500", path="/0-84", times=None))
     with pytest.raises(crmferry.IncompleteError, match="Cannot read discounts"):
         world.sync(tables="contact*,discount*")
-    assert not world.sync(tables="contact*,properties").needs_attention
+    found = world.sync(tables="contact*,properties").completeness
+    assert {name: each.state for name, each in found.items() if "0-84" in each.reason} == {
+        "contact_associations": "partial",
+        "properties": "partial",
+    }
     copy.assert_exact(world, "contacts")
+    assert copy.sql(world, "SELECT DISTINCT to_table FROM contact_associations") == [("companies",)]
+    world.sandbox.clear_faults()
+    assert not world.sync(tables="contact*,properties").needs_attention
 
 
 @pytest.mark.integration

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.errors import RefusedError
+from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import associations
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.records import PAGE
@@ -65,7 +65,9 @@ async def read_links(
                 page.unread[target.table] = Unread(
                     f"HubSpot's answer to {path} leaves out {some_of(left)}.", left[0]
                 )
-        except RefusedError as error:
+        except (RefusedError, UnavailableError) as error:
+            if isinstance(error, UnavailableError):
+                await client.confirm()
             page.unread[target.table] = Unread(str(error), ids[0])
             return
         page.answered.setdefault(target.table, set()).update(found)

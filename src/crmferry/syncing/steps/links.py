@@ -77,7 +77,7 @@ async def scan_links(
 
 async def load_links(run: Run, table: Links) -> None:
     """Read the links of the ranges that the table is owed, and of all once HubSpot gives what it had refused."""
-    state, readable = table.state, await run.catalog.readable_types() if table.state.unread_links else []
+    state, readable = table.state, await run.catalog.offered_types() if table.state.unread_links else []
     wanted = [
         (each, [state.unread_links[each.table]]) for each in readable if each.table in state.unread_links
     ]
