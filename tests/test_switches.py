@@ -352,7 +352,7 @@ def archiving_a_record_as_it_is_merged(world):
     statuses = push(
         world, "contacts", rows, lambda: world.do("account.merge", "contacts", primary, loser), mode="archive"
     )
-    assert statuses == ["archived" if world.switches.writes_follow_merges else "unconfirmed", "archived"]
+    assert statuses == ["archived" if world.switches.writes_follow_merges else "rejected", "archived"]
 
 
 @scenario("trace_ids_in_results", given={"bad_association_creates_record": True})

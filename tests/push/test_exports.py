@@ -1,5 +1,7 @@
 """An export can be edited and pushed back."""
 
+from pathlib import Path
+
 import openpyxl
 import pytest
 
@@ -117,7 +119,7 @@ def _with_added(world, *names, **export):
     world.account.create("deals", {"dealname": "Old", "pipeline": "default", "dealstage": "contractsent"})
     crmferry.export("deals", "out.csv", columns="hs_object_id,dealname,amount,dealstage", **export)
     [old] = read_csv("out.csv")
-    added = old | {"hs_object_id": "", "amount": "100", "dealstage": "closedwon"}
+    added = dict.fromkeys(old, "") | {"amount": "100", "dealstage": "closedwon"}
     rows = [old, *(added | {"dealname": name} for name in names)]
     assert world.push("deals", write_csv("out.csv", rows)).created == len(names)
     return rows
@@ -137,9 +139,10 @@ def test_a_corrected_row_with_a_blank_id_makes_no_second_record(world, saved_as,
     assert world.values("deals", "dealname") == ["First", "Old", "Secnod"]
 
 
-@pytest.mark.parametrize("date", [{}, {"_updated_at": ""}], ids=["copied date", "no date"])
-def test_an_added_row_that_is_given_its_id_is_edited_like_any_other(world, date):
+@pytest.mark.parametrize("copied", [(), ("_origin", "_updated_at")], ids=["no date", "copied date"])
+def test_an_added_row_that_is_given_its_id_is_edited_like_any_other(world, copied):
     old, added = _with_added(world, "Addde")
+    date = {name: old[name] for name in copied}
     id_ = next(id_ for id_ in world.account.records("deals") if str(id_) != old["hs_object_id"])
     world.wait(60)
     world.account.update("deals", id_, {"amount": "999"})
@@ -194,11 +197,14 @@ def test_new_rows_are_not_taken_for_corrections(world):
 
 
 @pytest.mark.parametrize("file", ["out.jsonl", "out.csv"])
-def test_a_raw_export_of_some_columns_is_protected_only_with_its_date(world, file):
+def test_a_raw_export_keeps_its_columns_and_reverts_nothing_with_its_date_or_without(world, file):
     id_ = world.account.create("contacts", {"email": "a@example.com", "city": "Then"})
     crmferry.export("contacts", file, columns="id,city", raw=file == "out.csv")
-    with pytest.raises(crmferry.UsageError, match="would revert what others have changed"):
-        world.push("contacts", file)
-    crmferry.export("contacts", file, columns="id,city,_updated_at", raw=file == "out.csv")
+    crmferry.export("contacts", f"dated-{file}", columns="id,city,_updated_at", raw=file == "out.csv")
+    assert "_origin" not in Path(file).read_text() + Path(f"dated-{file}").read_text()
+    world.wait(60)
     world.account.update("contacts", id_, {"city": "Theirs"})
-    assert counts(world.push("contacts", file)) == {"unchanged": 1}
+    with pytest.raises(crmferry.UsageError, match="--key id"):
+        world.push("contacts", file)
+    assert counts(world.push("contacts", file, key="id")) == {"rejected": 1}
+    assert counts(world.push("contacts", f"dated-{file}")) == {"unchanged": 1}

@@ -35,11 +35,12 @@ def test_notes_whose_answer_is_lost_are_neither_doubled_nor_missing(any_world, f
     options = {"mode": "insert", "link": ["contacts.email=who"] * linked}
 
     first = world.push("notes", notes(12, linked), **options)
-    assert counts(first) == {"created" if linked else "unconfirmed": 12}
-    if not linked:
-        assert counts(world.push("notes", notes(12), **options)) == {"unconfirmed": 12}
+    shown_by_links = linked and fault in ("503_after_write", "lost_answer")
+    assert counts(first) == {"created" if shown_by_links else "unconfirmed": 12}
+    if not shown_by_links:
+        assert counts(world.push("notes", notes(12, linked), **options)) == {"unconfirmed": 12}
         world.wait(15 * 60)
-        last = world.push("notes", notes(12), **options)
+        last = world.push("notes", notes(12, linked), **options)
         assert (counts(last), last.run) == ({"created": 12}, first.run)
     assert len(world.account.ids("notes")) == 13
     assert len(world.account.links("notes")) == 12 * linked

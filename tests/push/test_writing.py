@@ -19,7 +19,7 @@ def test_an_upsert_creates_and_updates_and_the_same_again_writes_nothing(any_wor
     with world.watching() as calls:
         plan = world.push("contacts", rows, dry_run=True)
     assert (writes(calls), plan.run, (world.folder / "home").exists()) == ([], None, False)
-    assert (plan.examples[0].message, plan.changes) == ("city: Old → City 0", {"city": 1})
+    assert (plan.examples[0].message, plan.changes) == ("City: Old → City 0", {"city": 1})
 
     with world.watching() as calls:
         summary = world.push("contacts", rows, results="results.csv")
@@ -376,7 +376,15 @@ def test_a_results_file_can_be_pushed_again(world, ending):
     rows = [{"domain": "old.example", "name": "=Old"}, {"domain": "new.example", "name": "+New"}]
     world.push("companies", rows, key="domain", results=f"results.{ending}")
     assert counts(world.push("companies", f"results.{ending}", results="again.csv")) == {"unchanged": 2}
-    assert list(read_csv("again.csv")[0]) == ["domain", "name", "_row", "_status", "_id", "_message"]
+    assert list(read_csv("again.csv")[0]) == [
+        "domain",
+        "name",
+        "_origin",
+        "_row",
+        "_status",
+        "_id",
+        "_message",
+    ]
     assert world.values("companies", "name") == ["+New", "=Old"]
 
 

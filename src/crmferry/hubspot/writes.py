@@ -52,6 +52,8 @@ class Answer:
     results: list[Written] = field(default_factory=list)
     rejected: dict[int, str] = field(default_factory=dict)
     """HubSpot's reason, by position."""
+    unplaced: list[str] = field(default_factory=list)
+    """The reasons of the errors that name no input."""
     refusal: str | None = None
     """Why the whole batch was refused, with nothing written."""
     suspects: set[int] = field(default_factory=set)
@@ -77,7 +79,9 @@ async def write(
             raise
         return Answer(refusal=_reason(error.body) or str(error), suspects=_suspects(error.body, inputs))
     rejected = {at: _reason(error) for error in answer.errors for at in _named(error, inputs)}
-    return Answer(answer.results, rejected)
+    return Answer(
+        answer.results, rejected, [_reason(each) for each in answer.errors if not _named(each, inputs)]
+    )
 
 
 def _spelled(action: Action, position: int, given: Input, by: str | None) -> dict[str, object]:

@@ -1,12 +1,22 @@
 """The options of the commands that write to HubSpot."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from cyclopts import Group, Parameter
 
 from crmferry.errors import UsageError
-from crmferry.options.common import ConnectionOptions, Location, Names, Options, Pairs, check_range
+from crmferry.options.common import (
+    ConnectionOptions,
+    Location,
+    Names,
+    Options,
+    Pairs,
+    check_range,
+    flag_of,
+    split_pairs,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -16,6 +26,11 @@ else:
     Values = Annotated[list[Any], Parameter(converter=lambda _, tokens: [token.value for token in tokens])]
 
 Mode = Literal["upsert", "insert", "update", "archive"]
+_BEYOND_THE_MODE = {
+    "archive": ("link", "value", "clear_blanks", "allow_backward", "again"),
+    "insert": ("clear_blanks",),
+    "update": ("again", "new_journal"),
+}
 _SOURCE = Parameter(group=Group("Source", sort_key=1))
 _MAPPING = Parameter(group=Group("Mapping", sort_key=2))
 _SAFETY = Parameter(group=Group("Safety", sort_key=3))
@@ -86,7 +101,7 @@ class PushOptions(ConnectionOptions):
     max_changes: Annotated[int | None, _SAFETY] = None
     """Stop before writing if more existing records than this would be changed."""
     overwrite: Annotated[bool, _SAFETY] = False
-    """Write an edited cell even if someone else has changed it since the export."""
+    """In a file that came from HubSpot, write an edited cell even if someone else has changed it since."""
     allow_backward: Annotated[bool, _SAFETY] = False
     """Let a lifecycle stage move backward."""
     compare: Annotated[bool, _SAFETY, Parameter(negative="--no-compare")] = True
@@ -95,6 +110,8 @@ class PushOptions(ConnectionOptions):
     """Create rows that have no key even if an earlier run created them."""
     new_journal: Annotated[bool, _SAFETY] = False
     """Begin a journal for this --source-key if this machine has none, taking every row as new."""
+    settle: Annotated[Pairs | None, _SAFETY] = None
+    """ROW=ID, to say which record an unconfirmed row has made, or ROW=new if it has made none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +120,44 @@ class PushOptions(ConnectionOptions):
         check_range(self.max_changes, "--max-changes", 0)
         if self.key and self.source_key:
             raise UsageError("--key and --source-key each say what identifies a record. Give only one.")
+        self._check_mode()
+        self.settled()
+
+    def _check_mode(self) -> None:
+        """An option that asks for work which would not be done must not pass in silence."""
+        idle = [flag_of(name) for name in _BEYOND_THE_MODE.get(self.mode, ()) if getattr(self, name)]
+        if self.mode == "archive":
+            idle += ["--missing-link"] * (self.missing_link != "reject") + ["--no-compare"] * (
+                not self.compare
+            )
+        if idle:
+            only = {
+                "archive": "archives whole records",
+                "insert": "creates records",
+                "update": "changes existing records",
+            }
+            raise UsageError(
+                f"--mode {self.mode} only {only[self.mode]}, so it cannot do what {' and '.join(idle)} asks for. "
+                "Drop that, or change the mode."
+            )
+        if self.again and self.source_key:
+            raise UsageError(
+                "--again is for rows that have no key, and --source-key gives every row one. Drop one."
+            )
+
+    def settled(self) -> dict[int, int | None]:
+        """By row, the record that `settle` says it has made."""
+        found = {}
+        for row, id_ in split_pairs(self.settle, "--settle", "ROW=ID or ROW=new"):
+            if not (row.isdecimal() and (id_.isdecimal() or id_.lower() == "new")):
+                raise UsageError(f"--settle cannot use '{row}={id_}'. Write it as ROW=ID or ROW=new.")
+            found[int(row)] = int(id_) if id_.isdecimal() else None
+        return found
+
+    @property
+    def is_file(self) -> bool:
+        """Whether the rows are a file's own, and not those of a query or a data frame."""
+        return isinstance(self.source, str | PathLike) and not self.query
 
 
 @dataclass(frozen=True)
@@ -122,7 +177,7 @@ class UndoOptions(ConnectionOptions):
 
 @dataclass(frozen=True)
 class RunsOptions(Options):
-    """List the pushes made from this machine, or one's rejected rows."""
+    """List the pushes made from this machine, or what one of them changed and rejected."""
 
     run: str | None = None
     """A run, or `last`."""

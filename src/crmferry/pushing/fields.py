@@ -44,6 +44,8 @@ class Field:
     """Only in a file that came from HubSpot, whose cells a spreadsheet may have changed unasked."""
     is_stamp: bool = False
     """Whether it gives the record's modified date as it was when the row was exported."""
+    is_spare: bool = False
+    """Whether no cell of it will be needed, so that it may stay ambiguous."""
     keeps_guards: bool = False
     """Whether the source may show an export's guarding apostrophe as a part of the text."""
 

@@ -57,7 +57,9 @@ def _shown_rows(rows: Iterable[tuple[Sequence[Cell], Verdict]]) -> defaultdict[s
         worth_showing = verdict.status != "unchanged" or verdict.message
         if worth_showing and len(shown[verdict.status]) < _ROWS_A_SECTION:
             identifying = (cell_text(cell)[:80] for cell in cells[:_IDENTIFYING_COLUMNS])
-            shown[verdict.status].append([verdict.row, verdict.id or "", *identifying, verdict.message])
+            shown[verdict.status].append(
+                [verdict.row, verdict.name, verdict.id or "", *identifying, verdict.message]
+            )
     return shown
 
 
@@ -84,9 +86,9 @@ def _overview(summary: PushSummary) -> Iterator[str]:
     for warning in summary.warnings:
         yield f'<p class="warning">{_text(warning)}</p>'
     if summary.skipped_columns:
-        yield f'<p class="note">Read-only, and so skipped: {_text(", ".join(summary.skipped_columns))}</p>'
+        yield f'<p class="note">Columns not written: {_text(", ".join(summary.skipped_columns))}</p>'
     if summary.changes:
-        changes = ((name, f"{count:,}") for name, count in summary.changes.items())
+        changes = ((summary.labels.get(name, name), f"{count:,}") for name, count in summary.changes.items())
         yield "<h2>Changes to existing records</h2>"
         yield _table(["Property", "Records"], changes, "narrow")
 
@@ -95,6 +97,6 @@ def _section(
     summary: PushSummary, status: str, headers: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> Iterator[str]:
     yield f'<h2 id="{status}">{_name(summary, status).capitalize()}</h2>'
-    yield _table(["Row", "Record", *headers[:_IDENTIFYING_COLUMNS], "Details"], rows)
+    yield _table(["Row", "Record", "Id", *headers[:_IDENTIFYING_COLUMNS], "Details"], rows)
     if len(rows) == _ROWS_A_SECTION < getattr(summary, status):
         yield f'<p class="note">The first {_ROWS_A_SECTION:,}. A .csv results file has them all.</p>'

@@ -1,13 +1,22 @@
-"""What a push intends for one record. The journal stores these, so a change here is a change of its format."""
+"""A plan: the writes that a push intends, and each row's verdict.
 
-from datetime import datetime
-from typing import Literal
+It lies in a temporary database, so that memory does not grow with the source.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, msgpack
 
 from crmferry.hubspot.associations import LinkType
+from crmferry.summaries.push import Status, Verdict
 
-Action = Literal["create", "update", "upsert", "archive", "subscription"]
+Action = Literal["create", "update", "upsert", "archive", "link", "unlink", "subscription"]
+_PAGE = 1000
 
 
 class Link(Struct, frozen=True, array_like=True):
@@ -15,19 +24,32 @@ class Link(Struct, frozen=True, array_like=True):
     id: int
     types: tuple[LinkType, ...]
     """The unlabelled type first, unless only labels are added to a link that exists."""
+    name: str = ""
 
 
 class Write(Struct, omit_defaults=True):
+    """One operation on one record. The journal stores these, so a change here is a change of its format."""
+
     unit: str
-    """What the rows of one record have in common: its id, or its identity if it is new."""
+    """What tells it from the run's other writes: the record's id, or its identity if it is new."""
     action: Action
     id: int | None = None
+    name: str = ""
+    """What HubSpot's screens call the record."""
     values: dict[str, str] = {}
     old: dict[str, str] | None = None
     """What `values` replace, if that was read."""
+    premises: dict[str, str] = {}
+    """The record's other values that the write is right only with, such as its key and its currency."""
+    updated_at: datetime | None = None
+    """The record's modified date: as it was read, and once the write is made, as that left it."""
     links: list[Link] = []
+    kept: list[LinkType] = []
+    """The types that a link has already, which must be sent with the new ones."""
     key: tuple[str, str] | None = None
     """A unique property and its value, by which the record can be found without waiting for search."""
+    sought: tuple[str, str] | None = None
+    """A property that is not unique, and the value that no record had."""
     identities: list[str] = []
     """By which later runs will know that this one created the record."""
     exported: datetime | None = None
@@ -37,4 +59,147 @@ class Write(Struct, omit_defaults=True):
 
 encode = msgpack.encode
 decode_write = msgpack.Decoder(Write).decode
-decode_link = msgpack.Decoder(Link).decode
+
+
+class Line(NamedTuple):
+    """One row, as far as it can be planned alone."""
+
+    row: int
+    status: Status
+    id: int | None = None
+    name: str = ""
+    message: str = ""
+    as_of: datetime | None = None
+    """When the record was as the row found it, for a row that has no date of its own."""
+    write: Write | None = None
+
+
+Drafts = list[tuple[int, Write]]
+"""What each of one record's rows asks for, in their order."""
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.totals: Counter[Action] = Counter()
+        """All of its writes, with those that were sent without being stored."""
+        # SQLite keeps a database with no name in a private file, which is gone however the process ends.
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(
+            """
+            PRAGMA journal_mode = OFF;
+            PRAGMA cache_size = -65536;
+            CREATE TABLE verdicts (
+                row INTEGER PRIMARY KEY, status TEXT, id INTEGER, name TEXT, message TEXT, as_of REAL);
+            CREATE TABLE drafts (row INTEGER PRIMARY KEY, unit TEXT, write BLOB);
+            CREATE TABLE writes (row INTEGER PRIMARY KEY, action TEXT, write BLOB);
+            CREATE TABLE keys (key TEXT PRIMARY KEY, repeated INTEGER DEFAULT 0) WITHOUT ROWID;
+            """
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    # Verdicts
+
+    def add(self, lines: Iterable[Line]) -> None:
+        rows = ((*line[:5], line.as_of and line.as_of.timestamp()) for line in lines)
+        self._db.executemany("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def judge(self, rows: Iterable[int], status: Status, message: str) -> None:
+        self._db.executemany(
+            "UPDATE verdicts SET status = ?, message = ? WHERE row = ?",
+            ((status, message, row) for row in rows),
+        )
+
+    def amend(self, row: int, status: Status | None = None, note: str = "") -> None:
+        """Change a row's status, unless an earlier part of the run created its record, and add to its message."""
+        self._db.execute(
+            "UPDATE verdicts SET status = iif(status = 'created', status, coalesce(?, status)), "
+            "message = trim(? || ' ' || message) WHERE row = ?",
+            (status, note, row),
+        )
+
+    def written(self, writes: Iterable[Write]) -> None:
+        """Give the rows their record's id, and the time from which it has had their values."""
+        self._db.executemany(
+            "UPDATE verdicts SET id = coalesce(?, id), as_of = coalesce(?, as_of) WHERE row = ?",
+            (
+                (
+                    write.id,
+                    write.updated_at.timestamp() if write.updated_at and not write.exported else None,
+                    row,
+                )
+                for write in writes
+                for row in write.rows
+            ),
+        )
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT status, count(*) FROM verdicts GROUP BY status"))
+
+    def verdict(self, row: int) -> Verdict:
+        [(verdict, _)] = self._verdicts("row = ?", row, 1)
+        return verdict
+
+    def verdicts(self, *statuses: Status, limit: int = -1) -> Iterator[Verdict]:
+        """Those with one of these statuses, in the order of the source."""
+        condition = f"status IN ({', '.join('?' * len(statuses))})"
+        return (verdict for verdict, _ in self._verdicts(condition, *statuses, limit))
+
+    def remarks(self, limit: int) -> Iterator[Verdict]:
+        """Those of the rows that are left unchanged for a reason that the user would not guess."""
+        condition = "status = 'unchanged' AND message != '' AND message NOT LIKE 'An earlier run %'"
+        return (verdict for verdict, _ in self._verdicts(condition, limit))
+
+    def results(self) -> Iterator[tuple[Verdict, datetime | None]]:
+        """Every row's verdict, and its `Line.as_of`."""
+        return self._verdicts("true", -1)
+
+    def _verdicts(self, condition: str, *values: object) -> Iterator[tuple[Verdict, datetime | None]]:
+        found = self._db.execute(f"SELECT * FROM verdicts WHERE {condition} ORDER BY row LIMIT ?", values)
+        for row, status, id_, name, message, as_of in found:
+            verdict = Verdict(row=row, status=status, id=id_, name=name, message=message)
+            yield verdict, None if as_of is None else datetime.fromtimestamp(as_of, UTC)
+
+    # Rows that may be about the same record as others
+
+    def count_keys(self, keys: Iterable[str]) -> None:
+        sql = "INSERT INTO keys (key) VALUES (?) ON CONFLICT DO UPDATE SET repeated = 1"
+        self._db.executemany(sql, ((key,) for key in keys))
+
+    def repeated(self, keys: Sequence[str]) -> set[str]:
+        sql = f"SELECT key FROM keys WHERE repeated AND key IN ({', '.join('?' * len(keys))})"
+        return {key for (key,) in self._db.execute(sql, keys)}
+
+    def defer(self, lines: Iterable[Line]) -> None:
+        drafts = ((line.row, line.write.unit, encode(line.write)) for line in lines if line.write)
+        self._db.executemany("INSERT INTO drafts VALUES (?, ?, ?)", drafts)
+
+    def deferred(self) -> Iterator[Drafts]:
+        found = self._db.execute("SELECT unit, row, write FROM drafts ORDER BY unit, row")
+        for _, group in groupby(found, key=lambda draft: draft[0]):
+            yield [(row, decode_write(write)) for _, row, write in group]
+
+    # Writes
+
+    def store(self, write: Write) -> None:
+        self._db.execute("INSERT INTO writes VALUES (?, ?, ?)", (write.rows[0], write.action, encode(write)))
+
+    def stored(self) -> dict[Action, int]:
+        return dict(self._db.execute("SELECT action, count(*) FROM writes GROUP BY action"))
+
+    def take(self, action: Action) -> Iterator[Write]:
+        """The writes of one kind, in the order of the source."""
+        query = "SELECT row, write FROM writes WHERE row > ? AND action = ? ORDER BY row LIMIT ?"
+        after = -1
+        while page := self._db.execute(query, (after, action, _PAGE)).fetchall():
+            after = page[-1][0]
+            yield from (decode_write(write) for _, write in page)
+
+    def take_sample(self, action: Action, size: int) -> list[Write]:
+        """Some writes from all over the source, which `take` will then pass over."""
+        found = self._db.execute("SELECT row FROM writes WHERE action = ? ORDER BY row", (action,))
+        rows = [row for (row,) in found]
+        taken = (rows[at * len(rows) // size] for at in range(size)) if len(rows) > size else rows
+        query = "DELETE FROM writes WHERE row = ? RETURNING write"
+        return [decode_write(self._db.execute(query, (row,)).fetchall()[0][0]) for row in taken]

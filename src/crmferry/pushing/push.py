@@ -1,34 +1,38 @@
 """`push`: read the source, map, plan, apply, confirm. A dry run is the same, stopped after the plan."""
 
 import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import tzinfo
 from functools import partial
+from itertools import chain
+from typing import Protocol
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.headers import Finder
 from crmferry.catalog.names import Objects
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.push import PushOptions
 from crmferry.pushing import subscriptions
-from crmferry.pushing.consent import ask
-from crmferry.pushing.journal import Journal
-from crmferry.pushing.journal_file import open_journal
-from crmferry.pushing.kind import PLANNING, Kind
-from crmferry.pushing.lock import exclusively
+from crmferry.pushing.applying import LARGE, PLANNING, WRITING, Applier, ask
+from crmferry.pushing.fields import Field
+from crmferry.pushing.journal import Journal, Run
+from crmferry.pushing.journal_file import exclusively, open_journal
 from crmferry.pushing.mapping import recogniser
 from crmferry.pushing.notation.base import Conventions
+from crmferry.pushing.plan import Action, Plan
 from crmferry.pushing.records.record_push import RecordPush
 from crmferry.pushing.results import Results, results_file
 from crmferry.pushing.sameness import digest
+from crmferry.pushing.sending import Operation, expiry
 from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.surveying import survey_source
-from crmferry.pushing.worksheet import Worksheet
 from crmferry.session import metered, open_account
 from crmferry.spelling import parse_zone
-from crmferry.summaries.push import Counts, PushSummary
+from crmferry.summaries.push import CHANGES_KEPT, Counts, PushSummary
 
 _SHOWN = 10
 _DEFINING = (
@@ -49,6 +53,29 @@ _DEFINING = (
 """The options that, with the rows, make two pushes the same command."""
 
 
+class Kind(Protocol):
+    """What differs between pushing records and pushing subscriptions."""
+
+    own_export: bool
+    needs_consent: str | None
+    """What the plan would do that needs a yes even away from a terminal."""
+
+    async def finder(self) -> Finder:
+        """The columns that a source may have."""
+
+    async def map(self, source: Source, summary: PushSummary) -> Sequence[Field]:
+        """Give the source's columns their parts. Returns the fields whose cells will be read."""
+
+    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+        """Learn what earlier runs did. Returns the kinds of write that the plan may have."""
+
+    async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
+        """Give every row its expected verdict. With an `applier`, writes may go as soon as they are planned."""
+
+    async def settle(self, applier: Applier) -> None:
+        """Find out what became of the writes that are left in doubt."""
+
+
 async def push(options: PushOptions) -> PushSummary:
     zone = parse_zone(options.timezone) if options.timezone else None
     async with open_account(options) as catalog, contextlib.AsyncExitStack() as stack:
@@ -63,7 +90,7 @@ async def push(options: PushOptions) -> PushSummary:
         kind: Kind = (
             RecordPush(catalog, object_type, journal, options)
             if object_type
-            else subscriptions.SubscriptionPush(catalog, journal, options)
+            else subscriptions.SubscriptionPush(catalog, options)
         )
         summary = PushSummary(object=table, account_id=account.id, dry_run=options.dry_run)
 
@@ -72,14 +99,13 @@ async def push(options: PushOptions) -> PushSummary:
         source = await tasks.off_loop(stack.enter_context, open_source(options, is_header))
         summary.warnings += source.warnings
         if source.headers:  # JSON Lines and dicts have none without a row
-            sheet = stack.enter_context(contextlib.closing(Worksheet()))
             steps = _Steps(
                 catalog=catalog,
                 journal=journal,
                 kind=kind,
                 options=options,
                 source=source,
-                sheet=sheet,
+                plan=stack.enter_context(contextlib.closing(Plan())),
                 summary=summary,
             )
             await steps.run(zone or account.zone, results)
@@ -95,19 +121,27 @@ class _Steps:
     kind: Kind
     options: PushOptions
     source: Source
-    sheet: Worksheet
+    plan: Plan
     summary: PushSummary
 
     async def run(self, zone: tzinfo, results: Results) -> None:
         signature, rows = await self._survey(zone)
-        run = self.journal.unfinished(signature) or self.journal.new_run(self.catalog.client.now())
-        await self._plan(run, rows)
-        _check_guards(self.options, self.sheet)
         results.check(self.source, rows)
-        if not self.options.dry_run:
-            await self._ask()
-            await self._apply(run, signature)
-        await tasks.off_loop(partial(results.write, self.source, self.sheet.verdicts()))
+        now = self.catalog.client.now()
+        run = Run(
+            journal=self.journal,
+            id=self.journal.unfinished(signature) or self.journal.new_run(now),
+            table=self.summary.object,
+            started=now,
+            mode=self.options.mode,
+            source=self.source.name,
+            signature=signature,
+        )
+        try:
+            await self._plan_and_apply(run, rows)
+        finally:
+            runtime.current().progress.finish(WRITING)
+        await tasks.off_loop(partial(results.write, self.source, self.plan.results()))
 
     async def _survey(self, zone: tzinfo) -> tuple[str, int]:
         """Settle each column's part and format. Returns what this command is known by, and the number of rows."""
@@ -121,36 +155,48 @@ class _Steps:
             duration_unit=options.duration_unit,
         )
         content, rows = await survey_source(self.source, read, conventions)
-        return digest(self.summary.object, content, *(getattr(options, name) for name in _DEFINING)), rows
+        defining = [*(getattr(options, name) for name in _DEFINING), *filter(None, [options.duration_unit])]
+        return digest(self.summary.object, content, *defining), rows
 
-    async def _plan(self, run: str, rows: int) -> None:
-        progress = runtime.current().progress
+    async def _plan_and_apply(self, run: Run, rows: int) -> None:
+        client, options, progress = self.catalog.client, self.options, runtime.current().progress
+        applier = Applier(client, run, self.plan, await self.kind.prepare(self.source, run, self.plan))
+        may_ask = not options.yes and progress.can_ask()
+        is_guarded = options.max_creates is not None or options.max_changes is not None
+        # Where nothing hangs on the whole plan, a batch is written straight after its read, and not read twice.
+        writes_early = rows > LARGE and not (options.dry_run or may_ask or is_guarded)
+        began = client.now()
         progress.expect(PLANNING, rows)
         try:
-            await self.kind.plan(self.source, run, self.sheet, self.summary)
+            await self.kind.plan(self.summary, applier if writes_early else None)
         finally:
             progress.finish(PLANNING)
-        _sum_up(self.summary, self.sheet)
-
-    async def _ask(self) -> None:
-        if self.sheet.planned() and not self.options.yes:
+        self._sum_up()
+        _check_guards(options, self.plan.totals)
+        if options.dry_run:
+            return
+        was_asked = False
+        if self.plan.totals and not options.yes:
             preview = replace(self.summary, dry_run=True, results=None)
-            await ask(metered(preview, self.catalog.client), self.kind.needs_consent)
-
-    async def _apply(self, run: str, signature: str) -> None:
-        sheet, summary = self.sheet, self.summary
-        summary.run = run
-        self.journal.begin(
-            run,
-            table=summary.object,
-            mode=self.options.mode,
-            source=self.source.name,
-            signature=signature,
-            now=self.catalog.client.now(),
+            was_asked = await ask(metered(preview, client), self.kind.needs_consent)
+        run.begin()
+        self.summary.run = run.id
+        await applier.finish(None if was_asked else expiry(began))
+        await self.kind.settle(applier)
+        self.summary.warnings += applier.warnings
+        self._sum_up()
+        changes = self.plan.verdicts("created", "updated", "archived", limit=CHANGES_KEPT)
+        self.journal.finish(
+            run.id, self.plan.counts(), chain(changes, self.plan.verdicts("rejected", "unconfirmed"))
         )
-        await self.kind.apply(sheet, summary)
-        _sum_up(summary, sheet)
-        self.journal.finish(run, sheet.counts(), sheet.verdicts("rejected", "unconfirmed"))
+
+    def _sum_up(self) -> None:
+        summary, plan, counts = self.summary, self.plan, self.plan.counts()
+        for field in fields(Counts):
+            setattr(summary, field.name, counts.get(field.name, 0))
+        summary.examples = list(plan.verdicts("created", "updated", "archived", limit=_SHOWN))
+        summary.problems = list(plan.verdicts("rejected", "unconfirmed", limit=_SHOWN))
+        summary.remarks = list(plan.remarks(_SHOWN))
 
 
 async def _object_type(catalog: Catalog, name: str) -> ObjectType | None:
@@ -167,16 +213,7 @@ async def _object_type(catalog: Catalog, name: str) -> ObjectType | None:
     return entry.type
 
 
-def _sum_up(summary: PushSummary, sheet: Worksheet) -> None:
-    counts = sheet.counts()
-    for field in fields(Counts):
-        setattr(summary, field.name, counts.get(field.name, 0))
-    summary.examples = list(sheet.verdicts("created", "updated", "archived", limit=_SHOWN))
-    summary.problems = list(sheet.verdicts("rejected", "unconfirmed", limit=_SHOWN))
-
-
-def _check_guards(options: PushOptions, sheet: Worksheet) -> None:
-    planned = sheet.planned()
+def _check_guards(options: PushOptions, planned: Mapping[Action, int]) -> None:
     # A row that is sent without a look could be either.
     creates = planned.get("create", 0) + planned.get("upsert", 0)
     changes = sum(planned.values()) - planned.get("create", 0)

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -13,13 +13,14 @@ from typing import BinaryIO
 import msgspec
 
 from crmferry import stdout
+from crmferry.catalog.origin import ORIGIN, Origin
 from crmferry.errors import UsageError
 from crmferry.files import is_stream
 from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import BadCell, Cell, cell_text
-from crmferry.pushing.mapping import RESULT_COLUMNS
+from crmferry.pushing.mapping import RESULT_COLUMNS, Headers
 from crmferry.pushing.page import write_page
-from crmferry.pushing.sources.base import Source
+from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.summaries.push import PushSummary, Verdict
 from crmferry.text import guarded
 
@@ -41,24 +42,45 @@ class Results:
             if rows >= MOST_ROWS or any(length(text) > LONGEST_CELL for text in texts):
                 raise UsageError("--results: Excel has no room for these rows. Name a .csv file instead.")
 
-    def write(self, source: Source, verdicts: Iterator[Verdict]) -> None:
+    def write(self, source: Source, verdicts: Iterator[tuple[Verdict, datetime | None]]) -> None:
         if self._stream is None:
             return
-        kept = [at for at, header in enumerate(source.headers) if header not in RESULT_COLUMNS]
+        kept = [
+            at for at, header in enumerate(source.headers) if header not in (ORIGIN.name, *RESULT_COLUMNS)
+        ]
         headers = [source.headers[at] for at in kept]
-        rows = (
-            ([row.cells[at] for at in kept], verdict)
-            for row, verdict in zip(source.rows(), verdicts, strict=True)
-        )
+        rows = zip(source.rows(), verdicts, strict=True)
         if self._ending == ".html":
-            write_page(self._stream, self._summary, source.name, headers, rows)
+            shown = (([row.cells[at] for at in kept], verdict) for row, (verdict, _) in rows)
+            write_page(self._stream, self._summary, source.name, headers, shown)
             return
+        origin = self._origins(source)
         lines = (
-            [*cells, each.row, each.status, str(each.id or "") or None, each.message or None]
-            for cells, each in rows
+            [
+                *(row.cells[at] for at in kept),
+                origin(row, as_of),
+                each.row,
+                each.status,
+                str(each.id or "") or None,
+                each.message or None,
+            ]
+            for row, (each, as_of) in rows
         )
         write = {".jsonl": _json_lines, ".xlsx": _workbook}.get(self._ending, self._delimited)
-        write(self._stream, [*headers, *RESULT_COLUMNS], lines)
+        write(self._stream, [*headers, ORIGIN.name, *RESULT_COLUMNS], lines)
+
+    def _origins(self, source: Source) -> Callable[[SourceRow, datetime | None], str]:
+        """A row that has a date keeps it, since its untouched cells are no newer than that."""
+        here = Origin(self._summary.object, self._summary.account_id)
+        position = Headers(source.headers).position(ORIGIN.name)
+
+        def origin(row: SourceRow, as_of: datetime | None) -> str:
+            own = "" if position is None else cell_text(row.cells[position])
+            if not as_of and own.startswith(f"{here}/"):
+                return own
+            return str(here._replace(as_of=as_of or (None if own else source.exported_at)))
+
+        return origin
 
     def _delimited(self, stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence[Cell]]) -> None:
         text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")

@@ -32,4 +32,7 @@ async def runs(options: RunsOptions) -> RunsSummary:
         return RunsSummary(runs=found)
     run = named(options.run, found)
     with open_journal(run.account_id, None, create=False) as journal:
-        return RunsSummary(runs=[run], problems=journal.problems(run.run))
+        verdicts = journal.verdicts(run.run)
+    problems = [each for each in verdicts if each.status in ("rejected", "unconfirmed")]
+    changes = [each for each in verdicts if each.status not in ("rejected", "unconfirmed")]
+    return RunsSummary(runs=[run], problems=problems, changes=changes)

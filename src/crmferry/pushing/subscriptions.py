@@ -1,8 +1,7 @@
 """A push of email subscriptions. It reads first, and never resubscribes someone who has opted out."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from datetime import timedelta
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from crmferry import runtime, tasks
@@ -12,16 +11,17 @@ from crmferry.catalog.labels import Choice, Choices
 from crmferry.catalog.schema import Column, Type
 from crmferry.errors import UsageError
 from crmferry.hubspot.subscriptions import BATCH, LEGAL_BASES, Change, Standing, Subscriptions
+from crmferry.hubspot.writes import Answer
 from crmferry.options.common import flag_of
 from crmferry.options.push import PushOptions
+from crmferry.pushing.applying import PLANNING, Applier
 from crmferry.pushing.fields import Field, RowError, wire
-from crmferry.pushing.journal import Journal
-from crmferry.pushing.kind import PLANNING, WRITING
+from crmferry.pushing.journal import Run
 from crmferry.pushing.mapping import Headers, map_columns
-from crmferry.pushing.plan import Write
+from crmferry.pushing.plan import Action, Drafts, Line, Plan, Write
+from crmferry.pushing.sending import Operation, Outcome, Sorted, expiry
 from crmferry.pushing.sources.base import Source, SourceRow
-from crmferry.pushing.worksheet import Line, Worksheet
-from crmferry.summaries.push import PushSummary, Status
+from crmferry.summaries.push import PushSummary
 
 NAME = "subscriptions"
 _REQUIRED = (Column("email"), Column("subscription_id"), Column("is_subscribed", Type.BOOLEAN))
@@ -35,8 +35,8 @@ _FOR_RECORDS = (
     "allow_backward",
     "again",
     "new_journal",
+    "settle",
 )
-_FRESH = timedelta(seconds=30)
 
 
 def _change(write: Write) -> Change:
@@ -44,19 +44,50 @@ def _change(write: Write) -> Change:
     return Change(email, subscription_id, subscribed == "true", *legal)
 
 
-def _judge(change: Change, standing: Standing) -> tuple[Status, str]:
-    now = standing.subscribed.get(change.subscription_id)
-    if standing.problem:
-        return "rejected", standing.problem
-    if change.subscribed and (standing.opted_out_of_all or now is False):
+def _refusal(change: Change, standing: Standing) -> str | None:
+    if change.subscribed and (
+        standing.opted_out_of_all or standing.subscribed.get(change.subscription_id) is False
+    ):
         scope = "all email" if standing.opted_out_of_all else "this subscription"
-        return "rejected", f"This person has opted out of {scope}, and only they can reverse that."
-    if now == change.subscribed:
-        return "unchanged", ""
-    return "updated", "subscribe" if change.subscribed else "unsubscribe"
+        return f"This person has opted out of {scope}, and only they can reverse that."
+    return standing.problem
 
 
-def _prevailing(drafts: list[tuple[int, Write]], sheet: Worksheet) -> Write:
+class Subscribe(Operation):
+    """Subscribes or unsubscribes. HubSpot would resubscribe anyone, even someone who has opted out a moment ago."""
+
+    worth_a_trial = False
+
+    def __init__(self, api: Subscriptions) -> None:
+        self._api = api
+
+    @property
+    def size(self) -> int:
+        return BATCH if self._api.reads_in_batches and self._api.writes_in_batches else 1
+
+    def reads(self, writes: Sequence[Write]) -> int:
+        # An opt-out is right whatever has happened since.
+        return 2 * math.ceil(len(writes) / self.size) * any(_change(write).subscribed for write in writes)
+
+    async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
+        standings = await self._api.read(list(dict.fromkeys(write.name for write in writes)))
+        outcomes, due = [], []
+        for write in writes:
+            change, standing = _change(write), standings[write.name]
+            if refusal := _refusal(change, standing):
+                outcomes.append(Outcome(write, "rejected", refusal))
+            elif standing.subscribed.get(change.subscription_id) == change.subscribed:
+                outcomes.append(Outcome(write, "updated" if tried else "unchanged"))
+            else:
+                due.append(write)
+        return outcomes, due
+
+    async def send(self, writes: Sequence[Write]) -> Answer:
+        problems = await self._api.write(list(map(_change, writes)))
+        return Answer(rejected={at: problem for at, problem in enumerate(problems) if problem})
+
+
+def _prevailing(drafts: Drafts, plan: Plan) -> Write:
     """Of the rows for one person and subscription, an opt-out wins. Consent is not a matter of which comes last."""
     opt_outs = [(row, write) for row, write in drafts if not _change(write).subscribed]
     row, write = (opt_outs or drafts)[-1]
@@ -64,9 +95,9 @@ def _prevailing(drafts: list[tuple[int, Write]], sheet: Worksheet) -> Write:
         if other == row:
             continue
         if _change(wish).subscribed == _change(write).subscribed:
-            sheet.amend([other], note=f"Same as row {row}.")
+            plan.amend(other, note=f"Same as row {row}.")
         else:
-            sheet.amend([other], status="rejected", note=f"Row {row} opts this person out.")
+            plan.amend(other, "rejected", f"Row {row} opts this person out.")
     write.rows = [row]
     return write
 
@@ -84,15 +115,17 @@ def _refuse_record_options(options: PushOptions) -> None:
 class SubscriptionPush:
     own_export = False
 
-    def __init__(self, catalog: Catalog, journal: Journal, options: PushOptions) -> None:
+    _source: Source
+    _plan: Plan
+
+    def __init__(self, catalog: Catalog, options: PushOptions) -> None:
         _refuse_record_options(options)
         self._catalog = catalog
-        self._journal = journal
         self._options = options
-        self._api = Subscriptions(catalog.client)
+        self._operation = Subscribe(Subscriptions(catalog.client))
         self._fields: list[Field] = []
-        self._run = ""
-        self._read_at = catalog.client.now()
+        self._names: dict[str, str] = {}
+        self._inactive: set[str] = set()
         self.needs_consent: str | None = None
 
     async def finder(self) -> Finder:
@@ -109,6 +142,8 @@ class SubscriptionPush:
                 f"The source lacks {' and '.join(lacking)}. Add a column, or use --map or --value."
             )
         kinds = await self._catalog.subscription_types()
+        self._names = {str(kind["id"]): kind.get("name") or str(kind["id"]) for kind in kinds}
+        self._inactive = {str(kind["id"]) for kind in kinds if kind.get("isActive") is False}
         choices = {
             "subscription_id": Choices(
                 # An export of contacts has a property for each type, and other tools take its name for the id.
@@ -125,9 +160,14 @@ class SubscriptionPush:
         try:
             values = self._values(row)
         except RowError as error:
-            return Line(row.number, "rejected", None, str(error))
-        write = Write(f"{values['email']} {values['subscription_id']}", "subscription", values=values)
-        return Line(row.number, "unchanged", write=write)
+            return Line(row.number, "rejected", message=str(error))
+        write = Write(
+            f"{values['email']} {values['subscription_id']}",
+            "subscription",
+            name=values["email"],
+            values=values,
+        )
+        return Line(row.number, "unchanged", name=write.name, write=write)
 
     def _values(self, row: SourceRow) -> dict[str, str]:
         if row.flaw:
@@ -144,64 +184,59 @@ class SubscriptionPush:
                 valid = ", ".join(f"{choice.value} ({choice.label})" for choice in field.choices.all)
                 raise field.error(f"{wire(value)!r} is unknown. The valid ones are {valid}.")
             values[field.name] = field.text(value)
+        if (id_ := values["subscription_id"]) in self._inactive:
+            raise RowError(
+                f"The subscription type {self._names[id_]} is inactive. Activate it in HubSpot first."
+            )
         return values
 
-    async def _still_due(self, writes: Sequence[Write], sheet: Worksheet) -> list[Write]:
-        """Judge the writes by where each person stands now, and return those that would change something."""
-        emails = dict.fromkeys(write.values["email"] for write in writes)
-        standings = await self._api.read(list(emails))
-        due = []
-        for write in writes:
-            status, message = _judge(_change(write), standings[write.values["email"]])
-            sheet.judge([(write.rows[0], status, None, message)])
-            if status == "updated":
-                due.append(write)
-        return due
+    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+        self._source, self._plan = source, plan
+        return {"subscription": self._operation}
 
-    async def plan(self, source: Source, run: str, sheet: Worksheet, summary: PushSummary) -> None:
-        self._run, self._read_at = run, self._catalog.client.now()
-        for rows in tasks.batched(source.rows(), BATCH):
-            sheet.add([self._line(row) for row in rows])
+    async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
+        client, plan, operation = self._catalog.client, self._plan, self._operation
+        for rows in tasks.batched(self._source.rows(), BATCH):
+            lines = [self._line(row) for row in rows]
+            plan.add(lines)
+            plan.defer(lines)
+            if not self._options.yes and any(
+                each.write and not _change(each.write).subscribed for each in lines
+            ):
+                applier = None
 
         async def plan_batch(writes: list[Write]) -> None:
-            for write in await self._still_due(writes, sheet):
-                sheet.plan(write)
-                if not _change(write).subscribed:
-                    self.needs_consent = "unsubscribe people, which cannot be reversed"
+            async with client.limiter.together(3):
+                asked = client.now()
+                due = await self._still_due(writes)
+                if applier:
+                    await applier.offer(due, expiry(asked))
+            for write in () if applier else due:
+                plan.store(write)
             runtime.current().progress.advance(PLANNING, len(writes))
 
-        await self._in_batches((_prevailing(drafts, sheet) for drafts in sheet.drafts()), plan_batch)
-        due = sheet.planned().get("subscription", 0)
-        summary.write_calls = math.ceil(due / BATCH) if self._api.reads_in_batches else due
+        writes = (_prevailing(drafts, plan) for drafts in plan.deferred())
+        # The first goes alone, to learn whether the account has the batch scopes.
+        await tasks.for_each(tasks.batched(islice(writes, 1), 1), plan_batch, 1)
+        await tasks.for_each(self._batches(writes), plan_batch, client.connections)
+        summary.write_calls = math.ceil(plan.totals["subscription"] / operation.size)
 
-    async def _in_batches(
-        self, writes: Iterable[Write], work: Callable[[list[Write]], Awaitable[None]]
-    ) -> None:
-        """The first goes alone, to learn whether the account has the batch scopes."""
-        batches = tasks.batched(writes, BATCH)
-        await tasks.for_each(islice(batches, 1), work, 1)
-        await tasks.for_each(
-            batches, work, self._catalog.client.connections if self._api.reads_in_batches else 2
-        )
+    def _batches(self, writes: Iterator[Write]) -> Iterator[list[Write]]:
+        while batch := list(islice(writes, self._operation.size)):
+            yield batch
 
-    async def apply(self, sheet: Worksheet, summary: PushSummary) -> None:
-        client, progress = self._catalog.client, runtime.current().progress
-        progress.expect(WRITING, sheet.planned().get("subscription", 0))
+    async def _still_due(self, writes: Sequence[Write]) -> list[Write]:
+        outcomes, due = await self._operation.check(writes, tried=False)
+        for write, status, message, _ in outcomes:
+            self._plan.judge(write.rows, status, message)
+        for write in due:
+            change = _change(write)
+            verb = "subscribe to" if change.subscribed else "unsubscribe from"
+            self._plan.judge(write.rows, "updated", f"{verb} {self._names[change.subscription_id]}")
+            self._plan.totals["subscription"] += 1
+            if not change.subscribed:
+                self.needs_consent = "unsubscribe people, which cannot be reversed"
+        return due
 
-        async def write_batch(planned: list[Write]) -> None:
-            writes = planned
-            # Someone may have opted out since the plan was made.
-            if client.now() - self._read_at > _FRESH and any(_change(write).subscribed for write in writes):
-                writes = await self._still_due(writes, sheet)
-            self._journal.intend(self._run, writes, client.now())
-            problems = await self._api.write(list(map(_change, writes))) if writes else []
-            refused = [(write, problem) for write, problem in zip(writes, problems, strict=True) if problem]
-            self._journal.withdraw(self._run, (write for write, _ in refused))
-            for write, problem in refused:
-                sheet.reject(write, problem)
-            progress.advance(WRITING, len(planned))
-
-        try:
-            await self._in_batches(sheet.take("subscription"), write_batch)
-        finally:
-            progress.finish(WRITING)
+    async def settle(self, applier: Applier) -> None:
+        """Nothing is left in doubt, since a subscription can be sent twice."""

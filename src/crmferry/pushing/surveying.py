@@ -36,7 +36,7 @@ async def survey_source(source: Source, fields: Iterable[Field], conventions: Co
         try:
             field.reader = each.reader()
         except AmbiguousError as error:
-            doubts.append((field, error))
+            doubts += [] if field.is_spare else [(field, error)]
     for field, doubt in sorted(doubts, key=lambda each: each[0] is stamp):
         # One program has saved all of a file's dates, and nobody types the export's own.
         known = {each.reader.way for each in fields if stamp in (field, each)} & doubt.readers.keys()

@@ -8,6 +8,8 @@ from crmferry.files import is_stdout
 from crmferry.summaries.common import Summary
 
 Status = Literal["created", "updated", "unchanged", "archived", "rejected", "unconfirmed"]
+CHANGES_KEPT = 1000
+"""How many of a run's written rows `runs` can show."""
 
 
 @dataclass(kw_only=True)
@@ -15,6 +17,8 @@ class Verdict:
     row: int
     status: Status
     id: int | None = None
+    name: str = ""
+    """What HubSpot's screens call the record."""
     message: str = ""
 
 
@@ -42,12 +46,16 @@ class PushSummary(Counts, Summary):
     """Those that are read-only in HubSpot, or that match no property and were passed over."""
     changes: dict[str, int] = field(default_factory=dict)
     """For each property, how many existing records get a new value."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """What HubSpot's screens call those properties."""
     write_calls: int = 0
     """About how many calls the writing takes."""
     examples: list[Verdict] = field(default_factory=list)
     """The first few rows that are written."""
     problems: list[Verdict] = field(default_factory=list)
     """The first few rows that are rejected or unconfirmed."""
+    remarks: list[Verdict] = field(default_factory=list)
+    """The first few rows that are unchanged although they differ from HubSpot, with the reason."""
     results: str | None = None
 
     @property
@@ -69,6 +77,8 @@ class PastRun(Counts):
     started: datetime
     finished: bool
     undone: bool
+    partly_undone: bool = False
+    """Whether an undo has left some of it, or was cut short."""
 
 
 @dataclass(kw_only=True)
@@ -77,12 +87,22 @@ class RunsSummary(Summary):
     """Newest first."""
     problems: list[Verdict] = field(default_factory=list)
     """Every rejected or unconfirmed row, if one run was asked about."""
+    changes: list[Verdict] = field(default_factory=list)
+    """The first thousand rows that it wrote."""
 
 
 @dataclass(kw_only=True)
 class LeftAlone:
     id: int | None
+    name: str = ""
     reason: str
+
+
+@dataclass(kw_only=True)
+class TakenBack:
+    id: int
+    name: str = ""
+    message: str
 
 
 @dataclass(kw_only=True)
@@ -93,6 +113,8 @@ class UndoSummary(Summary):
     restored: int = 0
     archived: int = 0
     unlinked: int = 0
+    examples: list[TakenBack] = field(default_factory=list)
+    """The first few changes."""
     left_alone: list[LeftAlone] = field(default_factory=list)
     """What was edited since, or could not be put back."""
     irreversible: list[str] = field(default_factory=list)

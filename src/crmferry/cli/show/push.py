@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from dataclasses import fields
 
 from crmferry.cli.show.common import cost, counted, print_table, say
-from crmferry.summaries.push import Counts, PushSummary, RunsSummary, UndoSummary, Verdict
+from crmferry.summaries.push import (
+    CHANGES_KEPT,
+    Counts,
+    PastRun,
+    PushSummary,
+    RunsSummary,
+    UndoSummary,
+    Verdict,
+)
 
 _NAMES_SHOWN = 12
 _LEFT_SHOWN = 50
@@ -21,10 +29,14 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
+def _record(name: str, id_: int | None) -> str:
+    return f"{name} ({id_})" if name and id_ else name or str(id_ or "")
+
+
 def _verdicts(verdicts: Iterable[Verdict]) -> None:
     print_table(
         ["row", "status", "record", "details"],
-        ([str(each.row), each.status, str(each.id or ""), each.message] for each in verdicts),
+        ([str(each.row), each.status, _record(each.name, each.id), each.message] for each in verdicts),
     )
 
 
@@ -35,13 +47,17 @@ def show_push(summary: PushSummary) -> None:
             + (f", by {summary.key}" if summary.key else ""),
             "bold",
         )
-        if renamed := [f"{header} → {name}" for header, name in summary.columns.items() if header != name]:
+        named = ((header, name, summary.labels.get(name, name)) for header, name in summary.columns.items())
+        if renamed := [f"{header} → {label}" for header, name, label in named if header not in (name, label)]:
             say(f"Columns: {_some(renamed)}")
     if summary.skipped_columns:
         say(f"Columns not written: {_some(summary.skipped_columns)}", "dim")
-    _verdicts([*summary.examples, *summary.problems] if summary.dry_run else summary.problems)
+    _verdicts([*(summary.examples if summary.dry_run else ()), *summary.remarks, *summary.problems])
     if summary.changes and (summary.dry_run or not summary.rejected):
-        say(f"Changes: {_some([f'{name} in {count:,}' for name, count in summary.changes.items()])}")
+        changes = [
+            f"{summary.labels.get(name, name)} in {count:,}" for name, count in summary.changes.items()
+        ]
+        say(f"Changes: {_some(changes)}")
     for warning in summary.warnings:
         say(warning, "yellow")
     counts = _counts(summary) or "no rows"
@@ -51,6 +67,8 @@ def show_push(summary: PushSummary) -> None:
             "Nothing has been written.",
             "bold",
         )
+    elif summary.run is None:
+        say("The source has no rows. Nothing was written.", "bold")
     else:
         say(f"Run {summary.run}: {counts}. Took {cost(summary)}.", "bold")
     if summary.results:
@@ -66,9 +84,13 @@ def show_push(summary: PushSummary) -> None:
 
 
 def show_undo(summary: UndoSummary) -> None:
+    if summary.dry_run:
+        print_table(
+            ["record", "change"], ([_record(each.name, each.id), each.message] for each in summary.examples)
+        )
     print_table(
         ["record", "left alone"],
-        ([str(each.id or ""), each.reason] for each in summary.left_alone[:_LEFT_SHOWN]),
+        ([_record(each.name, each.id), each.reason] for each in summary.left_alone[:_LEFT_SHOWN]),
     )
     if len(summary.left_alone) > _LEFT_SHOWN:
         say(f"And {len(summary.left_alone) - _LEFT_SHOWN:,} more, which --json lists.")
@@ -83,8 +105,18 @@ def show_undo(summary: UndoSummary) -> None:
             f"Undoing run {summary.run} on {summary.object} would leave {done}. Nothing has been written.",
             "bold",
         )
+    elif summary.needs_attention:
+        say(f"Run {summary.run} on {summary.object} is not wholly undone: {done}.", "bold")
+        if summary.left_alone:
+            say(f"Once you have dealt with what was left, finish it with: crmferry undo {summary.run}", "dim")
     else:
         say(f"Undid run {summary.run} on {summary.object}: {done}.", "bold")
+
+
+def _state(run: PastRun) -> str | None:
+    if run.undone or run.partly_undone:
+        return "undone" if run.undone else "partly undone"
+    return None if run.finished else "unfinished"
 
 
 def show_runs(summary: RunsSummary) -> None:
@@ -100,11 +132,14 @@ def show_runs(summary: RunsSummary) -> None:
                 run.mode,
                 run.source,
                 _counts(run),
-                "undone" if run.undone else None if run.finished else "unfinished",
+                _state(run),
             ]
             for run in summary.runs[:_RUNS_SHOWN]
         ),
     )
-    if summary.problems:
-        say()
-        _verdicts(summary.problems)
+    for verdicts in (summary.changes, summary.problems):
+        if verdicts:
+            say()
+            _verdicts(verdicts)
+        if verdicts is summary.changes and len(verdicts) == CHANGES_KEPT:
+            say(f"These are the first {CHANGES_KEPT:,} rows that it wrote.", "dim")

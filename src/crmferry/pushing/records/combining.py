@@ -5,63 +5,75 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from crmferry.pushing.fields import Field
-from crmferry.pushing.plan import Action, Write
-from crmferry.pushing.records.cell_rules import quoted
-from crmferry.pushing.records.context import STATUS_OF, Context
+from crmferry.pushing.plan import Action, Drafts, Plan, Write
+from crmferry.pushing.records.context import Context
+from crmferry.pushing.records.table import describe_link
 from crmferry.pushing.records.targets import joined
-from crmferry.pushing.worksheet import Worksheet
 from crmferry.summaries.push import Status
 
-_DESCRIBED = 1000  # the rows whose new values a terminal might show
+_DESCRIBED = 1000  # the rows whose new values a terminal, or `runs`, might show
+_STATUS_OF: dict[Action, Status] = {"create": "created", "upsert": "updated", "archive": "archived"}
 
 
-def combine(context: Context, sheet: Worksheet, fields: Mapping[str, Field]) -> tuple[Counter[str], int]:
-    """Fill the worksheet's writes. Returns how many records each property changes in, and how many gain links."""
-    changes: Counter[str] = Counter()
-    linked = 0
-    for drafts in sheet.drafts():
+class Combiner:
+    def __init__(self, context: Context, plan: Plan) -> None:
+        self._context = context
+        self._plan = plan
+        self.changes: Counter[str] = Counter()
+        """For each property, how many existing records get a new value."""
+        self.linked = 0
+        """How many existing records gain links."""
+
+    def combine(self, drafts: Drafts) -> Write | None:
+        """Give the rows their verdicts. Returns the write, unless there is nothing to do."""
         write, author = _combined(drafts)
-        first, earlier = drafts[0][0], context.done.get(write.id or 0)
+        first = drafts[0][0]
         for row, draft in drafts:
             own = {name: value for name, value in write.values.items() if author[name] == row}
-            status: Status = "updated" if own or draft.links else "unchanged"
-            if row == first:
-                status = _first_status(status, write.action, earlier)
-            described = write.action == "update" or context.options.dry_run or row <= _DESCRIBED
-            note = _description(write, own, draft, fields) if described else ""
-            if row != first:
-                note += f" Same record as row {first}."
-            sheet.amend([row], status=status, note=note)
-            if status != "unchanged" or write.action != "update":
+            status = _STATUS_OF.get(write.action) if row == first else None
+            status = status or ("updated" if own or draft.links else None)
+            described = write.action == "update" or self._context.options.dry_run or row <= _DESCRIBED
+            notes = [self._description(write, own, draft) if described else ""]
+            if overruled := [name for name, value in draft.values.items() if write.values.get(name) != value]:
+                labels = " and ".join(map(self._context.label, overruled))
+                notes.append(
+                    f"{labels} is not written, since row {author[overruled[0]]} gives this record another."
+                )
+            elif row != first:
+                notes.append(f"Same record as row {first}.")
+            if status or any(notes):
+                self._plan.amend(row, status, " ".join(filter(None, notes)))
+            if status or overruled or write.action != "update":
                 write.rows.append(row)
-        if write.action != "update" or write.values or write.links:
-            sheet.plan(write)
         if write.action == "update":
-            changes.update(
+            if not (write.values or write.links):
+                return None
+            self.changes.update(
                 name for name, value in write.values.items() if (write.old or {}).get(name) != value
             )
-        if write.links and write.action != "create":
-            linked += 1
-    return changes, linked
+        self.linked += bool(write.links) and write.action != "create"
+        self._plan.totals[write.action] += 1
+        return write
+
+    def _description(self, write: Write, values: Mapping[str, str], draft: Write) -> str:
+        context, parts = self._context, []
+        for name, value in values.items():
+            if write.old is None:
+                parts.append(f"{context.label(name)}: {context.shown(name, value)}")
+            elif write.old[name] != value:
+                parts.append(context.change(name, write.old[name], value))
+        return "; ".join([*parts, *(f"link to {describe_link(link)}" for link in draft.links)])
 
 
-def _first_status(own: Status, action: Action, earlier: Action | None) -> Status:
-    """A record's first row speaks for all of it, and for what this run did to it before it was cut short."""
-    status = own if action == "update" else STATUS_OF[action]
-    if earlier and (status == "unchanged" or earlier == "create"):
-        return STATUS_OF[earlier]
-    return status
-
-
-def _combined(drafts: list[tuple[int, Write]]) -> tuple[Write, dict[str, int]]:
-    """The write, and which row each of its values comes from."""
+def _combined(drafts: Drafts) -> tuple[Write, dict[str, int]]:
+    """The write, and the row that has the last word on each cell."""
     values: dict[str, str] = {}
     old: dict[str, str] = {}
     author: dict[str, int] = {}
     for row, draft in drafts:
-        for name in (draft.old or {}).keys() - draft.values.keys():
-            values.pop(name, None)
+        for name in ((draft.old or {}).keys() - draft.values.keys()) & values.keys():
+            del values[name]
+            author[name] = row
         for name, value in draft.values.items():
             if values.get(name) != value:
                 values[name], author[name] = value, row
@@ -70,17 +82,3 @@ def _combined(drafts: list[tuple[int, Write]]) -> tuple[Write, dict[str, int]]:
     links = joined(link for _, draft in drafts for link in draft.links)
     kept = None if first.old is None else {name: old[name] for name in values}
     return replace(first, values=values, old=kept, links=links, rows=[]), author
-
-
-def _description(write: Write, values: Mapping[str, str], draft: Write, fields: Mapping[str, Field]) -> str:
-    parts = []
-    for name, value in values.items():
-        choices = fields[name].choices if name in fields else None
-        if write.old is None:
-            parts.append(f"{name}: {quoted(value, choices)}")
-        elif write.old[name] != value:
-            parts.append(f"{name}: {quoted(write.old[name], choices)} → {quoted(value, choices)}")
-    for link in draft.links:
-        labels = "".join(f" ({kind.label})" for kind in link.types if kind.label)
-        parts.append(f"link to {link.table} {link.id}{labels}")
-    return "; ".join(parts)

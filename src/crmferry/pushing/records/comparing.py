@@ -1,36 +1,47 @@
-"""Tells which of a row's cells differ from its record, and in an old export, which of those the user edited."""
+"""Tells which of a row's cells differ from its record, and in a file that came from HubSpot, which the user edited.
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+Such a file's cells differ also where others have edited since. The record's history tells the two apart.
+"""
 
-from crmferry import tasks
-from crmferry.catalog.schema import Type
-from crmferry.catalog.values import parse
-from crmferry.hubspot import records
-from crmferry.hubspot.records import HISTORY_PAGE, Version
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import pairwise
+
+from crmferry.hubspot.records import Record
+from crmferry.hubspot.writes import LIFECYCLE
+from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, RowError
-from crmferry.pushing.records.cell_rules import CellRules, Cells, quoted
+from crmferry.pushing.journal import Entry
+from crmferry.pushing.records.cell_rules import CellRules, Cells
 from crmferry.pushing.records.context import Context
+from crmferry.pushing.records.dating import ANY_TIME, Period
 from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.layout import Layout
-from crmferry.pushing.records.lookup import created_at
+from crmferry.pushing.records.history import AT_CREATION, FEWEST_KEPT, Past, past_of
+from crmferry.pushing.records.lookup import created_at, updated_at
 from crmferry.pushing.sameness import same
 
-_History = Mapping[str, Sequence[Version]]
+_SAME_CALL = timedelta(minutes=3)
+_SAME_EXPORT = timedelta(seconds=1)
+_OVERWRITE = "To write yours anyway, use --overwrite."
+_MOST_READ_AHEAD = 20
 
 
 class Comparer:
-    def __init__(
-        self, context: Context, layout: Layout, rules: CellRules, exported_at: datetime | None
-    ) -> None:
+    def __init__(self, context: Context, rules: CellRules) -> None:
         self._context = context
         self._options = context.options
         self._rules = rules
-        self._row_date = layout.exported
-        self._file_date = exported_at
+        layout = context.layout
+        is_export = (layout.own_export or layout.exported) and not context.options.clear_blanks
+        self._emptiable = [each for each in layout.values if is_export and each.mapped.position is not None]
+        self.history_ahead: list[str] = []
+        """The properties whose history the last rows needed. Reading it with the next records saves a call."""
+        self.emptied = 0
+        """How many cells of an export have been emptied, to no effect."""
 
     def compare(self, draft: Draft) -> None:
-        record = draft.record
+        record, dating = draft.record, self._context.dating
         draft.given = draft.differing = self._given(draft)
         if record is None or not self._options.compare:
             return
@@ -38,21 +49,22 @@ class Comparer:
         draft.differing = [
             (field, cell) for field, cell in draft.given if not field.holds(cell, current.get(field.name))
         ]
-        # A row that was added to the export is as old as the record that it made.
-        is_added = (record.id, None) in self._context.pushed
-        exported = self._export_date(draft)
-        if is_added and not (exported and exported > created_at(record)):
-            exported = created_at(record)
-        draft.exported = exported and exported.astimezone(UTC)
-        if draft.differing and exported and parse(record.updated_at, Type.TIMESTAMP) > exported:
-            draft.stale = True
-            if draft.led_to_survivor and not self._options.overwrite:
-                raise RowError(
-                    f"Since the export, it has been merged into {record.id}. To write to that, use --overwrite."
-                )
+        draft.emptied = self._emptied(draft, record)
+        if draft.differing:  # so that a bad date rejects no untouched row
+            draft.period = dating.period(draft.row, record, by_id=draft.by_id)
+        elif draft.emptied and dating.has_date(draft.row):
+            try:
+                draft.period = dating.period(draft.row, record, by_id=draft.by_id)
+            except RowError:
+                draft.emptied = []
+        if draft.period:
+            since = created_at(record) if draft.period == ANY_TIME else draft.period.since
+            draft.stale = updated_at(record) > since
+        if draft.stale and draft.differing and draft.period != ANY_TIME and not self._options.overwrite:
+            self._check_is_same_record(draft, record)
 
     def _given(self, draft: Draft) -> Cells:
-        if draft.record and draft.record.id in self._context.confirmed:
+        if draft.record and draft.written:
             return []
         if draft.record is None and not draft.blind:
             return self._rules.given(draft.row.cells, exists=False)
@@ -60,60 +72,173 @@ class Comparer:
         given = self._rules.given(draft.row.cells, exists=True)
         return [(field, cell) for field, cell in given if field is not draft.key_field]
 
-    def _export_date(self, draft: Draft) -> datetime | None:
-        """The row's own date is read only if it matters, so that a bad one rejects no untouched row."""
-        if not (draft.differing and self._row_date):
-            return self._file_date
-        cell = self._row_date.cell(draft.row.cells)
-        if cell is None:
-            return self._file_date
-        value = self._row_date.value(cell)
-        return value if isinstance(value, datetime) else None
+    def _emptied(self, draft: Draft, record: Record) -> list[Field]:
+        cells, unparsed = draft.row.cells, self._context.layout.unparsed
+        if unparsed is not None and cells[unparsed] is not None:
+            return []
+        filled = (each for each in self._emptiable if record.properties.get(each.name))
+        return [
+            each
+            for each in filled
+            if each.cell(cells) is None and not each.holds(None, record.properties[each.name])
+        ]
 
-    async def drop_untouched(self, stale: Sequence[Draft]) -> None:
-        """An old export's cells differ also where others have edited. History tells which are the user's."""
-        await tasks.gather(map(self._check_history, tasks.chunks(stale, HISTORY_PAGE)))
-
-    async def _check_history(self, drafts: Sequence[Draft]) -> None:
-        client, object_type = self._context.catalog.client, self._context.lookup.type
-        names = sorted({field.name for draft in drafts for field, _ in draft.differing})
-        ids = list({draft.record.id for draft in drafts if draft.record})
-        batch = await records.batch_read(client, object_type, ids, (), history=names)
-        histories = {record.id: record.history or {} for record in batch.results}
-        each_open(drafts, lambda draft: self._keep_edits(draft, histories))
-
-    def _keep_edits(self, draft: Draft, histories: Mapping[int, _History]) -> None:
-        record, exported = draft.record, draft.exported
-        assert record is not None
-        assert exported is not None
-        if record.id not in histories:
-            raise RowError("The record was deleted or merged just now.")
-        # The user's edits start from what earlier pushes of this same row wrote.
-        earlier = self._context.pushed
-        pushed = earlier.get((record.id, None), {}) | earlier.get((record.id, exported), {})
-        edited = []
-        for field, cell in draft.differing:
-            changed, then = _as_exported(histories[record.id].get(field.name, ()), exported)
-            if changed:
-                then = pushed.get(field.name, then)
-                if field.holds(cell, then):
-                    continue
-                self._check_conflict(field, then, record.properties.get(field.name))
-            edited.append((field, cell))
-        draft.given = [each for each in draft.given if each in edited or each not in draft.differing]
-        draft.differing = edited
-
-    def _check_conflict(self, field: Field, then: str | None, now: str | None) -> None:
-        if not self._options.overwrite and not same(then, now, field.column):
-            raise field.error(
-                f"since the export, someone else has changed it from {quoted(then, field.choices)} to "
-                f"{quoted(now, field.choices)}. To write yours anyway, use --overwrite."
+    def _check_is_same_record(self, draft: Draft, record: Record) -> None:
+        assert draft.period is not None
+        if draft.led_to_survivor:
+            raise RowError(
+                f"Since the export, it has been merged into {record.id}. To write to that, use --overwrite."
+            )
+        if draft.key_field and not draft.by_id and created_at(record) > draft.period.until:
+            raise RowError(
+                f"The record that has this {draft.key_field.name} is newer than the row. {_OVERWRITE}"
             )
 
+    async def keep_edits(self, drafts: Sequence[Draft]) -> None:
+        """Drop the cells that are only out of date, and reject the rows that would undo someone's work."""
+        context = self._context
+        stale = [draft for draft in drafts if draft.stale and draft.record and not draft.line]
+        needed = {draft.row.number: {each.name for each in _in_question(draft)} for draft in stale}
+        names = sorted(set().union(*needed.values()))
+        if any(draft.period == ANY_TIME for draft in drafts) or self.history_ahead:
+            self.history_ahead = names if len(names) <= _MOST_READ_AHEAD else []
+        records = {draft.record.id: draft.record for draft in stale if draft.record}
+        lacking = {
+            draft.record.id
+            for draft in stale
+            if draft.record and not needed[draft.row.number] <= set(draft.history)
+        }
+        histories = {id_: each for id_, each in records.items() if id_ not in lacking}
+        histories |= await context.lookup.by_id(lacking, history=names)
+        done = context.journal.done_to(context.type.table, records)
 
-def _as_exported(versions: Sequence[Version], exported: datetime) -> tuple[bool, str | None]:
-    """Whether a property has changed since the export, and the value that it had then."""
-    dated = [(parse(each.timestamp, Type.TIMESTAMP), each.value) for each in versions]
-    earlier = [(at, value) for at, value in dated if at <= exported]
-    _, then = max(earlier, key=lambda version: version[0], default=(None, None))
-    return len(earlier) < len(dated), then
+        def judge(draft: Draft) -> None:
+            assert draft.record is not None
+            if draft.record.id not in histories or histories[draft.record.id].id != draft.record.id:
+                raise RowError("The record was deleted or merged just now.")
+            self._keep_edits(draft, histories[draft.record.id], done[draft.record.id])
+
+        each_open(stale, judge)
+        for draft in drafts:
+            if draft.emptied and not draft.line:
+                self.emptied += len(draft.emptied)
+                labels = " and ".join(context.label(each.name) for each in draft.emptied[:5])
+                draft.notes.append(
+                    f"{labels} is blank here and stays in HubSpot. To clear it, use --clear-blanks."
+                )
+
+    def _keep_edits(self, draft: Draft, history: Record, done: Sequence[Entry]) -> None:
+        assert draft.record is not None
+        assert draft.period is not None
+        record, period = draft.record, draft.period
+        born = created_at(record)
+        # A row that was added to an export is as old as the record that it made.
+        is_added = any(each.write.action == "create" and not each.write.key for each in done)
+        if is_added and self._context.dating.is_dated and (period == ANY_TIME or period.until < born):
+            draft.period = period = Period(born, born)
+        judge = _Judge(self._context, record, history, period, done)
+        edited = [(field, cell) for field, cell in draft.differing if judge.is_edit(field, cell, draft.notes)]
+        draft.given = [each for each in draft.given if each in edited or each not in draft.differing]
+        draft.differing = edited
+        draft.emptied = [
+            each for each in draft.emptied if period != ANY_TIME and judge.as_exported(each.name)
+        ]
+
+
+def _in_question(draft: Draft) -> list[Field]:
+    return [*(field for field, _ in draft.differing), *draft.emptied]
+
+
+@dataclass
+class _Judge:
+    """Judges one row's cells, by its record's history and by what this machine has written to it."""
+
+    context: Context
+    record: Record
+    history: Record
+    period: Period
+    done: Sequence[Entry]
+
+    def as_exported(self, name: str) -> str | None:
+        pasts = past_of(self.history, name)
+        if not pasts or pasts[-1].at <= self.period.until:
+            return self.record.properties.get(name)
+        return next((each.value for each in reversed(pasts) if each.at <= self.period.until), None)
+
+    def is_edit(self, field: Field, cell: Cell, notes: list[str]) -> bool:
+        """Raises if writing the cell would undo someone else's work."""
+        context, name, overwrite = self.context, field.name, self.context.options.overwrite
+        now, exported, pushed = self.record.properties.get(name), self.as_exported(name), self._pushed(name)
+        # The user's edits start from what earlier pushes of this same row wrote.
+        start = pushed.write.values[name] if pushed else exported
+        is_ours = pushed is not None and same(start, now, field.column)
+        if field.holds(cell, exported):
+            if pushed and is_ours:
+                # Typed back into the file that made the edit, or never edited in this copy. Nobody else's is at stake.
+                if pushed.source == context.run.source:
+                    return True
+                notes.append(
+                    f"{context.label(name)} stays {context.shown(name, now)}, which run {pushed.run} wrote from "
+                    "another copy of this export."
+                )
+            return False
+        if overwrite:
+            return True
+        if pushed and field.holds(cell, start):
+            notes.append(
+                f"{context.label(name)} was pushed before, and has been changed since to {context.shown(name, now)}."
+            )
+            return False
+        if not same(start, now, field.column):
+            raise field.error(
+                f"since the export, someone else has changed it from {context.shown(name, start)} to "
+                f"{context.shown(name, now)}. {_OVERWRITE}"
+            )
+        self._check_brings_nothing_back(field, cell)
+        return True
+
+    def _pushed(self, name: str) -> Entry | None:
+        """The last write of this cell from the same export, unless it has been undone."""
+        since, until = self.period
+        if self.period == ANY_TIME:
+            return None
+        is_added = since == created_at(self.record)
+        touching = [each for each in self.done if name in each.write.values and not each.undone]
+        undone = {each.undoes for each in touching}
+        for entry in reversed(touching):
+            exported = entry.write.exported
+            is_same = (
+                since - _SAME_EXPORT <= exported <= until
+                if exported
+                else is_added and entry.write.action == "create"
+            )
+            if is_same and entry.run not in undone:
+                return entry
+        return None
+
+    def _check_brings_nothing_back(self, field: Field, cell: Cell) -> None:
+        pasts, born = past_of(self.history, field.name), created_at(self.record)
+        if 0 < len(pasts) < FEWEST_KEPT and pasts[0].at > born + AT_CREATION:
+            pasts.insert(0, Past(born, None, by_api=False))
+        replacers = (new for old, new in reversed(list(pairwise(pasts))) if field.holds(cell, old.value))
+        replacer = next(replacers, None)
+        if replacer is None or replacer.at <= self.period.since:
+            return
+        theirs = next((each for each in (replacer, pasts[-1]) if not self._is_ours(field, each)), None)
+        if theirs:
+            shown, when = self.context.shown(field.name, theirs.value), self.context.time(theirs.at)
+            raise field.error(
+                f"this is an earlier value, and someone else changed it to {shown} at {when}. {_OVERWRITE}"
+            )
+
+    def _is_ours(self, field: Field, past: Past) -> bool:
+        name, context = field.name, self.context
+        if not past.by_api:
+            return False
+        written = (each.write.values for each in self.done if abs(each.at - past.at) < _SAME_CALL)
+        # A lifecycle stage is cleared on its way back.
+        is_clearing = name == LIFECYCLE and not past.value
+        return any(
+            name in values and (is_clearing or same(values[name], past.value, field.column))
+            for values in written
+        ) or context.journal.wrote_long_ago(context.type.table, self.record.id, name, past.value or "")

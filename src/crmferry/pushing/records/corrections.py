@@ -8,37 +8,39 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
-from pathlib import Path
 
 from crmferry import tasks
+from crmferry.catalog.schema import Column, Type
 from crmferry.pushing.fields import RowError
-from crmferry.pushing.journal import Entry
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.cell_rules import quoted
 from crmferry.pushing.records.columns import Columns
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.sameness import alike, same
-from crmferry.pushing.sources.base import Source
 
 _MOST_ORPHANS = 20_000  # bounds the memory, far past what is edited by hand
 
 
 class _Orphans:
-    """Records that a file has made, of rows that it no longer has."""
+    """Records that files have made, of rows that this file does not have."""
 
-    def __init__(self, writes: Collection[Write], columns: Columns, *, in_export: bool) -> None:
+    def __init__(
+        self, writes: Collection[Write], columns: Columns, *, in_export: bool, is_kept: bool
+    ) -> None:
+        """A file `is_kept` if it has rows about existing records. One that has none may be a wholly new list."""
         self._columns = columns
         holders = Counter(mark for write in writes for mark in self._marks(write.values))
         # A value that many rows have, such as their pipeline, says nothing about which one a row is.
-        self._common = {mark for mark, count in holders.items() if count > 1}
+        self._common = {
+            (name, value)
+            for (name, value), count in holders.items()
+            if count > 1 or not (is_kept or _is_free(columns[name]))
+        }
         self._by_mark = {mark: write for write in writes for mark in self._marks(write.values) - self._common}
         # Other files may be written anew each night, with other records in the same places.
         self._by_place = {write.rows[0]: write for write in writes if in_export}
 
-    def _marks(self, values: Mapping[str, str]) -> set[Hashable]:
+    def _marks(self, values: Mapping[str, str]) -> set[tuple[str, Hashable]]:
         return {(name, alike(value, self._columns[name])) for name, value in values.items()}
 
     def resembled(self, draft: Draft) -> Write | None:
@@ -56,82 +58,81 @@ class _Orphans:
         return best if best and share(best) >= 0.5 else None
 
 
+def _is_free(column: Column) -> bool:
+    """Whether its value is typed, and not chosen from a few."""
+    return column.type != Type.BOOLEAN and not (column.source and column.source.type == "enumeration")
+
+
 class Corrections:
-    def __init__(
-        self,
-        context: Context,
-        layout: Layout,
-        columns: Columns,
-        source: Source,
-        identified: Callable[[], Iterator[list[Draft]]],
-    ) -> None:
+    def __init__(self, context: Context, identified: Callable[[], Iterator[list[Draft]]]) -> None:
         """`identified` goes through the whole source afresh."""
         self._context = context
-        self._layout = layout
-        self._columns = columns
-        self._source = source
         self._identified = identified
 
     async def reject(self, drafts: Sequence[Draft]) -> None:
         """Reject the new rows that resemble an orphan."""
-        context = self._context
+        context, dating = self._context, self._context.dating
         new = [draft for draft in drafts if not (draft.line or draft.key)]
         if not new or context.options.mode != "upsert" or context.options.again:
             return
-        orphans = await context.catalog.once(self, partial(tasks.off_loop, self._orphans))
+        if not (context.options.is_file or dating.is_dated):
+            return
+        orphans = await context.catalog.once(self, self._orphans)
         likely = {draft.identity: write for draft in new if (write := orphans.resembled(draft))}
         alive = await context.lookup.by_id(write.id for write in likely.values() if write.id)
 
         def check(draft: Draft) -> None:
             write = likely.get(draft.identity)
+            if write and write.id is None:
+                raise RowError(
+                    "A row like this one is unconfirmed, and may have made a record. Push again in 15 minutes."
+                )
             if write and write.id in alive:
                 raise self._refusal(draft, write, alive[write.id].id)
 
         each_open(new, check)
 
-    def _orphans(self) -> _Orphans:
-        journal, table = self._context.journal, self._context.lookup.type.table
+    async def _orphans(self) -> _Orphans:
+        context = self._context
+        journal, table = context.journal, context.type.table
         upserts = [run for run in reversed(journal.runs()) if (run.object, run.mode) == (table, "upsert")]
-        runs = [run for run in upserts if run.created or not run.finished]
-        if not runs:
-            return _Orphans((), self._columns, in_export=False)
-        present, exported = self._contents()
-
-        def is_from_this_file(entry: Entry, name: str) -> bool:
-            # An export is known by its date, even once it is saved under another name.
-            if exported:
-                return entry.at >= exported
-            return Path(name).name == Path(self._source.name).name and Path(self._source.name).is_file()
-
+        runs = [run.run for run in upserts if (run.created or not run.finished) and run.run != context.run.id]
+        present, has_ids, exported = await tasks.off_loop(self._contents) if runs else (set(), False, None)
         orphans: deque[Write] = deque(maxlen=_MOST_ORPHANS)
+        is_kept = has_ids
         for run in runs:
-            for entry in journal.keyless_creates(run.run):
+            for entry in journal.entries(run, "create"):
                 write = entry.write
-                if is_from_this_file(entry, run.source) and present.isdisjoint((write.unit, str(write.id))):
+                if write.key or len(write.identities) != 1 or (exported and entry.at < exported):
+                    continue
+                if present.isdisjoint((write.unit, str(write.id))):
                     orphans.append(write)
-        return _Orphans(orphans, self._columns, in_export=exported is not None)
+                else:
+                    is_kept = True
+        return _Orphans(orphans, context.columns, in_export=exported is not None, is_kept=is_kept)
 
-    def _contents(self) -> tuple[set[str], datetime | None]:
-        """What the source's rows are known by, and a date that it cannot have been exported before."""
-        present, dated, exported = set(), self._layout.exported, self._source.exported_at
+    def _contents(self) -> tuple[set[str], bool, datetime | None]:
+        """What the rows are known by, whether any has an id, and a date that they cannot have been exported before."""
+        present, has_ids = set(), False
+        latest: datetime | None = None
         for batch in self._identified():
             for draft in batch:
                 present.add(draft.key or draft.identity)
-                if dated and draft.key and (cell := dated.cell(draft.row.cells)):
-                    with contextlib.suppress(RowError):
-                        if isinstance(moment := dated.value(cell), datetime):
-                            exported = max(moment, exported or moment)
-        return present, exported
+                has_ids |= bool(draft.key)
+                with contextlib.suppress(RowError):
+                    if draft.key and (period := self._context.dating.period(draft.row, None, by_id=False)):
+                        latest = max(period.since, latest or period.since)
+        return present, has_ids, latest
 
     def _refusal(self, draft: Draft, earlier: Write, id_: int) -> RowError:
-        now = draft.values or {}
+        context, now = self._context, draft.values or {}
         changed = [
-            f"{name} {quoted(value)}"
+            f"{context.label(name)} {context.shown(name, value)}"
             for name, value in earlier.values.items()
-            if not same(value, now.get(name), self._columns[name])
+            if not same(value, now.get(name), context.columns[name])
         ]
         had = f", which had {' and '.join(changed[:3])}" if changed else ""
-        return self._layout.keys[0].error(
+        return context.layout.keys[0].error(
             f"it is blank, and an earlier push made record {id_} of a row like this one{had}. If it is that "
             f"record, put {id_} in this cell. If it is a new one, push only the new rows, with --mode insert."
         )

@@ -7,11 +7,13 @@ from datetime import datetime
 from crmferry.catalog.schema import ID
 from crmferry.hubspot.records import Record
 from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.plan import Line, Write
 from crmferry.pushing.records.cell_rules import Cells
+from crmferry.pushing.records.dating import Period
 from crmferry.pushing.records.targets import Wanted
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources.base import SourceRow
-from crmferry.pushing.worksheet import Line
+from crmferry.summaries.push import Status
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Draft:
     row: SourceRow
     line: Line | None = None
     """Set once the row's fate is decided."""
+    notes: list[str] = field(default_factory=list)
 
     # Identifying
     key_field: Field | None = None
@@ -33,13 +36,20 @@ class Draft:
 
     # Finding
     record: Record | None = None
+    name: str = ""
+    history: Sequence[str] = ()
+    """The properties whose history was read with the record."""
+    written: Write | None = None
+    """What this run wrote to the record before it was cut short. An edit since then is someone else's."""
 
     # Comparing
     given: Cells = field(default_factory=list)
     differing: Cells = field(default_factory=list)
-    exported: datetime | None = None
+    emptied: list[Field] = field(default_factory=list)
+    period: Period | None = None
     stale: bool = False
-    """Whether the record has changed since the row was exported."""
+    """Whether the record may have changed since the row was read from HubSpot."""
+    as_of: datetime | None = None
 
     @property
     def by_id(self) -> bool:
@@ -55,6 +65,12 @@ class Draft:
         """By which later runs will know that this one archived the record."""
         return digest("archived", self.identity)
 
+    def decide(
+        self, status: Status, message: str = "", write: Write | None = None, id_: int | None = None
+    ) -> None:
+        id_ = self.record.id if self.record else id_
+        self.line = Line(self.row.number, status, id_, self.name, message, self.as_of, write)
+
 
 def each_open(drafts: Sequence[Draft], step: Callable[[Draft], None]) -> None:
     """Take the undecided rows through a step. A `RowError` rejects its row and no other."""
@@ -63,5 +79,4 @@ def each_open(drafts: Sequence[Draft], step: Callable[[Draft], None]) -> None:
             try:
                 step(draft)
             except RowError as error:
-                id_ = draft.record.id if draft.record else None
-                draft.line = Line(draft.row.number, "rejected", id_, str(error))
+                draft.decide("rejected", str(error))

@@ -7,38 +7,70 @@ from crmferry import tasks
 from crmferry.catalog.schema import ID, Column
 from crmferry.hubspot.records import Record
 from crmferry.pushing.fields import RowError
+from crmferry.pushing.plan import Write
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.layout import Layout
-from crmferry.pushing.records.settling import UNCONFIRMED, Fates
-from crmferry.pushing.worksheet import Line
+from crmferry.pushing.records.lookup import created_at
+from crmferry.pushing.records.recovery import Recovery
+from crmferry.pushing.records.table import name_of, naming
 
 _Found = Mapping[Column, Mapping[str, list[Record]]]
 """The records that have each key, by the key's column."""
 
 
 class RecordFinder:
-    def __init__(self, context: Context, layout: Layout, fates: Fates, needed: Sequence[str]) -> None:
+    def __init__(self, context: Context, recovery: Recovery, needed: Sequence[str]) -> None:
         self._context = context
         self._lookup = context.lookup
         self._mode = context.options.mode
-        self._fates = fates
-        self._needed = needed
-        unique = (each for each in layout.values if self._lookup.is_unique(each.column))
+        self._recovered = {
+            each: entry.write.id or 0 for entry in recovery.made for each in entry.write.identities
+        }
+        self._unconfirmed = {each: why for entry, why in recovery.unknown for each in entry.write.identities}
+        self._needed = list(dict.fromkeys([*needed, *naming(context.type)]))
+        unique = (each for each in context.layout.values if self._lookup.is_unique(each.column))
         self._email = next((each for each in unique if each.name == "email"), None)
 
-    async def find(self, drafts: Sequence[Draft]) -> None:
+    async def find(self, drafts: Sequence[Draft], history: Sequence[str]) -> None:
+        """Records that are found by id come with the `history` of these properties."""
         remembered = self._remembered(drafts)
-        found = await self._look_up(drafts, remembered)
+        found = await self._look_up(drafts, remembered, history)
         each_open(drafts, lambda draft: self._assign(draft, found, remembered.get(draft.identity)))
+        ids = {draft.record.id for draft in drafts if draft.record}.union(remembered.values())
+        written = self._written(ids) if self._context.is_resumed else {}
+
+        def check(draft: Draft) -> None:
+            ours = remembered.get(draft.identity)
+            if draft.record:
+                draft.history, draft.written = history if draft.by_id else (), written.get(draft.record.id)
+                self._check_present(draft, draft.record, ours)
+            else:
+                self._check_absent(draft, written.get(ours or 0))
+
+        each_open(drafts, check)
 
     def _remembered(self, drafts: Sequence[Draft]) -> dict[str, int]:
         """The records that earlier runs made of these rows, by identity."""
-        even_with_key = self._mode in ("insert", "archive")
-        identities = (draft.identity for draft in drafts if even_with_key or not draft.key_field)
-        return self._context.journal.remembered(self._lookup.type.table, identities) | self._fates.created
+        even_with_key = self._mode in ("insert", "archive") or self._context.is_resumed
+        identities = [draft.identity for draft in drafts if even_with_key or not draft.key_field]
+        recovered = {each: self._recovered[each] for each in identities if each in self._recovered}
+        return self._context.journal.remembered(self._lookup.type.table, identities) | recovered
 
-    async def _look_up(self, drafts: Sequence[Draft], remembered: Mapping[str, int]) -> _Found:
+    def _written(self, ids: set[int]) -> dict[int, Write]:
+        """What this run did to each record before it was cut short. A link counts only if there is nothing else."""
+        context = self._context
+        done = (
+            each for entries in context.journal.done_to(context.type.table, ids).values() for each in entries
+        )
+        writes = sorted(
+            (each.write for each in done if each.run == context.run.id),
+            key=lambda each: each.action != "link",
+        )
+        return {write.id or 0: write for write in writes}
+
+    async def _look_up(
+        self, drafts: Sequence[Draft], remembered: Mapping[str, int], history: Sequence[str]
+    ) -> _Found:
         keys: defaultdict[Column, set[str]] = defaultdict(set)
         for draft in drafts:
             if draft.key_field:
@@ -49,7 +81,7 @@ class RecordFinder:
             if self._email and _email_of(draft):
                 keys[self._email.column].add(_email_of(draft))
         parts = await tasks.gather(
-            self._lookup.find(column, wanted, self._needed) for column, wanted in keys.items()
+            self._lookup.find(column, wanted, self._needed, history) for column, wanted in keys.items()
         )
         return dict(zip(keys, parts, strict=True))
 
@@ -57,22 +89,15 @@ class RecordFinder:
         """`ours` is the record that an earlier run made of this row."""
         key = draft.key_field
         matches = found[key.column].get(draft.key, []) if key else found.get(ID, {}).get(str(ours), [])
-        if key and len(matches) > 1:
+        if draft.identity in self._unconfirmed and not (key and matches):
+            draft.decide("unconfirmed", self._unconfirmed[draft.identity])
+        elif key and len(matches) > 1:
             ids = ", ".join(str(each.id) for each in matches[:10])
             raise key.error(f"records {ids} all have {draft.key}. Merge them, or use their ids.")
-        if matches:
+        elif matches:
             draft.record = matches[0]
-            self._check_present(draft, draft.record, ours)
-            return
-        if not key:
-            self._check_email_is_free(draft, found)
-        self._check_absent(draft)
-
-    def _check_email_is_free(self, draft: Draft, found: _Found) -> None:
-        if not self._email:
-            return
-        holders = found.get(self._email.column, {}).get(_email_of(draft))
-        if holders:
+            draft.name = name_of(self._context.type, draft.record.properties)
+        elif not key and self._email and (holders := found.get(self._email.column, {}).get(_email_of(draft))):
             raise self._email.error(
                 f"contact {holders[0].id} already has this address. Give its id to update it."
             )
@@ -85,23 +110,34 @@ class RecordFinder:
                     "Archive that by its own id."
                 )
         elif not draft.key or (self._mode == "insert" and ours in (record.id, *record.merged_ids)):
-            draft.line = self._context.already(draft.row.number, record.id, "An earlier run created it.")
+            draft.as_of = created_at(record)
+            if draft.written and draft.written.action == "create":
+                draft.decide("created")
+            else:
+                draft.decide("unchanged", "An earlier run created it.")
         elif self._mode == "insert":
             raise RowError(f"Record {record.id} already exists. Use --mode upsert to update it.")
 
-    def _check_absent(self, draft: Draft) -> None:
-        archived = self._archived_id(draft) if self._mode == "archive" else None
-        if draft.identity in self._fates.unknown:
-            draft.line = Line(draft.row.number, "unconfirmed", None, UNCONFIRMED)
-        elif archived:
-            draft.line = self._context.already(draft.row.number, archived, "An earlier run archived it.")
-        elif self._mode in ("update", "archive") or draft.by_id:
+    def _check_absent(self, draft: Draft, made: Write | None) -> None:
+        """`made` is what this run did with the row before it was cut short."""
+        context = self._context
+        if self._mode == "archive":
+            identity = draft.archived_identity
+            if id_ := context.journal.remembered(context.type.table, [identity]).get(identity):
+                # A resumed push is the same run, and takes the credit.
+                is_ours = context.is_resumed and id_ in self._written({id_})
+                draft.decide(
+                    *(("archived", "") if is_ours else ("unchanged", "An earlier run archived it.")), id_=id_
+                )
+                return
+        if self._mode in ("update", "archive") or draft.by_id:
             name = draft.key_field.name if draft.key_field else "the source key"
             raise RowError(f"There is no record with {name} {draft.key}.")
-
-    def _archived_id(self, draft: Draft) -> int | None:
-        identity = draft.archived_identity
-        return self._context.journal.remembered(self._lookup.type.table, [identity]).get(identity)
+        if made and made.action == "create":
+            draft.as_of = made.updated_at
+            draft.decide("created", "Someone has since archived the record or changed its key.", id_=made.id)
+        elif draft.key_field or not draft.key:
+            context.dating.check_is_new(draft.row, by_id=not draft.key)
 
 
 def _email_of(draft: Draft) -> str:

@@ -1,5 +1,6 @@
 """Works out what each row is known by: a key, a source key or its content. This needs no call."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
@@ -8,10 +9,10 @@ from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.records.cell_rules import CellRules
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft
-from crmferry.pushing.records.layout import Layout
 from crmferry.pushing.records.lookup import key_form
 from crmferry.pushing.records.targets import Targets
 from crmferry.pushing.sameness import digest
+from crmferry.pushing.sources.base import SourceRow
 
 
 def content_digest(values: Mapping[str, str], targets: list[tuple[str, ...]]) -> str:
@@ -20,7 +21,8 @@ def content_digest(values: Mapping[str, str], targets: list[tuple[str, ...]]) ->
 
 
 class Identifier:
-    def __init__(self, context: Context, layout: Layout, rules: CellRules, targets: Targets) -> None:
+    def __init__(self, context: Context, rules: CellRules, targets: Targets) -> None:
+        layout = context.layout
         self._context = context
         self._options = context.options
         self._rules = rules
@@ -35,13 +37,23 @@ class Identifier:
         if draft.row.flaw:
             raise RowError(draft.row.flaw)
         draft.wanted = self._targets.wanted(cells)
-        key = next((each for each in self._keys if each.cell(cells) is not None), None)
-        if key:
+        if key := self._key_of(draft.row):
             self._by_key(draft, key)
         elif mode == "insert" or (mode == "upsert" and self._keys[-1].column == ID):
             self._by_content(draft)
         else:
             raise self._keys[-1].error("it is blank, so nothing says which record this is.")
+
+    def keyed_identity(self, row: SourceRow) -> str:
+        """Empty for a row that has no usable key."""
+        draft = Draft(row)
+        with contextlib.suppress(RowError):
+            if key := self._key_of(row):
+                self._by_key(draft, key)
+        return draft.identity
+
+    def _key_of(self, row: SourceRow) -> Field | None:
+        return next((each for each in self._keys if each.cell(row.cells) is not None), None)
 
     def _by_key(self, draft: Draft, key: Field) -> None:
         draft.key = key.text(key.value(key.cell(draft.row.cells)))
@@ -59,7 +71,7 @@ class Identifier:
         content = content_digest(draft.values, self._targets.named(draft.wanted))
         short = int(content[:16], 16)  # a million of these take less memory than the digests
         self._occurrences[short] += 1
-        only_this_run = [self._context.run] if self._options.again else []
+        only_this_run = [self._context.run.id] if self._options.again else []
         draft.identity = digest(content, self._occurrences[short], *only_this_run)
 
     def _needs_no_lookup(self, key: Field) -> bool:

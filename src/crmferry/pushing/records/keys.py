@@ -36,8 +36,7 @@ def choose_keys(
     result_id = _result_id(headers)
     if doubtful and not result_id:
         raise UsageError(
-            "The source has a column `id`. If it holds HubSpot's record ids, say --key id; if not, say --ignore id. "
-            "If it is an export, it has no `_updated_at`, so it would revert what others have changed since."
+            "The source has a column `id`. If it holds HubSpot's record ids, say --key id; if not, say --ignore id."
         )
     if key:
         named = _mapped_to(key.name, mapped)

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.headers import RECORD_ID
 from crmferry.catalog.labels import choices_for
+from crmferry.catalog.origin import ORIGIN
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column
 from crmferry.errors import UsageError
 from crmferry.hubspot import records
@@ -92,6 +92,11 @@ async def lay_out(catalog: Catalog, object_type: ObjectType, source: Source, opt
     _expect_resaved_cells(layout, partial(_history, catalog, object_type, layout.keys), options)
 
     if options.mode == "archive":
+        for each in mapped:
+            if each.explicit and each.position not in {key.position for key in keys}:
+                raise UsageError(
+                    f"--mode archive writes no values, so it cannot --map {each.header}. Drop one of them."
+                )
         layout.values, layout.links, layout.skipped = [], [], []
     elif not (layout.values or layout.links or layout.own_export):
         raise UsageError("The source has no column to write. Add one, or give --value or --link.")
@@ -102,13 +107,15 @@ def _is_own_export(object_type: ObjectType, source: Source, headers: Headers) ->
     return (
         bool(source.exported_at)
         or any(headers.position(column.name) is not None for column in (UPDATED_AT, UNPARSED))
+        # A results file has its source's cells, however those were written.
+        or (headers.position(ORIGIN.name) is not None and headers.position("_status") is None)
         or {ID.name, records.ID, object_type.modified}.issubset(source.headers)
     )
 
 
 def _expect_resaved_cells(layout: Layout, history: History, options: PushOptions) -> None:
     """A query or a frame has not been through a spreadsheet, unless it is of an export."""
-    is_file = isinstance(options.source, str | PathLike) and not options.query
+    is_file = options.is_file
     if not (layout.own_export or (is_file and any(key.column == ID for key in layout.keys))):
         return
     # The reader of a text file has already taken the guards off.

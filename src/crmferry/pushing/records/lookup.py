@@ -12,7 +12,7 @@ from crmferry.catalog.values import EPOCH, parse, spell
 from crmferry.errors import UsageError
 from crmferry.hubspot import records
 from crmferry.hubspot.metadata import is_key
-from crmferry.hubspot.records import MOST_IN_VALUES, PAGE, Filter, Query, Record
+from crmferry.hubspot.records import HISTORY_PAGE, MOST_IN_VALUES, PAGE, Filter, Query, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import SECONDARY_EMAILS
 from crmferry.pushing.journal import Journal
@@ -37,6 +37,11 @@ def created_at(record: Record) -> datetime:
     return created
 
 
+def updated_at(record: Record) -> datetime:
+    updated: datetime = parse(record.updated_at, Type.TIMESTAMP) or created_at(record)
+    return updated
+
+
 async def search_ids(catalog: Catalog, object_type: ObjectType, query: Query) -> list[int]:
     found: list[int] = []
 
@@ -51,7 +56,7 @@ class Lookup:
     def __init__(self, catalog: Catalog, object_type: ObjectType, journal: Journal) -> None:
         self._catalog = catalog
         self._client = catalog.client
-        self.journal = journal
+        self._journal = journal
         self.type = object_type
 
     def is_unique(self, column: Column) -> bool:
@@ -64,14 +69,19 @@ class Lookup:
                 f"{flag}: HubSpot cannot look {self.type.table} up by {column.name}. Use another property."
             )
 
-    async def by_id(self, ids: Iterable[int], names: Sequence[str] = ()) -> dict[int, Record]:
+    async def by_id(
+        self, ids: Iterable[int], names: Sequence[str] = (), history: Sequence[str] = ()
+    ) -> dict[int, Record]:
         """The record that each id leads to, which for a merged id is the survivor."""
         possible = [id_ for id_ in set(ids) if 0 < id_ < _LARGEST_ID]
-        parts = await tasks.gather(self._by_id(part, names) for part in tasks.chunks(possible, PAGE))
+        pages = tasks.chunks(possible, HISTORY_PAGE if history else PAGE)
+        parts = await tasks.gather(self._by_id(part, names, history) for part in pages)
         return {id_: record for part in parts for id_, record in part.items()}
 
-    async def _by_id(self, asked: Sequence[int], names: Sequence[str]) -> dict[int, Record]:
-        batch = await records.batch_read(self._client, self.type, asked, names)
+    async def _by_id(
+        self, asked: Sequence[int], names: Sequence[str], history: Sequence[str]
+    ) -> dict[int, Record]:
+        batch = await records.batch_read(self._client, self.type, asked, names, history=history)
         leads = {id_: record for record in batch.results for id_ in (*record.merged_ids, record.id)}
         found, not_found = {}, batch.not_found
         for id_ in asked:
@@ -80,7 +90,7 @@ class Lookup:
             elif len(asked) == 1 and batch.results:
                 found[id_] = batch.results[0]
             elif len(asked) > 1 and str(id_) not in not_found:
-                found |= await self._by_id([id_], names)
+                found |= await self._by_id([id_], names, history)
         return found
 
     async def distinct(self, ids: Iterable[int], names: Sequence[str]) -> list[Record]:
@@ -89,13 +99,16 @@ class Lookup:
         return list({record.id: record for record in found.values()}.values())
 
     async def find(
-        self, column: Column, keys: Collection[str], names: Sequence[str] = ()
+        self, column: Column, keys: Collection[str], names: Sequence[str] = (), history: Sequence[str] = ()
     ) -> dict[str, list[Record]]:
-        """The records that have each key, with these properties. A key that none has is left out."""
+        """The records that have each key, with these properties. A key that none has is left out.
+
+        Only those that are found by id come with any `history`.
+        """
         if not keys:
             return {}
         if column.source is None:
-            by_id = await self.by_id(map(int, keys), names)
+            by_id = await self.by_id(map(int, keys), names, history)
             return {key: [by_id[int(key)]] for key in keys if int(key) in by_id}
         method = self._by_unique if self.is_unique(column) else self._by_search
         parts = await tasks.gather(
@@ -157,7 +170,7 @@ class Lookup:
     async def _lately_written(self, column: Column) -> dict[str, list[int]]:
         """The records that we gave a value so recently that search may not show it."""
         written = defaultdict(list)
-        for write in self.journal.written_since(self.type.table, self._client.now() - INDEX_LAG):
+        for write in self._journal.written_since(self.type.table, self._client.now() - INDEX_LAG):
             value = write.values.get(column.property_name)
             if write.id and value:
                 written[key_form(value, column)].append(write.id)

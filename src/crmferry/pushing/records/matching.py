@@ -7,7 +7,7 @@ from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import Written
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.columns import Columns
-from crmferry.pushing.records.existing_links import Existing, lacking
+from crmferry.pushing.records.links import Existing, lacking
 from crmferry.pushing.records.lookup import key_form
 from crmferry.pushing.sameness import alike
 
@@ -30,6 +30,12 @@ def pair_named(
     return paired
 
 
+def has_links(write: Write, record: Record, links: Existing | None) -> bool:
+    return links is None or not any(
+        lacking(each, links.get((record.id, each.table), ())) for each in write.links
+    )
+
+
 def pair_alike(
     writes: Sequence[Write],
     records: Sequence[Record],
@@ -45,11 +51,6 @@ def pair_alike(
 
     def signature(values: Mapping[str, str | None], names: tuple[str, ...]) -> tuple[object, ...]:
         return tuple(alike(values.get(name), columns[name]) for name in names)
-
-    def has_links(write: Write, record: Record) -> bool:
-        return links is None or not any(
-            lacking(each, links.get((record.id, each.table), ())) for each in write.links
-        )
 
     def surplus(record: Record) -> tuple[int, int]:
         filled = sum(map(bool, record.properties.values()))
@@ -67,7 +68,9 @@ def pair_alike(
         fitting = [each for each in indexes[names][signature(write.values, names)] if each.id in free]
         # Texts that are only alike may be two rows' after all, so an exact one is preferred.
         fitting.sort(key=lambda each: any(each.properties.get(name) != write.values[name] for name in names))
-        found = next((each for each in fitting if has_links(write, each) and could_be(write, each)), None)
+        found = next(
+            (each for each in fitting if has_links(write, each, links) and could_be(write, each)), None
+        )
         if found:
             paired[write.unit] = found
             free.remove(found.id)

@@ -2,119 +2,175 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from crmferry import tasks
 from crmferry.hubspot import records
-from crmferry.pushing.plan import Action, Link, Write
-from crmferry.pushing.records.cell_rules import CellRules, Current
-from crmferry.pushing.records.columns import Columns
+from crmferry.hubspot.writes import SECONDARY_EMAILS
+from crmferry.pushing.applying import Applier
+from crmferry.pushing.plan import Action, Link, Plan, Write
+from crmferry.pushing.records.cell_rules import CURRENCIES, CellRules, Current
+from crmferry.pushing.records.combining import Combiner
 from crmferry.pushing.records.comparing import Comparer
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.corrections import Corrections
+from crmferry.pushing.records.dating import ANY_TIME
 from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.existing_links import Existing, read_existing, still_needed
 from crmferry.pushing.records.finding import RecordFinder
 from crmferry.pushing.records.identifying import Identifier, content_digest
-from crmferry.pushing.records.layout import Layout
-from crmferry.pushing.records.settling import Fates
+from crmferry.pushing.records.links import Existing, read_existing, still_needed
+from crmferry.pushing.records.lookup import updated_at
+from crmferry.pushing.records.recovery import Recovery
+from crmferry.pushing.records.table import name_of
 from crmferry.pushing.records.targets import Resolved, Targets
 from crmferry.pushing.sameness import digest
+from crmferry.pushing.sending import expiry
 from crmferry.pushing.sources.base import Source
-from crmferry.pushing.worksheet import Line
+from crmferry.summaries.push import Status
 
 
 class Planner:
     def __init__(
-        self,
-        context: Context,
-        layout: Layout,
-        source: Source,
-        *,
-        columns: Columns,
-        rules: CellRules,
-        fates: Fates,
+        self, context: Context, source: Source, plan: Plan, rules: CellRules, recovery: Recovery
     ) -> None:
         self._context = context
-        self._layout = layout
         self._source = source
+        self._plan = plan
         self._options = options = context.options
-        self._link_tables = [column.target.table for column in layout.links]
         self._rules = rules
+        links = context.layout.links
+        self._link_tables = [column.target.table for column in links]
+        self._searches = not all(context.lookup.is_unique(key.column) for key in context.layout.keys)
         self.targets = Targets(
-            context.catalog, context.journal, layout.links, skip_missing=options.missing_link == "skip"
+            context.catalog, context.journal, links, skip_missing=options.missing_link == "skip"
         )
-        self._finder = RecordFinder(context, layout, fates, needed=rules.needed if options.compare else [])
-        self._comparer = Comparer(context, layout, rules, source.exported_at)
-        self._corrections = Corrections(context, layout, columns, source, self.batches)
+        self.comparer = Comparer(context, rules)
+        self.combiner = Combiner(context, plan)
+        self._finder = RecordFinder(context, recovery, needed=rules.needed if options.compare else [])
+        self._corrections = Corrections(context, self.batches)
 
     def batches(self) -> Iterator[list[Draft]]:
         """Rows are identified here, in order. Their batches may then be planned side by side."""
-        identifier = Identifier(self._context, self._layout, self._rules, self.targets)
+        identifier = Identifier(self._context, self._rules, self.targets)
         for batch in tasks.batched(map(Draft, self._source.rows()), records.PAGE):
             each_open(batch, identifier.identify)
             yield batch
 
-    async def plan(self, drafts: list[Draft]) -> list[Line]:
-        await asyncio.sleep(0)  # even a batch that needs no call must let an interrupt through
-        undecided = [draft for draft in drafts if not draft.line]
-        async with tasks.group() as group:
-            wanted = [target for draft in undecided for target in draft.wanted]
-            targets = group.create_task(self.targets.resolve(wanted))
-            await self._finder.find([draft for draft in undecided if not draft.blind])
-        await self._corrections.reject(drafts)
-        each_open(drafts, self._comparer.compare)
+    def count_keys(self) -> None:
+        """Find the keys that several rows have, since those rows must wait for each other."""
+        identifier = Identifier(self._context, self._rules, self.targets)
+        self._plan.count_keys(filter(None, map(identifier.keyed_identity, self._source.rows())))
 
-        undecided = [draft for draft in drafts if not draft.line]
+    async def plan(self, drafts: list[Draft], applier: Applier | None) -> None:
+        """With an `applier`, the writes that no other row can bear on go to it at once."""
+        await asyncio.sleep(0)  # even a batch that needs no call must let an interrupt through
+        wanted = [target for draft in drafts if not draft.line for target in draft.wanted]
+        targets = await self.targets.resolve(wanted)
+        if applier is None:
+            await self._decide(drafts, targets)
+            self._plan.defer(draft.line for draft in drafts if draft.line)
+            return
+        calls = 2 + bool(self.comparer.history_ahead) + len(set(self._link_tables))
+        async with self._context.catalog.client.limiter.together(calls):
+            expires = await self._decide(drafts, targets)
+            repeated, writes = self._plan.repeated([draft.identity for draft in drafts]), []
+            for draft in drafts:
+                if (
+                    draft.line
+                    and draft.line.write
+                    and draft.identity not in repeated
+                    and _stands_alone(draft)
+                ):
+                    writes.append(self.combiner.combine([(draft.row.number, draft.line.write)]))
+                elif draft.line:
+                    self._plan.defer([draft.line])
+            await applier.offer(filter(None, writes), expires)
+
+    async def _decide(self, drafts: list[Draft], targets: Resolved) -> datetime:
+        """Returns the `expiry` of the records' read."""
+        client = self._context.catalog.client
+        asked = client.now()
+        to_find = [draft for draft in drafts if not (draft.line or draft.blind)]
+        await self._finder.find(to_find, self.comparer.history_ahead)
+        # A search waits long for its turn, and the read that follows it does not.
+        expires = expiry(asked, client.now() if self._searches else None)
+        await self._corrections.reject(drafts)
+        each_open(drafts, self.comparer.compare)
         async with tasks.group() as group:
-            existing = group.create_task(self._existing_links(undecided))
-            await self._comparer.drop_untouched([draft for draft in undecided if draft.stale])
-        each_open(drafts, lambda draft: self._conclude(draft, targets.result(), existing.result()))
-        return [draft.line for draft in drafts if draft.line]
+            existing = group.create_task(self._existing_links([draft for draft in drafts if not draft.line]))
+            await self.comparer.keep_edits(drafts)
+        each_open(drafts, lambda draft: self._conclude(draft, targets, existing.result()))
+        self._plan.add(draft.line for draft in drafts if draft.line)
+        return expires
 
     async def _existing_links(self, drafts: Sequence[Draft]) -> Existing:
         ends: list[tuple[int, str]] = []
         for draft in drafts:
             if draft.record and draft.wanted:
                 ends += [(draft.record.id, self._link_tables[number]) for number, _ in draft.wanted]
-        return await read_existing(self._context.catalog, self._context.lookup.type, ends)
+        return await read_existing(self._context.catalog, self._context.type, ends)
 
     def _conclude(self, draft: Draft, targets: Resolved, existing: Existing) -> None:
-        record = draft.record
+        record, written = draft.record, draft.written
+        if record and self._options.compare and not self._context.dating.has_date(draft.row):
+            draft.as_of = (written and written.values and written.updated_at) or updated_at(record)
         if record and self._options.mode == "archive":
-            write = Write(f"id {record.id}", "archive", record.id, identities=[draft.archived_identity])
-            draft.line = Line(draft.row.number, "archived", record.id, write=write)
+            write = Write(f"id {record.id}", "archive", record.id, draft.name, updated_at=updated_at(record))
+            write.identities = [draft.archived_identity]
+            draft.decide("archived", write=write)
             return
         links, note = self.targets.links(draft.wanted, targets, new=record is None and not draft.blind)
         if record or (draft.blind and draft.by_id):
             write = self._update(draft, links, existing)
         else:
             write = self._create(draft, links)
-        # The true status is known only once all of a record's rows are combined.
-        draft.line = Line(draft.row.number, "unchanged", write.id, note, write)
+        # A resumed push is the same run, and takes the credit. The rest is known once a record's rows are combined.
+        status: Status = (
+            "unchanged" if not written else "created" if written.action == "create" else "updated"
+        )
+        draft.decide(status, " ".join(filter(None, [*draft.notes, note])), write, write.id)
 
     def _values(self, draft: Draft, current: Current | None) -> dict[str, str]:
         return draft.values if draft.values is not None else self._rules.texts(draft.differing, current)
 
     def _update(self, draft: Draft, links: list[Link], existing: Existing) -> Write:
-        record = draft.record
+        record, key = draft.record, draft.key_field
         id_ = record.id if record else int(draft.key)
         current = record.properties if record and self._options.compare else None
         values = self._values(draft, current)
-        links = still_needed(id_, links, existing)
-        write = Write(f"id {id_}", "update", id_, values=values, links=links, exported=draft.exported)
-        if current is not None:
+        write = Write(
+            f"id {id_}", "update", id_, draft.name, values=values, links=still_needed(id_, links, existing)
+        )
+        if record and current is not None:
             # Cells that agree with HubSpot are listed too, since they overrule an earlier row's.
             names = [*(each.name for each, _ in draft.given), *values]
             write.old = {name: current.get(name) or "" for name in names}
+            premises = {*CURRENCIES, key.name} if key and not draft.by_id else set(CURRENCIES)
+            write.premises = {
+                name: current[name] or "" for name in (premises & current.keys()) - values.keys()
+            }
+            write.updated_at = updated_at(record)
+            write.exported = draft.period.until if draft.period and draft.period != ANY_TIME else None
         return write
 
     def _create(self, draft: Draft, links: list[Link]) -> Write:
         key, values = draft.key_field, self._values(draft, None)
         action: Action = "upsert" if draft.blind else "create"
-        write = Write(draft.identity, action, values=values, links=links, identities=[draft.identity])
+        draft.name = name_of(self._context.type, values)
+        write = Write(
+            draft.identity, action, None, draft.name, values=values, links=links, identities=[draft.identity]
+        )
         if key and self._context.lookup.is_unique(key.column):
             write.key = key.name, draft.key
         elif draft.key:
+            write.sought = (key.name, draft.key) if key else None
             # So that it is known too when its results file is pushed, which has lost the key's flag.
             write.identities.append(digest(content_digest(values, self.targets.named(draft.wanted)), 1))
         return write
+
+
+def _stands_alone(draft: Draft) -> bool:
+    """Whether the row's write rests on a read, and no other key can lead to its record."""
+    if draft.record is None:
+        return bool(draft.line and draft.line.write and draft.line.write.sought)
+    return not (draft.record.merged_ids or draft.record.properties.get(SECONDARY_EMAILS))

@@ -1,67 +1,76 @@
 """A push to an object table, step by step."""
 
+import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.headers import Finder
+from crmferry.catalog.origin import Origin
 from crmferry.errors import UsageError
 from crmferry.hubspot.scopes import lacking_scopes
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import BATCH
 from crmferry.options.push import PushOptions
+from crmferry.pushing.applying import PLANNING, Applier
 from crmferry.pushing.fields import Field
-from crmferry.pushing.journal import Journal
-from crmferry.pushing.kind import PLANNING
-from crmferry.pushing.plan import Action
-from crmferry.pushing.records.applier import Applier
+from crmferry.pushing.journal import Journal, Run
+from crmferry.pushing.plan import Action, Plan
 from crmferry.pushing.records.cell_rules import CellRules
 from crmferry.pushing.records.columns import Columns, finder_for
-from crmferry.pushing.records.combining import combine
 from crmferry.pushing.records.context import Context
+from crmferry.pushing.records.dating import Dating
 from crmferry.pushing.records.draft import Draft
 from crmferry.pushing.records.layout import Layout, lay_out
+from crmferry.pushing.records.links import AddLink
 from crmferry.pushing.records.lookup import Lookup
+from crmferry.pushing.records.operations import Archive, Create, Update, Upsert
 from crmferry.pushing.records.planner import Planner
-from crmferry.pushing.records.settling import settle_earlier
+from crmferry.pushing.records.recovery import IN_FLIGHT, find_creates, recover
 from crmferry.pushing.sameness import digest
+from crmferry.pushing.sending import Operation
 from crmferry.pushing.sources.base import Source
-from crmferry.pushing.worksheet import Worksheet
 from crmferry.summaries.push import PushSummary
+
+_SETTLING_ROUNDS = 4
 
 
 class RecordPush:
+    # Known once the source is mapped
+    _layout: Layout
+    _dating: Dating
+    # Known once it is prepared
+    _context: Context
+    _plan: Plan
+    _planner: Planner
+
     def __init__(
         self, catalog: Catalog, object_type: ObjectType, journal: Journal, options: PushOptions
     ) -> None:
-        self._context = Context(catalog, journal, Lookup(catalog, object_type, journal), options)
+        self._catalog = catalog
         self._type = object_type
-        self._layout = Layout()
-        self._columns = Columns()
+        self._journal = journal
+        self._options = options
+        self._source_key_mark = digest("journal for", (options.source_key or "").lower())
         self.own_export = False
         self.needs_consent: str | None = None
 
     async def finder(self) -> Finder:
-        return await finder_for(self._context.catalog, self._type)
-
-    @property
-    def _source_key_mark(self) -> str:
-        return digest("journal for", (self._context.options.source_key or "").lower())
+        return await finder_for(self._catalog, self._type)
 
     async def map(self, source: Source, summary: PushSummary) -> Sequence[Field]:
-        context, options = self._context, self._context.options
-        self._layout = layout = await lay_out(context.catalog, self._type, source, options)
+        options = self._options
+        self._layout = layout = await lay_out(self._catalog, self._type, source, options)
         self.own_export = layout.own_export
-        # The mapped columns may include sensitive ones, which the finder leaves out.
-        mapped = [each.column for each in (*layout.values, *layout.keys)]
-        self._columns = Columns([*(await self.finder()).columns, *mapped])
         for key in layout.keys:
-            context.lookup.check(key.column, "--key")
+            Lookup(self._catalog, self._type, self._journal).check(key.column, "--key")
         self._check_journal_knows_source_key()
-        if not options.compare and not options.overwrite and self._is_dated(source):
+        self._dating = dating = Dating(source, layout, options, Origin(self._type.table, summary.account_id))
+        await tasks.off_loop(dating.scan)
+        if not options.compare and not options.overwrite and dating.is_dated:
             raise UsageError(
-                "This is an export, and --no-compare would revert what others have changed since. "
+                "These rows came from HubSpot, and --no-compare would revert what others have changed since. "
                 "Drop it, or add --overwrite."
             )
         summary.key = options.source_key or (layout.keys[0].name if layout.keys else None)
@@ -70,62 +79,95 @@ class RecordPush:
         summary.warnings += layout.warnings
         return layout.fields
 
-    def _is_dated(self, source: Source) -> bool:
-        return bool(self._layout.exported or source.exported_at)
-
     def _check_journal_knows_source_key(self) -> None:
-        options, table = self._context.options, self._type.table
+        options, table = self._options, self._type.table
         if not options.source_key or options.new_journal:
             return
-        if not self._context.journal.remembered(table, [self._source_key_mark]):
+        if not self._journal.remembered(table, [self._source_key_mark]):
             raise UsageError(
                 f"This machine has no journal of {table} by {options.source_key}, so every row would be "
                 "created. If that is right, add --new-journal. If they were pushed from elsewhere, push from there, "
                 "or set CRMFERRY_HOME to a copy of its folder."
             )
 
-    async def plan(self, source: Source, run: str, sheet: Worksheet, summary: PushSummary) -> None:
-        context, progress = self._context, runtime.current().progress
-        planner = await self._planner(source, run)
+    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+        layout, options, account = self._layout, self._options, await self._catalog.account()
+        # The mapped columns may include sensitive ones, which the finder leaves out.
+        mapped = [each.column for each in (*layout.values, *layout.keys)]
+        self._context = context = Context(
+            self._catalog,
+            self._type,
+            self._journal,
+            Columns([*(await self.finder()).columns, *mapped]),
+            account.zone,
+            options=options,
+            layout=layout,
+            dating=self._dating,
+            run=run,
+            is_resumed=self._journal.has_writes(run.id),
+        )
+        if options.source_key:
+            run.marks.append(self._source_key_mark)
+        rules = CellRules(layout, options, account.company_currency, defined=context.columns)
+        await context.learn_labels(rules.needed)
+        recovery = await recover(context, dry_run=options.dry_run, settled=options.settled())
+        self._plan, self._planner = plan, Planner(context, source, plan, rules, recovery)
+        return {
+            "create": Create(context),
+            "update": Update(context, allow_backward=options.allow_backward),
+            "upsert": Upsert(context, allow_backward=options.allow_backward),
+            "archive": Archive(context),
+            "link": AddLink(context),
+        }
+
+    async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
+        planner, progress = self._planner, runtime.current().progress
+        applier = applier if self._gains_by_writing_early() else None
+        if applier:
+            await tasks.off_loop(planner.count_keys)
 
         async def plan_batch(batch: list[Draft]) -> None:
-            sheet.add(await planner.plan(batch))
+            await planner.plan(batch, applier)
             progress.advance(PLANNING, len(batch))
 
-        await tasks.for_each(planner.batches(), plan_batch, context.catalog.client.connections)
-        fields = {each.name: each for each in self._layout.values}
-        changes, linked = await tasks.off_loop(combine, context, sheet, fields)
+        await tasks.for_each(planner.batches(), plan_batch, self._catalog.client.connections)
+        await tasks.off_loop(self._combine_deferred)
 
-        planned = sheet.planned()
-        summary.changes = dict(changes.most_common())
+        planned, linked = self._plan.totals, planner.combiner.linked
+        summary.changes = dict(planner.combiner.changes.most_common())
+        summary.labels = {
+            name: self._context.label(name) for name in (*summary.changes, *summary.columns.values())
+        }
         # Archives are read back, and links are read before they are written.
-        counts = [*planned.values(), planned.get("archive", 0), linked, linked]
+        counts = [*planned.values(), planned["archive"], linked, linked]
         summary.write_calls = sum(math.ceil(count / BATCH) for count in counts)
-        summary.warnings += await self._warnings(planned, planner.targets.unlinked_rows)
+        summary.warnings += await self._warnings(planned)
         self.needs_consent = "archive records" if "archive" in planned else None
 
-    async def _planner(self, source: Source, run: str) -> Planner:
-        """One that knows what earlier runs did, and what this one did before it was cut short."""
-        context, layout = self._context, self._layout
-        catalog, journal, options = context.catalog, context.journal, context.options
-        fates = await settle_earlier(catalog, context.lookup, self._columns, dry_run=options.dry_run)
-        context.run = run
-        context.done = journal.actions(run)
-        context.confirmed = journal.confirmed(run)
-        if self._is_dated(source):
-            context.pushed = journal.pushed_from(self._type.table, source.name)
-        currency = (await catalog.account()).company_currency
-        rules = CellRules(layout, options, currency, defined=self._columns)
-        return Planner(context, layout, source, columns=self._columns, rules=rules, fates=fates)
+    def _gains_by_writing_early(self) -> bool:
+        options = self._options
+        has_consent = options.yes or options.mode != "archive"
+        # With two keys, nothing tells beforehand which rows are about one record.
+        return options.compare and options.mode != "insert" and has_consent and len(self._layout.keys) < 2
 
-    async def _warnings(self, planned: Mapping[Action, int], unlinked: int) -> list[str]:
+    def _combine_deferred(self) -> None:
+        for drafts in self._plan.deferred():
+            if write := self._planner.combiner.combine(drafts):
+                self._plan.store(write)
+
+    async def _warnings(self, planned: Mapping[Action, int]) -> list[str]:
         warnings = []
-        if self._context.options.dry_run and planned:
-            granted = await self._context.catalog.client.granted_scopes()
+        if self._options.dry_run and planned:
+            granted = await self._catalog.client.granted_scopes()
             scopes = [] if granted is None else lacking_scopes(self._type.write_scopes, granted)
             warnings += [f"The key lacks {scope}, so the real push would fail." for scope in scopes]
-        if unlinked:
+        if unlinked := self._planner.targets.unlinked_rows:
             warnings.append(f"{unlinked:,} rows go without a link whose target is missing or ambiguous.")
+        if emptied := self._planner.comparer.emptied:
+            warnings.append(
+                f"HubSpot keeps its values for the cells that are emptied here ({emptied:,}). "
+                "To clear them, add --clear-blanks."
+            )
         written = {each.name for each in self._layout.values}
         lacking = [name for name in self._type.required if name not in written]
         if "create" in planned and lacking:
@@ -134,9 +176,28 @@ class RecordPush:
             )
         return warnings
 
-    async def apply(self, sheet: Worksheet, summary: PushSummary) -> None:
-        if self._context.options.source_key:
-            self._context.journal.remember(self._type.table, self._source_key_mark)
-        applier = Applier(self._context, sheet, self._columns)
-        await applier.apply()
-        summary.warnings += applier.warnings
+    async def settle(self, applier: Applier) -> None:
+        """Look for the creates whose answer was lost, and send again those that are shown not to exist."""
+        context, in_doubt = self._context, applier.in_doubt
+        for _ in range(_SETTLING_ROUNDS):
+            if not in_doubt:
+                return
+            await asyncio.sleep(IN_FLIGHT.total_seconds())
+            # With those of other runs, which the same records could belong to.
+            entries = [
+                each for each in self._journal.in_doubt(self._type.table) if each.write.action == "create"
+            ]
+            recovery = await find_creates(context, entries, {})
+            recovery.record(self._journal)
+
+            def is_ours(run: str, unit: str) -> bool:
+                return run == context.run.id and unit in in_doubt
+
+            for entry in recovery.made:
+                if is_ours(entry.run, entry.write.unit):
+                    applier.found(entry.write)
+            for entry, message in recovery.unknown:
+                if is_ours(entry.run, entry.write.unit):
+                    self._plan.judge(entry.write.rows, "unconfirmed", message)
+            absent = [each.write for each in recovery.absent if is_ours(each.run, each.write.unit)]
+            await tasks.for_each(tasks.chunks(absent, BATCH), applier.apply, self._catalog.client.connections)

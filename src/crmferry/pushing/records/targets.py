@@ -1,31 +1,33 @@
 """Resolves the cells of link columns to the records that they name."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.hubspot import associations
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import wire
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.link_columns import LinkColumn
 from crmferry.pushing.records.lookup import Lookup
+from crmferry.pushing.records.table import name_of, naming
 
 Wanted = list[tuple[int, str]]
 """A row's targets: the number of the link column, and the target's key."""
-Resolved = Mapping[tuple[int, str], list[int]]
-"""The records that each wanted target could be."""
+Resolved = Mapping[tuple[int, str], list[tuple[int, str]]]
+"""The records that each wanted target could be, by id and name."""
 _REMEMBERED = 200_000
 
 
 def joined(links: Iterable[Link]) -> list[Link]:
     """One link to each target, with every type that is asked for it."""
-    types: defaultdict[tuple[str, int], dict[associations.LinkType, None]] = defaultdict(dict)
+    found: dict[tuple[str, int], Link] = {}
     for link in links:
-        types[link.table, link.id].update(dict.fromkeys(link.types))
-    return [Link(*target, tuple(kinds)) for target, kinds in types.items()]
+        earlier = found.get((link.table, link.id), link)
+        found[link.table, link.id] = replace(link, types=tuple(dict.fromkeys(earlier.types + link.types)))
+    return list(found.values())
 
 
 def _key(column: LinkColumn, cell: Cell) -> str:
@@ -41,7 +43,7 @@ class Targets:
         self._skip_missing = skip_missing
         self.unlinked_rows = 0
         self._lookups = [Lookup(catalog, column.target, journal) for column in columns]
-        self._known: dict[tuple[int, str], list[int]] = {}
+        self._known: dict[tuple[int, str], list[tuple[int, str]]] = {}
         for lookup, column in zip(self._lookups, columns, strict=True):
             lookup.check(column.field.column, "--link")
 
@@ -71,8 +73,12 @@ class Targets:
 
         async def look_up(number: int) -> None:
             keys = {key for n, key in wanted if n == number and (n, key) not in known}
-            found = await self._lookups[number].find(self._columns[number].field.column, keys)
-            known.update({(number, key): [record.id for record in found.get(key, ())] for key in keys})
+            column = self._columns[number]
+            found = await self._lookups[number].find(column.field.column, keys, naming(column.target))
+            for key in keys:
+                known[number, key] = [
+                    (each.id, name_of(column.target, each.properties)) for each in found.get(key, ())
+                ]
 
         await tasks.gather(map(look_up, range(len(self._columns))))
         return known
@@ -82,11 +88,12 @@ class Targets:
         links: list[Link] = []
         skipped = []
         for number, key in wanted:
-            column, ids = self._columns[number], found[number, key]
+            column, records = self._columns[number], found[number, key]
+            ids = [id_ for id_, _ in records]
             if len(ids) == 1:
                 first = new and not any(link.table == column.target.table for link in links)
                 types = column.types + column.first_types if first else column.types
-                links.append(Link(column.target.table, ids[0], types))
+                links.append(Link(column.target.table, ids[0], types, records[0][1]))
                 continue
             what = f"{column.field.name} {key}"
             problem = (

@@ -1,0 +1,152 @@
+"""Carries out a plan, and gives each row its verdict."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from crmferry import runtime, tasks
+from crmferry.errors import UsageError
+from crmferry.hubspot.client import Client
+from crmferry.hubspot.writes import BATCH
+from crmferry.pushing.journal import Run
+from crmferry.pushing.plan import Action, Plan, Write
+from crmferry.pushing.sending import Operation, Outcome, Sender
+from crmferry.summaries.push import Verdict
+
+PLANNING = "comparing"
+WRITING = "writing"
+LARGE = 3 * BATCH
+"""With fewer rows, a plan is made and written before its reads are old, and a trial saves nothing."""
+
+
+async def ask(plan: object, needs_consent: str | None) -> bool:
+    """Raise unless the plan may go ahead, which with nobody to ask it may, unless it `needs_consent`.
+
+    Returns whether somebody was asked.
+    """
+    approved = await runtime.current().progress.approves(plan)
+    if approved is None and needs_consent:
+        raise UsageError(f"This would {needs_consent}. See what with --dry-run, and go ahead with --yes.")
+    if approved is False:
+        raise UsageError("Cancelled. Nothing was written.")
+    return bool(approved)
+
+
+class Applier:
+    def __init__(self, client: Client, run: Run, plan: Plan, operations: Mapping[Action, Operation]) -> None:
+        self._client = client
+        self._plan = plan
+        self._operations = operations
+        self._sender = Sender(client, run)
+        self._progress = runtime.current().progress
+        self._waiting: defaultdict[Action, list[tuple[Write, datetime]]] = defaultdict(list)
+        self._trying = asyncio.Lock()
+        self._accepted: dict[Action, bool] = {}
+        self.in_doubt: dict[str, list[Verdict]] = {}
+        """The creates that HubSpot's answer left open, each with its rows' verdicts should it turn out to be made."""
+        self.warnings: list[str] = []
+
+    async def offer(self, writes: Iterable[Write], expires: datetime) -> None:
+        """Take writes while the plan is still being made, and send each full batch while its reads are fresh."""
+        for write in writes:
+            self._waiting[write.action].append((write, expires))
+        for action in list(self._waiting):
+            if action not in self._accepted and self._operations[action].worth_a_trial:
+                async with self._trying:
+                    if action not in self._accepted:
+                        if outcomes := await self._send_waiting(action):
+                            self._accepted[action] = _one_reason(outcomes) is None
+                        continue
+            if self._accepted.get(action, True):
+                await self._send_waiting(action)
+            else:
+                self._store_waiting(action)
+
+    async def _send_waiting(self, action: Action) -> list[Outcome]:
+        waiting, size = self._waiting[action], self._operations[action].size
+        if len(waiting) < size:
+            return []
+        batch, waiting[:size] = waiting[:size], []
+        return await self.apply([write for write, _ in batch], min(expires for _, expires in batch))
+
+    def _store_waiting(self, action: Action) -> None:
+        for write, _ in self._waiting.pop(action, ()):
+            self._plan.store(write)
+
+    async def finish(self, expires: datetime | None) -> None:
+        """Send what is left of the plan. `expires` is the `expiry` of its first read."""
+        for action in list(self._waiting):
+            self._store_waiting(action)
+        stored = self._plan.stored()
+        self._progress.expect(WRITING, sum(stored.values()))
+        # Each kind by itself. An update that frees a unique value then precedes the create that takes it.
+        for action in sorted(stored, key=lambda each: each == "create"):
+            operation = self._operations[action]
+            if stored[action] > LARGE and operation.worth_a_trial and not self._accepted.get(action):
+                # From all over the source, so that a run of bad rows at its top does not pass for the whole.
+                reason = _one_reason(await self.apply(self._plan.take_sample(action, BATCH), expires))
+                if reason:
+                    self._give_up(action, reason)
+                    continue
+            batches = tasks.batched(self._plan.take(action), operation.size)
+            await tasks.for_each(batches, lambda batch: self.apply(batch, expires), self._client.connections)
+
+    def _give_up(self, action: Action, reason: str) -> None:
+        self.warnings.append(
+            f"Stopped early, since HubSpot refused all of {BATCH} rows for one reason: {reason}"
+        )
+        message = f"Not sent, since HubSpot refused every row that was tried: {reason}"
+        for write in self._plan.take(action):
+            self._plan.judge(write.rows, "rejected", message)
+
+    async def apply(self, batch: Sequence[Write], expires: datetime | None = None) -> list[Outcome]:
+        """Send writes of one kind, and then add their links."""
+        action = batch[0].action
+        only_links = [write for write in batch if action == "update" and not write.values]
+        sending = [write for write in batch if action != "update" or write.values]
+        outcomes = await self._sender.apply(self._operations[action], sending, expires) if sending else []
+        self._plan.written(each.write for each in outcomes if each.made)
+        for write, status, message, _ in outcomes:
+            if status == "unconfirmed" and action == "create":
+                self.in_doubt.setdefault(write.unit, list(map(self._plan.verdict, write.rows)))
+            elif status == "created" and write.unit in self.in_doubt:
+                self.found(write)
+            else:
+                self.in_doubt.pop(write.unit, None)
+            if status in ("rejected", "unconfirmed") or (status == "unchanged" and not write.links):
+                self._plan.judge(write.rows, status, message)
+            elif status == "created" and action == "upsert":
+                self._plan.amend(write.rows[0], status)
+        if action != "create":  # a create takes its links with it
+            await self._link([*(each.write for each in outcomes if not each.failed), *only_links])
+        self._progress.advance(WRITING, len(batch))
+        return outcomes
+
+    def found(self, create: Write) -> None:
+        """A create that was in doubt has been made."""
+        for verdict in self.in_doubt.pop(create.unit):
+            self._plan.judge([verdict.row], verdict.status, verdict.message)
+        self._plan.written([create])
+
+    async def _link(self, writes: Sequence[Write]) -> None:
+        by_table = defaultdict(list)
+        for write in writes:
+            for link in write.links:
+                unit = f"link {write.id} {link.table} {link.id}"
+                by_table[link.table].append(
+                    Write(unit, "link", write.id, write.name, links=[link], rows=write.rows)
+                )
+        with_values = {write.id for write in writes if write.values}
+        for links in by_table.values():
+            for batch in tasks.chunks(links, BATCH):
+                for outcome in await self._sender.apply(self._operations["link"], batch):
+                    if outcome.failed:
+                        note = " Its values were written." if outcome.write.id in with_values else ""
+                        self._plan.judge(outcome.write.rows, outcome.status, outcome.message + note)
+
+
+def _one_reason(outcomes: Sequence[Outcome]) -> str | None:
+    """Why a whole batch was rejected, if that was for one and the same reason."""
+    reasons = {each.message if each.status == "rejected" else None for each in outcomes}
+    return reasons.pop() if len(reasons) == 1 and len(outcomes) >= BATCH else None

@@ -1,0 +1,90 @@
+"""An object table as a push or an undo works on it, and its records and values as HubSpot's screens show them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+
+from crmferry import tasks
+from crmferry.catalog.account import Catalog
+from crmferry.catalog.labels import Choices, choices_for
+from crmferry.catalog.schema import Type
+from crmferry.catalog.values import parse, spell
+from crmferry.hubspot.types import ObjectType
+from crmferry.pushing.journal import Journal
+from crmferry.pushing.plan import Link
+from crmferry.pushing.records.cell_rules import quoted
+from crmferry.pushing.records.columns import Columns
+from crmferry.pushing.records.lookup import Lookup
+
+_NAMES = {
+    "contacts": "firstname lastname email",
+    "companies": "name domain",
+    "deals": "dealname",
+    "tickets": "subject",
+    "line_items": "name",
+    "leads": "hs_lead_name",
+    "notes": "hs_body_preview",
+}
+
+
+def naming(object_type: ObjectType) -> tuple[str, ...]:
+    """The properties that a record's name comes from."""
+    return tuple(_NAMES.get(object_type.table, "").split()) or object_type.searchable[:1]
+
+
+def name_of(object_type: ObjectType, values: Mapping[str, str | None]) -> str:
+    parts = [values.get(name) for name in naming(object_type)]
+    if object_type.table == "contacts":
+        parts[:2] = [" ".join(filter(None, parts[:2]))]
+    return next((quoted(part) for part in parts if part), "")
+
+
+def describe_link(link: Link) -> str:
+    labels = "".join(f" as {kind.label}" for kind in link.types if kind.label)
+    return f"{link.name} ({link.table} {link.id}){labels}" if link.name else f"{link.table} {link.id}{labels}"
+
+
+@dataclass
+class ObjectTable:
+    catalog: Catalog
+    type: ObjectType
+    journal: Journal
+    columns: Columns
+    zone: tzinfo
+    """The account's."""
+    _choices: dict[str, Choices | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.lookup = Lookup(self.catalog, self.type, self.journal)
+
+    async def learn_labels(self, names: Iterable[str]) -> None:
+        """Of these properties' options, stages and owners."""
+
+        async def learn(name: str) -> None:
+            source = self.columns[name].source
+            self._choices[name] = await choices_for(self.catalog, self.type, source) if source else None
+
+        await tasks.gather(map(learn, set(names) - self._choices.keys()))
+
+    def label(self, name: str) -> str:
+        definition = self.columns[name].source
+        return (definition and definition.label) or name
+
+    def shown(self, name: str, text: str | None) -> str:
+        column, choices = self.columns[name], self._choices.get(name)
+        if not text or column.type == Type.TEXT or choices:
+            return quoted(choices.label(text, multiple=column.multiple) if text and choices else text)
+        try:
+            value = parse(text, column.type)
+        except ValueError:
+            return quoted(text)
+        if isinstance(value, bool):
+            return "Yes" if value else "No"
+        return self.time(value) if isinstance(value, datetime) else spell(value)
+
+    def time(self, moment: datetime) -> str:
+        local = moment.astimezone(self.zone)
+        return f"{local:%Y-%m-%d %H:%M:%S}".removesuffix(":00") + f" {local.tzname()}"
+
+    def change(self, name: str, old: str | None, new: str | None) -> str:
+        return f"{self.label(name)}: {self.shown(name, old)} → {self.shown(name, new)}"

@@ -1,1 +1,0 @@
-"""Undoes a push to an object table. `planner.py` works out a `Reversal`, which then carries itself out."""
