@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.world import World  # noqa: E402
 
-pytest_plugins = ["tests.support.postgres", "tests.support.mariadb"]
+pytest_plugins = ["tests.support.postgres", "tests.support.mariadb", "tests.support.clickhouse"]
 
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", derandomize=True, max_examples=60, **_COMMON)

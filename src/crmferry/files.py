@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import BinaryIO
 from crmferry.errors import DestinationError, UsageError
 
 _MOST_LINKS = 40  # as in Linux
+_SCRATCH, _LOCK, _LOCKED = "crmferry-", ".lock", ".locked"
 
 
 def descriptor_of(path: Path) -> int | None:
@@ -72,6 +74,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private temporary folder. Those that killed runs have left are removed first, since they hold records."""
+    from filelock import FileLock
+
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        for other in folder.parent.glob(f"{_SCRATCH}*/"):
+            with contextlib.suppress(OSError):  # it is in use, or is someone else's
+                if other.lstat().st_uid == folder.stat().st_uid and (other / _LOCKED).exists():
+                    FileLock(other / _LOCK, blocking=False).acquire().lock.release()
+                    shutil.rmtree(other)
+        with FileLock(folder / _LOCK, thread_local=False):
+            (folder / _LOCKED).touch()
+            yield folder
 
 
 @contextlib.contextmanager

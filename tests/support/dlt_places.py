@@ -5,12 +5,12 @@ import shutil
 from datetime import UTC, datetime
 
 import duckdb
+import pyarrow as pa
 
 from tests.support.places import Place
 
 
 class _Warehouse(Place):
-    keeps_removed_values = False
     slow = True
 
     def __init__(self, world, request, name, variable, value):
@@ -25,8 +25,18 @@ class _Sql(_Warehouse):
         """Gives the rows of a query, as dicts."""
         raise NotImplementedError
 
+    def name(self, table):
+        return f"{self.dataset}.{table}"
+
     def stored(self, table):
-        return self.execute(f"SELECT * FROM {self.dataset}.{table}")
+        return self.execute(f"SELECT * FROM {self.name(table)}")
+
+    def add_own_column(self, table, name, value):
+        self.execute(f"ALTER TABLE {self.name(table)} ADD COLUMN {name} integer")
+        self.execute(f"UPDATE {self.name(table)} SET {name} = {value}")
+
+    def drop_column(self, table, name):
+        self.execute(f"ALTER TABLE {self.name(table)} DROP COLUMN {name}")
 
     def tables(self):
         query = (
@@ -35,10 +45,10 @@ class _Sql(_Warehouse):
         return {row["name"] for row in self.execute(query)}
 
     def delete(self, table, condition):
-        self.execute(f"DELETE FROM {self.dataset}.{table} WHERE {condition}")
+        self.execute(f"DELETE FROM {self.name(table)} WHERE {condition}")
 
     def drop(self, table):
-        self.execute(f"DROP TABLE {self.dataset}.{table}")
+        self.execute(f"DROP TABLE {self.name(table)}")
 
     def drop_dataset(self):
         self.execute(f"DROP SCHEMA {self.dataset} CASCADE")
@@ -96,25 +106,47 @@ class MariaDB(_Sql):
         self.execute(f"DROP SCHEMA {self.dataset}")
 
 
-class Delta(_Warehouse):
+class ClickHouse(_Sql):
+    holds_nul = False
+
     def __init__(self, world, request):
-        super().__init__(world, request, "delta", "FILESYSTEM__BUCKET_URL", world.folder / "lake")
+        self._client = request.getfixturevalue("clickhouse")
+        url = "clickhouse://default:unused@127.0.0.1:9/home?secure=0"
+        super().__init__(world, request, "clickhouse", "CLICKHOUSE__CREDENTIALS", url)
+
+    def name(self, table):
+        return f"{self.dataset}___{table}"
+
+    def execute(self, statement):
+        if statement.startswith("SELECT"):
+            return self._client.query_arrow(statement, use_strings=True).to_pylist()
+        self._client.command(statement)
+        return []
+
+    def tables(self):
+        rows = self.execute(f"SELECT name FROM system.tables WHERE startsWith(name, '{self.name('')}')")
+        return {row["name"].removeprefix(self.name("")) for row in rows}
+
+    def add_own_column(self, table, name, value):
+        self.execute(f"ALTER TABLE {self.name(table)} ADD COLUMN {name} Nullable(Int32)")
+        self.execute(
+            f"ALTER TABLE {self.name(table)} UPDATE {name} = {value} WHERE 1 SETTINGS mutations_sync = 1"
+        )
+
+    def drop_dataset(self):
+        for table in self.tables():
+            self.drop(table)
+
+
+class _Lake(_Warehouse):
+    def __init__(self, world, request):
+        name = type(self).__name__.lower()
+        super().__init__(world, request, name, "FILESYSTEM__BUCKET_URL", world.folder / "lake")
         self.folder = world.folder / "lake" / self.dataset
         # dlt's loader idles for a second in each load to a folder, which would be most of the tests' time.
         brief = property(lambda _: 0.02, lambda *_: None)
         patch = request.getfixturevalue("monkeypatch").setattr
         patch("dlt.load.load.Load._run_loop_sleep_duration", brief, raising=False)
-
-    def _table(self, name):
-        from deltalake import DeltaTable
-
-        return DeltaTable(self.folder / name)
-
-    def stored(self, table):
-        return self._table(table).to_pyarrow_dataset().to_table().to_pylist()
-
-    def tables(self):
-        return {log.parent.name for log in self.folder.glob("*/_delta_log/") if any(log.iterdir())}
 
     def delete(self, table, condition):
         self._table(table).delete(condition)
@@ -125,8 +157,55 @@ class Delta(_Warehouse):
     def drop_dataset(self):
         shutil.rmtree(self.folder)
 
-    def make_own(self, table):
-        import pyarrow as pa
+    def stored(self, table):
+        return self._arrow(table).to_pylist()
+
+    def _with_column(self, table, name, value):
+        rows = self._arrow(table)
+        return rows.append_column(name, pa.repeat(value, rows.num_rows))
+
+
+class Delta(_Lake):
+    def _table(self, name):
+        from deltalake import DeltaTable
+
+        return DeltaTable(self.folder / name)
+
+    def _arrow(self, table):
+        return self._table(table).to_pyarrow_dataset().to_table()
+
+    def _overwrite(self, table, rows):
         from deltalake import write_deltalake
 
-        write_deltalake(self.folder / table, pa.table({"id": [1], "_synced_at": [2]}))
+        write_deltalake(self.folder / table, rows, mode="overwrite", schema_mode="overwrite")
+
+    def tables(self):
+        return {log.parent.name for log in self.folder.glob("*/_delta_log/") if any(log.iterdir())}
+
+    def add_own_column(self, table, name, value):
+        self._overwrite(table, self._with_column(table, name, value))
+
+    def make_own(self, table):
+        self._overwrite(table, pa.table({"id": [1], "_synced_at": [2]}))
+
+
+class Iceberg(_Lake):
+    def _table(self, name):
+        from pyiceberg.catalog.memory import InMemoryCatalog
+
+        catalog = InMemoryCatalog("test", warehouse=self.folder.as_uri())
+        catalog.create_namespace("copy")
+        latest = max((self.folder / name / "metadata").glob("*.metadata.json"))
+        return catalog.register_table(f"copy.{name}", latest.as_uri())
+
+    def _arrow(self, table):
+        return self._table(table).scan().to_arrow()
+
+    def tables(self):
+        return {file.parents[1].name for file in self.folder.glob("*/metadata/*.metadata.json")}
+
+    def add_own_column(self, table, name, value):
+        rows, stored = self._with_column(table, name, value), self._table(table)
+        with stored.update_schema() as update:
+            update.union_by_name(rows.schema)
+        stored.overwrite(rows)

@@ -135,6 +135,8 @@ PLACES = {
     "dlt-postgres": "tests.support.dlt_places:Postgres",
     "dlt-mariadb": "tests.support.dlt_places:MariaDB",
     "dlt-delta": "tests.support.dlt_places:Delta",
+    "dlt-iceberg": "tests.support.dlt_places:Iceberg",
+    "dlt-clickhouse": "tests.support.dlt_places:ClickHouse",
 }
 
 

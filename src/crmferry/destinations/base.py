@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -112,3 +112,10 @@ class Destination(Protocol):
         """Deliver whatever has been committed and held back."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Purging(Protocol):
+    """A destination that cannot give its cells back, and so purges them itself, `_unparsed` and stamps included."""
+
+    def purge(self, table: str, columns: Collection[Column]) -> None: ...

@@ -1,11 +1,14 @@
 """Makes rows fit a destination's limits, so that no value costs a row or a run."""
 
+from collections import defaultdict
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.schema import UNPARSED, Column, Table, Type
 from crmferry.catalog.values import read_unparsed, spell, spell_unparsed
 from crmferry.destinations.limits import Limits
+from crmferry.errors import DestinationError
 
 # The most that one cell takes up in a row, with its padding. Longer values are stored elsewhere.
 _BYTES = {Type.BOOLEAN: 1, Type.DATE: 7, Type.BIGINT: 15, Type.TIMESTAMP: 15}
@@ -15,11 +18,50 @@ _LONGEST = 27
 def fit(table: Table, rows: pa.Table, limits: Limits) -> pa.Table:
     if not limits.holds_nul:
         rows = _without_nul(table, rows)
+    if limits.years:
+        rows = _within_years(table, rows, *limits.years)
     names = set(rows.schema.names)
     main = [column for column in table.columns if column.source and column.part == 1 and column.name in names]
     if limits.row_bytes and len(main) > limits.safe_columns and UNPARSED.name in names:
         rows = _spilled(main, rows, limits.row_bytes, limits.safe_columns)
+    if limits.longest_text:
+        _refuse_long_texts(table, rows, limits.longest_text)
     return rows
+
+
+def _within_years(table: Table, rows: pa.Table, first: int, last: int) -> pa.Table:
+    """Other dates and times move into `_unparsed`."""
+    moved: defaultdict[int, dict[str, str]] = defaultdict(dict)
+    for at, (field, values) in enumerate(zip(rows.schema, rows.columns, strict=True)):
+        if not pa.types.is_temporal(field.type) or values.null_count == len(values):
+            continue
+        years = pc.year(values)
+        outside = pc.or_(pc.less(years, first), pc.greater(years, last))
+        if pc.any(outside).as_py():
+            name = table.by_name[field.name].property_name
+            for row in pc.indices_nonzero(outside).to_pylist():
+                moved[row][name] = spell(values[row].as_py())
+            rows = rows.set_column(at, field, pc.if_else(outside, None, values))
+    if not moved or UNPARSED.name not in rows.schema.names:
+        return rows
+    cells = rows[UNPARSED.name].to_pylist()
+    for row, texts in moved.items():
+        cells[row] = spell_unparsed(read_unparsed(cells[row]) | texts)
+    return rows.set_column(
+        rows.schema.get_field_index(UNPARSED.name), UNPARSED.name, pa.array(cells, pa.string())
+    )
+
+
+def _refuse_long_texts(table: Table, rows: pa.Table, longest: int) -> None:
+    """`_unparsed` has no more room, and once such a row waited in a ledger, every later load would fail."""
+    for name, values in zip(rows.schema.names, rows.columns, strict=True):
+        if pa.types.is_string(values.type) and (pc.max(pc.binary_length(values)).as_py() or 0) > longest:
+            source = table.by_name.get(name, UNPARSED).source
+            way_out = f"--exclude-columns {table.name}.{source.name}" if source else f"--exclude {table.name}"
+            raise DestinationError(
+                f"{table.name}.{name} has a text of over {longest:,} bytes, which this warehouse cannot hold. "
+                f"Leave it out with {way_out}."
+            )
 
 
 def _without_nul(table: Table, rows: pa.Table) -> pa.Table:

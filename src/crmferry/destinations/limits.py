@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from crmferry.catalog.columns import ANY_LENGTH
-from crmferry.catalog.schema import ID, Table
+from crmferry.catalog.schema import ID, SYNCED_AT, Table
 
 _MANY = 100_000
 
@@ -22,8 +22,14 @@ class Limits:
     row_bytes: int | None = None
     """The room in a row, where a long value takes up only the pointer to it."""
     holds_nul: bool = True
+    longest_text: int | None = None
+    """In bytes."""
+    years: tuple[int, int] | None = None
+    """The first and the last that a date or a time can be in."""
     keeps_values: bool = True
-    """Whether cells can be read back and cleared. If not, only their digests can be compared."""
+    """Whether cells can be read back. If not, only their digests can be compared."""
+    clears_cells: bool = True
+    """Whether a column can be emptied in place. If not, its table is sent again."""
 
 
 # A row has 8,160 bytes. Its header and our own columns take under 200, and a property at most 27.
@@ -56,3 +62,7 @@ def parts(table: Table) -> list[Table]:
         Table(part_name(table.name, number), own[number] if number == 1 else (ID, *own[number]), table.key)
         for number in numbers
     ]
+
+
+def with_stamp(part: Table) -> Table:
+    return part if SYNCED_AT.name in part.by_name else Table(part.name, (*part.columns, SYNCED_AT), part.key)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table
 from crmferry.destinations.base import Among, Destination, Where
-from crmferry.destinations.limits import part_name, parts, whole_name
+from crmferry.destinations.limits import part_name, parts, whole_name, with_stamp
 
 
 class Parted:
@@ -30,7 +30,7 @@ class Parted:
         if SYNCED_AT.name in rows.schema.names and SYNCED_AT.name in self._stored.columns().get(
             part.name, ()
         ):
-            return _with_stamp(part)
+            return with_stamp(part)
         return part
 
     def columns(self) -> dict[str, list[str]]:
@@ -51,7 +51,7 @@ class Parted:
 
     def create(self, table: Table) -> None:
         first, *further = parts(table)
-        for part in (first, *map(_with_stamp, further)):
+        for part in (first, *map(with_stamp, further)):
             self._stored.create(part)
 
     def drop(self, table: str) -> None:
@@ -63,7 +63,7 @@ class Parted:
         if name in self._stored.columns():
             self._stored.add_columns(name, columns)
         else:
-            self._stored.create(_with_stamp(Table(name, (ID, *columns))))
+            self._stored.create(with_stamp(Table(name, (ID, *columns))))
 
     def check_retype(self, table: str, column: Column) -> None:
         self._stored.check_retype(part_name(table, column.part), column)
@@ -111,7 +111,3 @@ class Parted:
 
     def close(self) -> None:
         self._stored.close()
-
-
-def _with_stamp(part: Table) -> Table:
-    return part if SYNCED_AT.name in part.by_name else Table(part.name, (*part.columns, SYNCED_AT), part.key)

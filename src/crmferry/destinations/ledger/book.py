@@ -17,7 +17,7 @@ from crmferry.destinations.ledger.outbox import Definition, Outbox
 from crmferry.destinations.ledger.outlet import Op
 from crmferry.errors import DestinationError, UsageError
 
-FORMAT = 1
+FORMAT = 2
 _OWN = Table(f"{BOOKKEEPING}ledger", (Column("key"), Column("value")), ("key",))
 
 
@@ -41,7 +41,7 @@ class Book(msgspec.Struct):
             raise UsageError(
                 f"The ledger of {whose} has format {found}, and this crmferry reads {FORMAT}. Upgrade crmferry."
             )
-        return msgspec.json.decode(text, type=cls)
+        return msgspec.structs.replace(msgspec.json.decode(text, type=cls), format=FORMAT)
 
 
 def is_local(name: str) -> bool:
@@ -93,6 +93,11 @@ class Folder:
             self.book.last_change += 1
             at = datetime.fromtimestamp(self._clock(), UTC)
             self.outbox.put(self.book.last_change, op, self.book.tables[name], at, rows)
+
+    def clear(self, name: str, columns: Mapping[str, int | None], *, retype: bool = False) -> None:
+        """Have a warehouse empty these columns, after which no record there is known to be whole."""
+        self.send("retype" if retype else "clear", name, pa.Table.from_pylist([columns]))
+        self.db.retype(name, digests.WHOLE)
 
     def forget(self, name: str) -> None:
         del self.book.tables[name]

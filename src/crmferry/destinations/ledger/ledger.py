@@ -5,7 +5,6 @@ A change commits to the ledger and its outbox together, and is delivered afterwa
 
 import contextlib
 import hashlib
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
 from crmferry.destinations.limits import parts
 from crmferry.errors import DestinationError, UsageError
+from crmferry.files import scratch_folder
 
 
 def folder_of(outlet: Outlet) -> Path:
@@ -33,19 +33,22 @@ class Ledger:
     def __init__(self, outlet: Outlet, *, read_only: bool, with_values: bool) -> None:
         """`with_values` makes one that has every cell, read back from a warehouse, for an audit."""
         self.name = outlet.name
-        self.limits = replace(outlet.limits, keeps_values=with_values)
+        self.limits = replace(
+            outlet.limits, keeps_values=with_values, clears_cells=isinstance(outlet, Warehouse)
+        )
         self._outlet = outlet
         self._read_only = read_only
         self._shipper: Shipper | None = None
         self._unshipped = False
         self._foreign: list[str] = []
+        self._users_columns: dict[str, list[str]] = {}
         self._counted: dict[str, int] = {}
         """The rows of the tables that are in the warehouse and were not read back."""
         with contextlib.ExitStack() as closing, self._explained():
             path = folder_of(outlet)
             if isinstance(outlet, Warehouse) and (read_only or with_values):
                 # To look into a warehouse is to ask it, and leaves the lasting ledger alone.
-                path = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="crmferry-")))
+                path = closing.enter_context(scratch_folder())
             self._folder = Folder(path, self.name, with_values=with_values)
             self._db = self._folder.db
             closing.callback(self._folder.close)
@@ -70,7 +73,8 @@ class Ledger:
         if self._read_only and not self.limits.keeps_values:
             self._counted = reconciler.glance()
         else:
-            reconciler.reconcile()
+            reconciler.reconcile(mend=not self.limits.keeps_values)
+            self._users_columns = {} if self.limits.keeps_values else reconciler.users_columns()
         self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
         self._counted |= dict.fromkeys(self._foreign, 0)
 
@@ -97,7 +101,8 @@ class Ledger:
     def columns(self) -> dict[str, list[str]]:
         """Others' tables are shown without columns, so that they are neither replaced nor used."""
         return {name: [] for name in self._foreign} | {
-            name: [column for column, _, _ in each.columns] for name, each in self._folder.book.tables.items()
+            name: [*(column for column, _, _ in each.columns), *self._users_columns.get(name, ())]
+            for name, each in self._folder.book.tables.items()
         }
 
     def owned(self) -> Collection[str]:
@@ -120,15 +125,29 @@ class Ledger:
         self._folder.forget(table)
 
     def add_columns(self, table: str, columns: Sequence[Column]) -> None:
-        self._folder.book.tables[table].columns += ((each.name, each.type, each.part) for each in columns)
+        definition = self._folder.book.tables[table]
+        definition.columns += ((each.name, each.type, each.part) for each in columns)
+        if lapsed := {each.name: each.part for each in columns if definition.lapsed.pop(each.name, None)}:
+            self._folder.clear(table, lapsed, retype=True)
         if not self._is_digested(table):
             self._db.add_columns(table, columns)
         self._folder.send("schema", table)
 
     def check_retype(self, table: str, column: Column) -> None:
-        raise Blocked(f"{self.name} cannot retype a column. Its table is sent again instead.")
+        if not isinstance(self._outlet, Warehouse):
+            raise Blocked(f"{self.name} cannot retype a column. Its table is sent again instead.")
+        self._outlet.check_retype(table, column)
 
-    retype = check_retype
+    def retype(self, table: str, column: Column) -> None:
+        definition = self._folder.book.tables[table]
+        definition.columns = [
+            (name, column.type if name == column.name else type_, part)
+            for name, type_, part in definition.columns
+        ]
+        self._folder.clear(table, {column.name: column.part}, retype=True)
+
+    def purge(self, table: str, columns: Collection[Column]) -> None:
+        self._folder.clear(table, {column.name: column.part for column in columns})
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         return self._db.read(table, *where, limit=limit, abridged=abridged)

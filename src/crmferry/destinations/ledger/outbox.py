@@ -1,7 +1,7 @@
 """Changes that are committed in the ledger and not yet delivered. This is the only place where values rest."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,14 @@ class Definition(msgspec.Struct):
     columns: list[tuple[str, Type, int]]
     computed: list[str] = []
     """The columns of the computed digest."""
+    lapsed: dict[str, int] = {}
+    """Further columns that are crmferry's, though nothing vouches for their cells or types, and their parts."""
+
+    def lapse(self, columns: Mapping[str, int]) -> None:
+        """The sync then finds them missing, and so adds and fills those that it wants."""
+        self.columns = [each for each in self.columns if each[0] not in columns]
+        self.computed = [name for name in self.computed if name not in columns]
+        self.lapsed = self.lapsed | dict(columns)
 
     @classmethod
     def of(cls, table: Table) -> "Definition":

@@ -8,10 +8,10 @@ from typing import Literal, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from crmferry.catalog.schema import Table
+from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.limits import Limits
 
-Op = Literal["reset", "schema", "upsert", "delete"]
+Op = Literal["reset", "schema", "upsert", "delete", "clear", "retype"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Change:
     """One change to one table. It waits in a file until it is delivered."""
 
     op: Op
-    """`reset` empties the table, and is followed by its `schema`, which may then have other types."""
+    """`reset` empties the table, and is followed by its `schema`, which may then have other types. Only a warehouse
+    gets `clear`, which empties some columns, and `retype`, which also gives them their types in `table`."""
     table: Table
     """With all of its columns as they were then."""
     at: datetime
@@ -32,6 +33,15 @@ class Change:
         record its `reason` and `merged_into`."""
         with self.file.open("rb") as stream:
             return pa.ipc.open_file(stream).read_all()
+
+    def names(self) -> list[str]:
+        """The columns of its rows."""
+        with self.file.open("rb") as stream:
+            return list(pa.ipc.open_file(stream).schema.names)
+
+    def cleared(self) -> dict[str, int | None]:
+        """For `clear` and `retype`, the columns, and the part that each is in, unless it has been dropped."""
+        return dict(self.rows().to_pylist()[0]) if self.op in ("clear", "retype") else {}
 
 
 class Postponed(Exception):  # noqa: N818 - it is no error
@@ -70,6 +80,12 @@ class Warehouse(_Receiver, Protocol):
         """Every table that is there, ours or not, with its columns' names."""
 
     def drop(self, names: Collection[str]) -> None: ...
+
+    def check_retype(self, table: str, column: Column) -> None:
+        """Raise `Blocked` if something of the user's is in the way. It changes nothing."""
+
+    def align(self, table: Table) -> None:
+        """Remove the rows that only some of the table's parts have."""
 
     def count(self, tables: Sequence[Table]) -> dict[str, int]:
         """The rows of each of these tables, which exist. One whose parts disagree is left out."""

@@ -2,23 +2,29 @@
 
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
+from functools import reduce
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.pipeline.exceptions import PipelineStepFailed
 
-from crmferry.catalog.schema import ID, UNPARSED, Table, Type
+from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
+from crmferry.destinations.base import Blocked
 from crmferry.destinations.ledger.outlet import Change
-from crmferry.destinations.limits import parts
+from crmferry.destinations.limits import part_name, parts, with_stamp
 from crmferry.destinations.warehouse import notes as paged
+from crmferry.destinations.warehouse.clickhouse import ClickHouse
 from crmferry.destinations.warehouse.failures import Explainer, settings_of
 from crmferry.destinations.warehouse.kinds import kind_of
 from crmferry.destinations.warehouse.lake import Delta, Iceberg
 from crmferry.destinations.warehouse.loading import Load, Loader
 from crmferry.destinations.warehouse.notes import NOTES
+from crmferry.destinations.warehouse.odd_values import OddValues
 from crmferry.destinations.warehouse.packages import Net, packages, padded
 from crmferry.destinations.warehouse.sql import SqlStore
 from crmferry.destinations.warehouse.store import Between, Store
@@ -54,7 +60,7 @@ class DltWarehouse:
         self._store: Store = (
             {"delta": Delta, "iceberg": Iceberg}[kind.table_format](loader, client)
             if kind.table_format
-            else SqlStore(kind, loader, client)
+            else (ClickHouse if name == "clickhouse" else SqlStore)(kind, loader, client)
         )
         # dlt shortens every name to the lesser of the two.
         longest = min(
@@ -73,8 +79,23 @@ class DltWarehouse:
         with self._explained():
             self._store.drop(names)
 
+    def check_retype(self, table: str, column: Column) -> None:
+        with self._explained():
+            obstacle = self._store.obstacle(part_name(table, column.part), column)
+        if obstacle:
+            raise Blocked(
+                f"{self.name} says: {obstacle}. Drop what depends on the column, run a sync, and make it again."
+            )
+
     def deliver(self, changes: Sequence[Change]) -> None:
         with self._explained():
+            # A run clears columns before it writes any row.
+            clearings = defaultdict(list)
+            for change in changes:
+                if change.op in ("clear", "retype"):
+                    clearings[change.table.name].append(change)
+            for of_table in clearings.values():
+                self._clear(of_table)
             for package in packages(changes):
                 try:
                     self._write(package)
@@ -85,32 +106,98 @@ class DltWarehouse:
                     self._loader.limits_memory = False
                     self._write(package)
 
+    def _clear(self, changes: Sequence[Change]) -> None:
+        table, there = changes[-1].table, self._store.tables()
+        cleared: defaultdict[str, list[str]] = defaultdict(list)
+        retyped: list[tuple[str, Column]] = []
+        for change in changes:
+            for name, part in change.cleared().items():
+                if part and name in there.get(stored := part_name(table.name, part), ()):
+                    cleared[stored].append(name)
+                    if change.op == "retype":
+                        retyped.append((stored, table.by_name[name]))
+        # The stamps come first, since afterwards nothing would tell which records had a value.
+        columns = {name for change in changes for name in change.cleared()}
+        odd = OddValues(self._store, table, columns, self.limits.longest_name)
+        unparsed = Table(table.name, (ID, UNPARSED))
+        rest = unparsed.rows(odd.without_them())
+        losing = [rest[ID.name].combine_chunks(), *(self._ids(*each) for each in cleared.items())]
+        for stored in (each.name for each in parts(table) if each.name in there):
+            self._stamp(stored, there[stored], pa.concat_arrays(losing), changes[-1].at)
+        if rest.num_rows:
+            self._store.write([Load(unparsed, [rest], merge=True, partial=True)])
+        for stored, names in cleared.items():
+            self._store.clear(stored, list(dict.fromkeys(names)))
+        for stored, column in retyped:
+            self._store.retype(stored, column)
+
+    def _stamp(self, name: str, columns: Collection[str], ids: pa.Array, at: datetime) -> None:
+        stamps = Table(name, (ID, SYNCED_AT))
+        if len(ids) and len(ids := pc.filter(held := self._ids(name), pc.is_in(held, ids)).unique()):
+            if SYNCED_AT.name not in columns:  # a further part from crmferry 0.1.0
+                self._store.write([Load(stamps, ())])
+            rows = pa.table(
+                [ids, pa.repeat(pa.scalar(at, SYNCED_AT.type.arrow), len(ids))], schema=stamps.arrow
+            )
+            self._store.write([Load(stamps, [rows], merge=True, partial=True)])
+
+    def _ids(self, name: str, filled: Sequence[str] = ()) -> pa.Array:
+        return self._store.select(Table(name, (ID,)), filled=filled)[ID.name].combine_chunks()
+
     def _write(self, package: Sequence[Net]) -> None:
         there = self._store.tables()
+        widened: list[Load] = []
         first: list[Load] = []
         further: list[Load] = []
         deletes: list[tuple[Table, pa.Table]] = []
         for net in package:
-            for part in parts(net.table):
-                if net.has_rows or part.by_name.keys() - set(there.get(part.name, ())):
-                    (first if part.name == net.table.name else further).append(self._load(net, part, there))
+            for part in map(with_stamp, parts(net.table)):
+                loads = first if part.name == net.table.name else further
+                if part.name not in there:
+                    loads.append(self._first_load(net, part, there))
+                else:
+                    if part.by_name.keys() - set(there[part.name]):
+                        widened.append(Load(part, ()))
+                    if net.has_rows:
+                        loads.append(self._merge(net, part, there[part.name]))
                 if net.deleted.num_rows and net.table.name in there:
                     deletes.append((part, net.deleted))
         # The dates are in the first part, and a rebuilt ledger takes them to vouch for the others.
-        if further:
-            self._store.write(further)
+        for loads in filter(None, (widened, further)):
+            self._store.write(loads)
         if first or deletes:
             self._store.write(first, deletes)
 
-    def _load(self, net: Net, part: Table, there: Collection[str]) -> Load:
+    def _first_load(self, net: Net, part: Table, there: Collection[str]) -> Load:
         rows = net.rows(part)
-        if part.name not in there and net.table.name in there:  # a new part gets a row for each record
+        if net.table.name in there:  # a new part gets a row for each record
             ids = net.untouched(self._store.select(net.table.only([ID.name])))
             step = _CELLS_AT_ONCE // len(part.columns)
             rows = chain(rows, (padded(part, ids.slice(at, step)) for at in range(0, ids.num_rows, step)))
-        return Load(
-            part, rows, merge=part.name in there and net.has_rows, records=UNPARSED.name in net.table.by_name
-        )
+        return Load(part, rows, records=UNPARSED.name in net.table.by_name)
+
+    def _merge(self, net: Net, part: Table, stored: Collection[str]) -> Load:
+        """The user's columns keep their cells, as do those of removed properties."""
+        written = part.only(net.filled)
+        rows: Iterable[pa.Table] = net.rows(written)
+        if UNPARSED.name in written.by_name and (removed := net.table.by_name.keys() - net.filled):
+            rows = map(OddValues(self._store, net.table, removed, self.limits.longest_name).added_to, rows)
+        partial = bool({*stored, *part.by_name} - written.by_name.keys())
+        return Load(written, rows, merge=True, records=UNPARSED.name in net.table.by_name, partial=partial)
+
+    def align(self, table: Table) -> None:
+        with self._explained():
+            held = {part.name: self._ids(part.name) for part in parts(table)}
+            whole = reduce(lambda some, others: some.filter(pc.is_in(some, others)), held.values())
+            strays = (
+                (
+                    Table(name, (ID,)),
+                    pa.table({ID.name: ids.filter(pc.invert(pc.is_in(ids, whole))).unique()}),
+                )
+                for name, ids in held.items()
+            )
+            if deletes := [(part, keys) for part, keys in strays if keys.num_rows]:
+                self._store.write([], deletes)
 
     def count(self, tables: Sequence[Table]) -> dict[str, int]:
         names = {table.name: [part.name for part in parts(table)] for table in tables}

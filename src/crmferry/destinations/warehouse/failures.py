@@ -80,6 +80,7 @@ class Explainer:
         text = str(getattr(causes[-1], "failed_message", None) or causes[-1]) or type(causes[-1]).__name__
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
+        text = re.sub(r"^(Code: \d+\.)\n", r"\1 ", text)  # ClickHouse gives its reason on the second line
         line = printable(without_password(text.strip().partition("\n")[0]))[:_LONGEST].rstrip(". ")
         return DestinationError(
             f"Cannot use {self._name}: {line}. Mend that and run it again; no change is lost."

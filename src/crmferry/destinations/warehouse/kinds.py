@@ -1,7 +1,7 @@
 """The warehouses that crmferry knows, and how they differ."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from crmferry.destinations.limits import POSTGRES, Limits
 from crmferry.errors import UsageError, nearest
@@ -25,22 +25,31 @@ class Kind:
     """Whether it has a JSON type that gives back the text it was given. If not, JSON is stored as text."""
     indexed: bool = False
     """Whether it merges slowly without primary keys."""
-    correlates: bool = True
-    """Whether a DELETE may have a correlated subquery."""
+    update: str = "UPDATE {table} SET {values} FROM {listed} WHERE {same}"
+    retype: str = "ALTER TABLE {table} DROP COLUMN {column}"
+    rolls_back: bool = False
+    """Whether a retype can be tried out in a transaction."""
 
 
-def _columns(most: int, *, holds_nul: bool = False) -> Limits:
-    return Limits(safe_columns=most, usual_columns=most, holds_nul=holds_nul)
+def _columns(most: int, *, holds_nul: bool = False, **others: Any) -> Limits:
+    return Limits(safe_columns=most, usual_columns=most, holds_nul=holds_nul, **others)
 
 
 # A row has 8,126 bytes, of which a text may take 41. dlt allows names of 64, and then shortens them to 63.
 _INNODB = replace(_columns(180), longest_name=63)
+_ALTER_TYPE = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING NULL"
 KINDS = {
     "bigquery": Kind("bigquery", _columns(9000)),
-    "clickhouse": Kind("clickhouse", _columns(1000), correlates=False),
-    "databricks": Kind("databricks", _columns(2000)),
+    "clickhouse": Kind("clickhouse", _columns(1000, years=(1900, 2299))),
+    "databricks": Kind(
+        "databricks",
+        _columns(2000, years=(1900, 9999)),  # Spark refuses earlier ones in Parquet that it did not write
+        update="MERGE INTO {table} USING {listed} ON {same} WHEN MATCHED THEN UPDATE SET {values}",
+        # It drops no column unless the table's protocol is raised. A table that is replaced keeps its grants.
+        retype="CREATE OR REPLACE TABLE {table} AS SELECT * EXCEPT ({column}) FROM {table}",
+    ),
     "delta": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[deltalake]"', "delta"),
-    "duckdb": Kind("duckdb", Limits(), has_json=True),
+    "duckdb": Kind("duckdb", Limits(), has_json=True, retype=_ALTER_TYPE, rolls_back=True),
     "iceberg": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[pyiceberg]"', "iceberg"),
     "mssql": Kind("mssql", _columns(280), file_format=None),  # 8,060 bytes, and 26 for a text
     "mysql": Kind("sqlalchemy", replace(_INNODB, holds_nul=True), '"dlt[sqlalchemy]" pymysql', indexed=True),
@@ -50,8 +59,10 @@ KINDS = {
         file_format="insert_values",
         bulk_format="csv",
         has_json=True,
+        retype=_ALTER_TYPE,
+        rolls_back=True,
     ),
-    "redshift": Kind("redshift", _columns(1500), file_format="insert_values"),
+    "redshift": Kind("redshift", _columns(1500, longest_text=65_535), file_format="insert_values"),
     "snowflake": Kind("snowflake", _columns(1900)),
     "sqlalchemy": Kind("sqlalchemy", _INNODB, '"dlt[sqlalchemy]" YOUR_DRIVER', indexed=True),
 }

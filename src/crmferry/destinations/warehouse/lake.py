@@ -1,7 +1,10 @@
 """Delta and Iceberg tables, in a folder or a bucket."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import or_
 from pathlib import PurePath
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +13,8 @@ import pyarrow.compute as pc
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema.utils import new_table
 
-from crmferry.catalog.schema import Table
+from crmferry.catalog.cells import tuples
+from crmferry.catalog.schema import ID, Column, Table
 from crmferry.destinations.warehouse.loading import Load, Loader
 from crmferry.destinations.warehouse.store import Between
 
@@ -29,10 +33,18 @@ class _Lake(ABC):
     def _count(self, stored: Any) -> int: ...
 
     @abstractmethod
-    def _select(self, stored: Any, table: Table, between: Between | None) -> pa.Table: ...
+    def _select(
+        self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]
+    ) -> pa.Table: ...
 
     @abstractmethod
     def _delete(self, stored: Any, keys: pa.Table) -> None: ...
+
+    @abstractmethod
+    def clear(self, name: str, columns: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def retype(self, name: str, column: Column) -> None: ...
 
     def _introduce(self, name: str) -> None:
         """dlt's client handles only the tables of its schema."""
@@ -61,8 +73,12 @@ class _Lake(ABC):
     def count(self, names: Sequence[str]) -> dict[str, int]:
         return {name: self._count(self._open(name)) for name in names}
 
-    def select(self, table: Table, between: Between | None = None) -> pa.Table:
-        return self._select(self._open(table.name), table, between).select(table.by_name).cast(table.arrow)
+    def select(self, table: Table, between: Between | None = None, filled: Sequence[str] = ()) -> pa.Table:
+        rows = self._select(self._open(table.name), table, between, filled)
+        return rows.select(table.by_name).cast(table.arrow)
+
+    def obstacle(self, name: str, column: Column) -> str | None:
+        return None
 
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
         if loads:
@@ -72,7 +88,7 @@ class _Lake(ABC):
             self._delete(self._open(table.name), keys)
 
     def prune(self, table: Table, below: int) -> None:
-        self._open(table.name).delete(f"{table.key[0]} < {below:d}")
+        _delete_quietly(self._open(table.name), f"{table.key[0]} < {below:d}")
 
     def drop(self, names: Collection[str]) -> None:
         for name in names:
@@ -90,29 +106,58 @@ class Delta(_Lake):
     def _count(self, stored: Any) -> int:
         return int(stored.to_pyarrow_dataset().count_rows())
 
-    def _select(self, stored: Any, table: Table, between: Between | None) -> pa.Table:
+    def _select(self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]) -> pa.Table:
         first = pc.field(table.key[0])
         within = (first >= between[0]) & (first <= between[1]) if between else None
+        if filled:
+            within = reduce(or_, (pc.field(name).is_valid() for name in filled))
         return stored.to_pyarrow_dataset().to_table(columns=list(table.by_name), filter=within)
 
     def _delete(self, stored: Any, keys: pa.Table) -> None:
         same = " AND ".join(f"held.{name} = gone.{name}" for name in keys.column_names)
         stored.merge(keys, same, source_alias="gone", target_alias="held").when_matched_delete().execute()
 
+    def clear(self, name: str, columns: Sequence[str]) -> None:
+        filled = " OR ".join(f"`{column}` IS NOT NULL" for column in columns)
+        self._open(name).update({f"`{column}`": "NULL" for column in columns}, predicate=filled)
+
+    def retype(self, name: str, column: Column) -> None:
+        """Delta drops a column only by writing the table's next version without it."""
+        from deltalake import write_deltalake
+
+        stored = self._open(name)
+        others = [each for each in self._column_names(stored) if each != column.name]
+        rows = stored.to_pyarrow_dataset().scanner(columns=others, batch_readahead=0, fragment_readahead=0)
+        write_deltalake(stored, rows.to_reader(), mode="overwrite", schema_mode="overwrite")
+
 
 class Iceberg(_Lake):
     format = "iceberg"
-    _KEYS_AT_ONCE = 500  # each key is a term of one expression
+    _KEYS_AT_ONCE = 500  # a key of several columns is a term of one expression
+    _CELLS_AT_ONCE = 10_000_000
 
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
-        """pyiceberg merges by the last snapshot's columns, so new ones first get a snapshot of their own."""
-        widened = [
-            Load(load.table, ())
-            for load in loads
-            if load.merge and load.table.by_name.keys() - self._column_names(self._open(load.table.name))
-        ]
-        super().write(widened)
-        super().write(loads, deletes)
+        """pyiceberg's own merge compares cell by cell, and refuses a table that has further columns."""
+        super().write([load for load in loads if not load.merge])
+        for load in (load for load in loads if load.merge):
+            self._merge(self._open(load.table.name), load.table.key, load.rows)
+        super().write([], deletes)
+
+    def _merge(self, stored: Any, key: Sequence[str], batches: Iterable[pa.Table]) -> None:
+        from pyiceberg.table.upsert_util import create_match_filter
+
+        schema = stored.schema().as_arrow()
+        step = self._KEYS_AT_ONCE if len(key) > 1 else self._CELLS_AT_ONCE // len(schema)
+        given = pa.concat_tables(batches)
+        others = [name for name in schema.names if name not in given.schema.names]
+        for start in range(0, given.num_rows, step):
+            rows = given.slice(start, step)
+            matches = create_match_filter(rows, list(key))
+            if others:
+                rows = _joined(rows, stored.scan(matches, selected_fields=(*key, *others)).to_arrow(), key)
+            with stored.transaction() as transaction:
+                _delete_quietly(transaction, matches)
+                transaction.append(rows.select(schema.names).cast(schema))
 
     def _column_names(self, stored: Any) -> list[str]:
         return list(stored.schema().column_names)
@@ -120,13 +165,42 @@ class Iceberg(_Lake):
     def _count(self, stored: Any) -> int:
         return int(stored.scan().count())
 
-    def _select(self, stored: Any, table: Table, between: Between | None) -> pa.Table:
+    def _select(self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]) -> pa.Table:
+        from pyiceberg.expressions import NotNull, Reference
+
         first = table.key[0]
         within = f"{first} >= {between[0]:d} AND {first} <= {between[1]:d}" if between else "true"
-        return stored.scan(within, selected_fields=tuple(table.by_name)).to_arrow()
+        condition = reduce(or_, (NotNull(term=Reference(name)) for name in filled)) if filled else within
+        return stored.scan(condition, selected_fields=tuple(table.by_name)).to_arrow()
 
     def _delete(self, stored: Any, keys: pa.Table) -> None:
         from pyiceberg.table.upsert_util import create_match_filter
 
         for start in range(0, keys.num_rows, self._KEYS_AT_ONCE):
-            stored.delete(create_match_filter(keys.slice(start, self._KEYS_AT_ONCE), keys.column_names))
+            matches = create_match_filter(keys.slice(start, self._KEYS_AT_ONCE), keys.column_names)
+            _delete_quietly(stored, matches)
+
+    def clear(self, name: str, columns: Sequence[str]) -> None:
+        """The rows are written again, since a dropped column's values would stay in the current files."""
+        stored = self._open(name)
+        rows = self._select(stored, Table(name, (ID,)), None, columns)
+        for column in columns:
+            rows = rows.append_column(column, pa.nulls(rows.num_rows))
+        self._merge(stored, [ID.name], [rows])
+
+    def retype(self, name: str, column: Column) -> None:
+        with self._open(name).update_schema() as update:
+            update.delete_column(column.name)
+
+
+def _joined(rows: pa.Table, held: pa.Table, key: Sequence[str]) -> pa.Table:
+    """The rows with the further cells of those that are held. Arrow's own join takes no nested types."""
+    places = {each: at for at, each in enumerate(tuples(held.select(key)))}
+    aligned = held.drop_columns(key).take(pa.array(map(places.get, tuples(rows.select(key))), pa.int64()))
+    return pa.table([*rows.columns, *aligned.columns], [*rows.schema.names, *aligned.schema.names])
+
+
+def _delete_quietly(stored: Any, matches: Any) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Delete operation did not match any records")
+        stored.delete(matches)

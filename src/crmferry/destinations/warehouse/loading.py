@@ -1,7 +1,6 @@
 """Runs dlt's pipeline. Each load begins from nothing, so dlt remembers nothing that could go stale."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +14,10 @@ from dlt.common.schema.typing import TColumnSchema
 from dlt.extract import DltResource
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
-from crmferry.destinations.warehouse import settings
+from crmferry.destinations.warehouse import literals, settings, type_mappers
 from crmferry.destinations.warehouse.duckdb import limited_memory
 from crmferry.destinations.warehouse.kinds import Kind
+from crmferry.files import scratch_folder
 
 _TYPES: dict[Type, TDataType] = {
     Type.TEXT: "text",
@@ -40,6 +40,8 @@ class Load:
     rows: Iterable[pa.Table]
     merge: bool = False
     records: bool = False
+    partial: bool = False
+    """Whether the stored table has further columns, whose cells a merged row must keep."""
 
 
 class Loader:
@@ -58,9 +60,13 @@ class Loader:
 
                 return sqlalchemy(create_primary_keys=True, **options)
             case "postgres":
-                from crmferry.destinations.warehouse.postgres import TypeMapper
-
-                options["type_mapper"] = TypeMapper
+                options["type_mapper"] = type_mappers.Postgres
+            case "clickhouse":
+                options["type_mapper"] = type_mappers.ClickHouse
+            case "mssql":
+                options["escape_literal"] = literals.mssql
+            case "redshift":
+                options["escape_literal"] = literals.redshift
             case "duckdb":
                 options["max_parallel_load_jobs"] = 1
             case "filesystem":
@@ -69,10 +75,10 @@ class Loader:
 
     @contextlib.contextmanager
     def _pipeline(self) -> Iterator[dlt.Pipeline]:
-        with tempfile.TemporaryDirectory(prefix="crmferry-dlt-") as folder:
+        with scratch_folder() as folder:
             pipeline = dlt.pipeline(
                 settings.PIPELINE,
-                pipelines_dir=folder,
+                pipelines_dir=str(folder / "dlt"),
                 destination=self._destination(),
                 dataset_name=self._dataset,
             )
@@ -109,14 +115,14 @@ class Loader:
         hints: dict[str, Any] = {
             "merge_key" if unindexed else "primary_key": table.key,
             "write_disposition": {**merge, "deduplicated": True} if load.merge else "append",
-            "columns": [self._column(column) for column in table.columns],
+            "columns": [self.column_schema(column) for column in table.columns],
             "file_format": (load.records and kind.bulk_format) or kind.file_format,
             "table_format": kind.table_format,
         }
         resource: DltResource = dlt.resource(batches(), name=table.name, **hints)
         return resource
 
-    def _column(self, column: Column) -> TColumnSchema:
+    def column_schema(self, column: Column) -> TColumnSchema:
         type_ = Type.TEXT if column.type == Type.JSON and not self._kind.has_json else column.type
         schema: TColumnSchema = {"name": column.name, "data_type": _TYPES[type_]}
         if type_ == Type.DECIMAL:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ class Net:
     def __init__(self, changes: Sequence[Change]) -> None:
         self.table = changes[-1].table
         key = list(self.table.key)
-        changes = [change for change in changes if change.size]
+        changes = [change for change in changes if change.op in ("upsert", "delete") and change.size]
         keys = pa.concat_tables(
             [self.table.arrow.empty_table().select(key), *(change.rows().select(key) for change in changes)]
         )
@@ -39,6 +40,11 @@ class Net:
     @property
     def has_rows(self) -> bool:
         return bool(self._upserts)
+
+    @cached_property
+    def filled(self) -> set[str]:
+        """The columns that its rows have. A removed property's is not among them."""
+        return {name for change, _ in self._upserts for name in change.names()}
 
     def rows(self, part: Table) -> Iterator[pa.Table]:
         for change, mask in self._upserts:

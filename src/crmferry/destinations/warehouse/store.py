@@ -1,11 +1,11 @@
-"""What dlt's pipeline cannot do to a stored table: look into it, and take rows out."""
+"""What dlt's pipeline cannot do to a stored table: look into it, and take rows or cells out."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
 import pyarrow as pa
 
-from crmferry.catalog.schema import Table
+from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.warehouse.loading import Load
 
 Between = tuple[int, int]
@@ -18,10 +18,20 @@ class Store(Protocol):
 
     def count(self, names: Sequence[str]) -> dict[str, int]: ...
 
-    def select(self, table: Table, between: Between | None = None) -> pa.Table: ...
+    def select(self, table: Table, between: Between | None = None, filled: Sequence[str] = ()) -> pa.Table:
+        """With `filled`, only the rows that have a value in one of those columns."""
 
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
         """Load rows as one package, and then remove those with these keys."""
+
+    def clear(self, name: str, columns: Sequence[str]) -> None:
+        """Make their cells null."""
+
+    def obstacle(self, name: str, column: Column) -> str | None:
+        """Why a retype would fail, in the warehouse's words, where that can be known beforehand."""
+
+    def retype(self, name: str, column: Column) -> None:
+        """Give an empty column this type, or else drop it, for the next load to add."""
 
     def prune(self, table: Table, below: int) -> None:
         """Remove the rows whose first key column is less than this."""

@@ -213,7 +213,7 @@ class Migration:
     def _restart_if_needed(self, table: str, wanted: Wanted) -> None:
         """Where cells cannot be cleared, the table is made anew instead."""
         state = self.store.state.tables.get(table)
-        if state is None or self.store.destination.limits.keeps_values:
+        if state is None or self.store.destination.limits.clears_cells:
             return
         types = {each.name: column_type(each, each.name in wanted.bigint) for each in wanted.properties}
         if any(
