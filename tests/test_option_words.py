@@ -51,6 +51,7 @@ def test_a_job_files_values_may_be_quoted_and_in_any_case(world):
         ('max_creates = "1"', "--max-creates is 1"),
         ('max_creates = "null"', "must be a whole number"),
         ('dry_run = "perhaps"', "must be true or false"),
+        ("dry_run =\xa0true", "no-break spaces"),
         ("dry_run = true\ndry-run = false", "already set it"),
     ],
 )

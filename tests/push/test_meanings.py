@@ -135,3 +135,32 @@ def test_a_column_of_implausibly_short_calls_asks_for_its_unit(world):
 def test_any_property_that_is_shown_as_a_duration_takes_one(world):
     long, short, refusal = written(world, "time_on_hold", "26:00:00", "205", "3:25")
     assert (long, short, "not a length of time" in refusal) == ("93600000", "205", True)
+
+
+def test_a_zones_short_name_is_read_only_where_it_is_the_accounts_own(world):
+    cells = ["12/18/2026 10:02 AM EST", "2026-11-01 01:30 EDT", "2026-11-01 01:30 EST", "7/1/2026 9:00 CST"]
+    *times, refusal = written(world, "notes_last_contacted", *cells)
+    assert [each[:16] for each in times] == ["2026-12-18T15:02", "2026-11-01T05:30", "2026-11-01T06:30"]
+    assert "--timezone" in refusal
+
+
+@pytest.mark.parametrize("cell", ["mailto:a@example.com", "a@example.com,", "<a@example.com>"])
+def test_an_address_with_what_stood_around_it_is_no_email(world, cell):
+    assert (
+        "is no email address" in world.push("contacts", [{"email": cell}], dry_run=True).problems[0].message
+    )
+
+
+def test_web_addresses_are_the_domains_of_a_list_that_has_no_others(world):
+    sites = ["https://www.a.example/about?x=1", "https://uk.linkedin.com/company/b", "linkedin.com/company/c"]
+    rows = [{"Company": "A firm", "Website": each} for each in [*sites, "https://www.linkedin.com/"]]
+    summary = world.push("companies", write_csv("firms.csv", rows), key="domain")
+    assert counts(summary) == {"created": 2, "rejected": 2}
+    assert world.values("companies", "domain") == ["a.example", "linkedin.com"]
+
+
+def test_a_diallers_log_needs_no_map(world):
+    row = {"Start Time": "12/18/2026 10:02 AM EST", "Direction": "Inbound", "Notes": "Call back"}
+    rows = [row | {"Duration": each} for each in ("00:03:25", "0:45", "205")]
+    assert counts(world.push("calls", write_csv("log.csv", rows), mode="insert")) == {"created": 3}
+    assert world.values("calls", "hs_call_duration") == ["205000", "205000", "45000"]

@@ -129,7 +129,8 @@ def test_spellings(type_, cell, value):
         *each(
             Type.DATE, "not a date", "31/02/2026", "2026-13-01", "2026", "March 2026", "soon", "14:30", True
         ),
-        *each(Type.TIMESTAMP, "not a date", "25/03/2026 14:30 CST", "25/03/2026 25:00", "1774445400"),
+        *each(Type.TIMESTAMP, "is in CST", "25/03/2026 14:30 CST"),
+        *each(Type.TIMESTAMP, "not a date", "25/03/2026 25:00", "1774445400"),
     ],
 )
 def test_refusals(type_, cell, message):

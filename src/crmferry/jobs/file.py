@@ -41,6 +41,8 @@ def load_job(path: Path, name: str) -> Job:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Put a Windows path in single quotes." if "\\" in text else ""
+        if re.search("[\xa0\u2018\u2019\u201c\u201d]", text):
+            hint += " Retype any curly quotes and no-break spaces, which come with text that was pasted."
         raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
     jobs = document.pop("jobs", {})
     mistakes: list[tuple[tuple[str, ...], str]] = [

@@ -16,7 +16,7 @@ from crmferry.pushing.sameness import bare_host, comparable, same
 from crmferry.pushing.sources.cells import from_text
 from crmferry.text import guarded, unguarded
 
-_EMAIL = re.compile(r"[^@\s]{1,64}@[^@\s.]{1,63}(\.[^@\s.]{1,63})+")
+_EMAIL = re.compile(r"[^@\s,:;<>]{1,64}@[^@\s.,:;<>()/]{1,63}(\.[^@\s.,:;<>()/]{1,63})+")
 _TEXT = Column("")
 _NO_VALUE = "(No value)"  # in HubSpot's reports
 
@@ -131,7 +131,7 @@ class Field:
         if not (definition and definition.name == "domain" and definition.hubspot_defined):
             return text
         if (host := bare_host(text)) is None:
-            raise self.error(f"{text!r:.80} is no domain or web address, such as acme.example.")
+            raise self.error(f"{text!r:.80} is not a company's own domain or site, such as acme.example.")
         return text if host == text.lower() else host
 
     def _unguarded(self, text: str, current: str | None) -> str:

@@ -169,8 +169,23 @@ def map_columns(
         elif found.get(at):
             result.mapped.append(Mapped(found[at][0], header, at, zone=open_[at][1]))
     result.mapped += constants
+    _take_domain_from_website(result, finder, options)
     _refuse_twins([each for each in result.mapped if not is_read_only(each.column)])
     return result
+
+
+def _take_domain_from_website(result: ColumnMap, finder: Finder, options: PushOptions) -> None:
+    """A list of companies seldom has domains, and often has web addresses."""
+    by_name = {each.column.name: each for each in result.mapped}
+    keys, website = finder.matches(options.key or ""), by_name.get("website")
+    if (
+        website
+        and not website.explicit
+        and [key.name for key in keys] == ["domain"]
+        and "domain" not in by_name
+    ):
+        result.mapped[result.mapped.index(website)] = replace(website, column=keys[0])
+        result.warnings.append(f"The key is domain, so that is where {website.header} goes.")
 
 
 def _maps(options: PushOptions) -> list[tuple[str, str]]:

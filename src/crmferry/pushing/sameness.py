@@ -11,12 +11,17 @@ _ADDRESS = re.compile(
     r"(?:(?:[a-z]{3,5}:)?//(?:[^/?#@\s]*@)?)?(?:www\.(?=[^./]+\.[^./]))?"
     r"(?P<host>[^\s./?#@:,;]+(?:\.[^\s./?#@:,;]+)+|[\w-]+$)\.?(?::[0-9]*)?(?:[/?#].*)?"
 )
+# A page there is a company's, but the domain is not, and as a key it would make one company of many.
+_PROFILE = re.compile(
+    r"(?:\w+\.)?(?:(?:linkedin|facebook|instagram|twitter|x|youtube|github|sites\.google)\.com|linktr\.ee)/\w"
+)
 
 
 def bare_host(address: str) -> str | None:
     """`acme.example` of `https://www.acme.example/about`, as HubSpot wants a company's domain."""
-    found = _ADDRESS.fullmatch(address.strip().lower())
-    return found["host"] if found else None
+    address = address.strip().lower()
+    found = _ADDRESS.fullmatch(address)
+    return found["host"] if found and not _PROFILE.match(address, found.start("host")) else None
 
 
 def comparable(text: str | None, column: Column) -> object:

@@ -7,22 +7,23 @@ from crmferry.catalog.schema import Column
 from crmferry.pushing.notation.durations import without_unit
 
 _PLACE = {
-    "address": "street, street address, address 1, address line 1, street 1",
+    "address": "street, street address, address 1, address line 1, street 1, mailing street",
     "address2": "address line 2, street 2",
-    "city": "town, town/city, city/town",
-    "state": "province, state/province, state/region",
-    "zip": "zip code, postcode, postal code, zip/postal code, zip/postcode, postal/zip code",
-    "country": "country name, country/region",
+    "city": "town, town/city, city/town, mailing city",
+    "state": "province, state/province, state/region, mailing state, mailing state/province",
+    "zip": "zip code, postcode, postal code, zip/postal code, zip/postcode, postal/zip code, mailing zip, "
+    "mailing zip/postal code",
+    "country": "country name, country/region, mailing country",
 }
-_PHONE = "phone number, telephone, telephone number, tel, tel number"
+_PHONE = "phone number, telephone, telephone number, tel, tel number, work phone, business phone"
 _WEBSITE = "website url, website address, web address, homepage"
-_EMAIL = "email address, primary email, primary email address, contact email"
+_EMAIL = "email address, primary email, primary email address, contact email, work email, business email"
 _BY_TABLE = {
     "contacts": _PLACE
     | {
         "email": _EMAIL,
-        "firstname": "given name, forename, fname, contact first name",
-        "lastname": "surname, family name, lname, contact last name",
+        "firstname": "first, given name, forename, fname, contact first name",
+        "lastname": "last, surname, family name, lname, contact last name",
         "phone": _PHONE,
         "mobilephone": "mobile, mobile number, cell, cell number, cell phone, cell phone number",
         "fax": "fax number",
@@ -61,7 +62,16 @@ _BY_TABLE = {
         "hubspot_owner_id": "owner, ticket owner",
         "hs_object_id": "record id - ticket",
     },
-    "calls": {"hs_call_duration": "duration, call duration, call length", "hs_call_direction": "direction"},
+    "calls": {
+        "hs_timestamp": "start time, call time, activity date",
+        "hs_call_duration": "duration, call duration, call length",
+        "hs_call_direction": "direction",
+        "hs_call_disposition": "disposition, outcome",
+        "hs_call_from_number": "from number",
+        "hs_call_to_number": "to number",
+        "hs_call_body": "notes, call notes",
+        "hubspot_owner_id": "owner, agent",
+    },
     "subscriptions": {"email": _EMAIL},
 }
 

@@ -107,15 +107,16 @@ class Written(NamedTuple):
 
 
 def is_cut_from(shown: datetime, exact: datetime, grain: timedelta, *, any_century: bool = False) -> bool:
-    """Whether a time is another, shown to the second, the minute or the day. Both are on one clock."""
+    """Whether a time is another, shown less exactly, as to the minute. Both are on one clock."""
     if any_century:
         century = exact.year - exact.year % 100
         with contextlib.suppress(ValueError):
             shown = shown.replace(year=century + shown.year % 100)
     since_midnight = shown - shown.replace(hour=0, minute=0, second=0, microsecond=0)
-    step = next((unit for unit in (DAY, MINUTE, SECOND) if unit <= grain and not since_midnight % unit), None)
+    units = (DAY, MINUTE, SECOND, SECOND / 10, SECOND / 100)  # OpenDocument files keep hundredths
+    step = next((unit for unit in units if unit <= grain and not since_midnight % unit), None)
     # A spreadsheet may round to the second first.
-    return -SECOND / 2 <= exact - shown < step if step else exact == shown
+    return -min(step, SECOND) / 2 <= exact - shown < step if step else exact == shown
 
 
 def take_apart(text: str) -> Written | None:

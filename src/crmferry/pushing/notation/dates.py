@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ _EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{11,13}")
 _NEAR_EPOCH = re.compile(r"-?[0-9]{8,10}")  # seconds, unless it is a midnight among milliseconds
 _COMPACT_MINUTE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])[0-2][0-9][0-5][0-9]")
 _SECONDS = re.compile(r"[0-9]:[0-9]{2}(?::([0-9]{2}))?").search
+_ZONE_NAME = re.compile(r"(.+:[0-9]{2}(?: ?[AaPp][Mm])?) (?!AM|PM|UTC|GMT)([A-Z]{3,4})")
 _SERIAL = re.compile(r"[2-6][0-9]{4}([.,][0-9]{1,15})?")  # a spreadsheet's count of days, from 1954 to 2091
 _SERIAL_ZERO = datetime.combine(date(1899, 12, 30), time())
 _ENDS_OF_TIME = (date.min, date.max)  # they stand for "never", and would overflow in another zone
@@ -54,6 +55,11 @@ def _grains(cell: Cell) -> _Grains:
     if found is None:
         return _Grains(DAY, DAY)
     return _Grains(SECOND if found[1] else MINUTE, SECOND if found[1] not in (None, "00") else MINUTE)
+
+
+def _without_zone_name(text: str) -> tuple[str, str | None]:
+    found = _ZONE_NAME.fullmatch(text)
+    return (found[1], found[2]) if found else (text, None)
 
 
 class DateSurvey:
@@ -99,7 +105,7 @@ class DateSurvey:
 
     def _weigh_text(self, text: str) -> bool:
         """Notes what it says about the order, and gives whether it is a date."""
-        written = take_apart(text)
+        written = take_apart(_without_zone_name(text)[0])
         if written is None:
             return False
         readings = {order: moment for order in _SPELLINGS if (moment := written.under(order))}
@@ -248,6 +254,23 @@ class _Reading:
         return written
 
     def _parse(self, text: str) -> _Written | None:
+        local, name = _without_zone_name(text)
+        written = self._parse_local(local)
+        if not (written and name) or written.moment.tzinfo:
+            return written
+        # Zones share their short names, so only the column's own is understood.
+        for fold in (0, 1):
+            moment = written.moment.replace(tzinfo=self.conventions.zone, fold=fold)
+            if moment.tzname() == name:
+                return written._replace(
+                    moment=moment.replace(tzinfo=timezone(moment.utcoffset() or timedelta()))
+                )
+        raise refusal(
+            text,
+            f"is in {name}, and {self.conventions.zone} is not at that time. Write an offset, or give --timezone",
+        )
+
+    def _parse_local(self, text: str) -> _Written | None:
         if self.format and (moment := self.format.read(text)):
             return _Written(moment, short_year="%y" in self.format.pattern)
         if self.order != "ydm" and (_ISO(text) or _COMPACT.fullmatch(text)):

@@ -4,6 +4,7 @@ Each test goes one way only. A spreadsheet makes 2110 of 02110 and never the rev
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
@@ -26,6 +27,7 @@ from crmferry.text import guarded
 
 _LONGEST_VALUE = 80
 _LONGEST_CELL = 32_767
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "mac-roman")
 _LEAP_YEAR = 2000
 _KEPT_DIGITS = 15
 _GENERAL_DIGITS = 10  # of a fraction, in a cell that has no format
@@ -51,6 +53,8 @@ def is_resaved(cell: Cell, text: str, year: int, marks: tuple[str, str] = (".,",
     shown, text = cell_text(cell), text.strip()
     if _lines(shown) in (_lines(text), _lines(guarded(text)), _lines(text[:_LONGEST_CELL].rstrip())):
         return True
+    if not text.isascii() and _is_miscoded(_lines(shown), _lines(text)):
+        return True
     if isinstance(cell, BadCell):
         return guarded(text) != text  # it was run as a formula
     if max(len(text), len(shown)) > _LONGEST_VALUE:
@@ -66,6 +70,30 @@ def is_resaved(cell: Cell, text: str, year: int, marks: tuple[str, str] = (".,",
 def _lines(text: str) -> str:
     """Excel spells a carriage return `_x000D_`, and some libraries leave it so."""
     return re.sub(r"(?:_x000D_|\r)\r?\n?", "\n", text)
+
+
+def _is_miscoded(shown: str, text: str) -> bool:
+    """Excel opens unmarked UTF-8 in its own code page, and saves what that page lacks as `?` or without its accent."""
+    if shown.isascii() and "?" not in shown:
+        return False  # someone may have taken the accents off
+    # An emoji is two characters to Windows, and so two question marks.
+    units = "".join(each * (1 + (each > "\uffff")) for each in text)
+    if len(units) == len(shown) and all(map(_is_saved_as, units, shown)):
+        return True
+    data = text.encode(errors="replace")
+    return any(_legible(shown) == _legible(data.decode(page, "replace")) for page in _CODE_PAGES)
+
+
+def _is_saved_as(letter: str, saved: str) -> bool:
+    if letter == saved or letter.isascii():
+        return letter == saved
+    is_western = bool(letter.encode("cp1252", "ignore"))
+    return saved in "?\ufffd" or (not is_western and saved == unicodedata.normalize("NFD", letter)[0])
+
+
+def _legible(text: str) -> str:
+    """Programs differ in what they make of a byte that a code page lacks."""
+    return re.sub("[\x80-\x9f\ufffd]", "", text).strip()
 
 
 class _Number(NamedTuple):
