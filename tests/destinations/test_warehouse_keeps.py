@@ -107,6 +107,24 @@ def test_a_purge_costs_no_reload_and_stamps_each_part(world, place, monkeypatch)
         assert after[1] > before[1]
 
 
+@pytest.mark.parametrize("kind", ["dlt-delta", "dlt-iceberg"])
+def test_no_file_of_a_lake_keeps_what_is_purged_or_erased(world, place):
+    first, second, third = world.account.ids("contacts")
+    # The least and the greatest values are in the files' statistics too.
+    world.account.update("contacts", first, {"city": "!purged"})
+    world.account.update("contacts", second, {"firstname": "!erased"})
+    world.sync(tables="contacts")
+    world.account.update("contacts", third, {"city": "Elsewhere"})
+    world.sync(tables="contacts")
+    assert "!purged" in place.remains()
+    world.account.erase("contacts", second)
+    world.sync(tables="contacts")
+    assert "!erased" not in place.remains()
+    world.sync(tables="contacts", exclude_columns="contacts.city")
+    assert "!purged" not in place.remains()
+    assert world.audit().differences == 0
+
+
 def test_damage_to_our_columns_or_parts_costs_none_of_the_users(world, place, monkeypatch):
     limit_duckdb(monkeypatch, safe_columns=30, usual_columns=30)
     world.sync(tables="contacts")

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tests.support.places import Place
 
@@ -107,8 +108,6 @@ class MariaDB(_Sql):
 
 
 class ClickHouse(_Sql):
-    holds_nul = False
-
     def __init__(self, world, request):
         self._client = request.getfixturevalue("clickhouse")
         url = "clickhouse://default:unused@127.0.0.1:9/home?secure=0"
@@ -138,6 +137,16 @@ class ClickHouse(_Sql):
             self.drop(table)
 
 
+def _unpacked(file):
+    from pyiceberg.avro.file import AvroFile
+    from pyiceberg.io.pyarrow import PyArrowFileIO
+
+    if file.suffix == ".avro":
+        with AvroFile(PyArrowFileIO().new_input(str(file))) as records:
+            return list(records)
+    return pq.read_table(file).to_pylist() if file.suffix == ".parquet" else file.read_bytes()
+
+
 class _Lake(_Warehouse):
     def __init__(self, world, request):
         name = type(self).__name__.lower()
@@ -159,6 +168,10 @@ class _Lake(_Warehouse):
 
     def stored(self, table):
         return self._arrow(table).to_pylist()
+
+    def remains(self):
+        """What all of its files hold, whether or not a table's current version uses them."""
+        return "".join(str(_unpacked(file)) for file in self.folder.rglob("*") if file.is_file())
 
     def _with_column(self, table, name, value):
         rows = self._arrow(table)

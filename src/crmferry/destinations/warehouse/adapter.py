@@ -105,6 +105,10 @@ class DltWarehouse:
                     # Long texts can need more than the limit. To write a package again is harmless.
                     self._loader.limits_memory = False
                     self._write(package)
+            if any(map(_erases, changes)):
+                tables = {change.table.name: change.table for change in changes}
+                for part in chain(*map(parts, tables.values())):
+                    self._store.drop_history(part.name)
 
     def _clear(self, changes: Sequence[Change]) -> None:
         table, there = changes[-1].table, self._store.tables()
@@ -249,3 +253,10 @@ class DltWarehouse:
         with self._explained():
             self._store.write([Load(NOTES, [paged.to_rows(notes, self._edition)])])
             self._store.prune(NOTES, self._edition)
+
+
+def _erases(change: Change) -> bool:
+    """Whether it takes away values that must be kept nowhere: a purged column's, or an erased record's."""
+    if change.op == "delete" and "reason" in change.names():
+        return "gone" in change.rows()["reason"].to_pylist()
+    return change.op == "clear"

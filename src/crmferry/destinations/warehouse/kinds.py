@@ -40,7 +40,7 @@ _INNODB = replace(_columns(180), longest_name=63)
 _ALTER_TYPE = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING NULL"
 KINDS = {
     "bigquery": Kind("bigquery", _columns(9000)),
-    "clickhouse": Kind("clickhouse", _columns(1000, years=(1900, 2299))),
+    "clickhouse": Kind("clickhouse", _columns(1000, holds_nul=True, years=(1900, 2299))),
     "databricks": Kind(
         "databricks",
         _columns(2000, years=(1900, 9999)),  # Spark refuses earlier ones in Parquet that it did not write

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
 from functools import reduce
 from operator import or_
 from pathlib import PurePath
@@ -45,6 +46,9 @@ class _Lake(ABC):
 
     @abstractmethod
     def retype(self, name: str, column: Column) -> None: ...
+
+    @abstractmethod
+    def drop_history(self, name: str) -> None: ...
 
     def _introduce(self, name: str) -> None:
         """dlt's client handles only the tables of its schema."""
@@ -130,6 +134,18 @@ class Delta(_Lake):
         rows = stored.to_pyarrow_dataset().scanner(columns=others, batch_readahead=0, fragment_readahead=0)
         write_deltalake(stored, rows.to_reader(), mode="overwrite", schema_mode="overwrite")
 
+    def drop_history(self, name: str) -> None:
+        """The old log goes too, since it has each file's least and greatest values."""
+        stored, retention = self._open(name), "delta.logRetentionDuration"
+        usual = stored.metadata().configuration.get(retention, "interval 30 days")
+        stored.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False, full=True)
+        stored.alter.set_table_properties({retention: "interval 0 seconds"})
+        try:
+            stored.create_checkpoint()
+            stored.cleanup_metadata()
+        finally:
+            stored.alter.set_table_properties({retention: usual})
+
 
 class Iceberg(_Lake):
     format = "iceberg"
@@ -191,6 +207,23 @@ class Iceberg(_Lake):
     def retype(self, name: str, column: Column) -> None:
         with self._open(name).update_schema() as update:
             update.delete_column(column.name)
+
+    def drop_history(self, name: str) -> None:
+        """pyiceberg expires snapshots, and leaves their files."""
+        stored = self._open(name)
+        # A snapshot lists the files that it removed, with their least and greatest values. The next does not.
+        stored.append(stored.schema().as_arrow().empty_table())
+        stored.maintenance.expire_snapshots().older_than(datetime.max.replace(tzinfo=UTC)).commit()
+        used = []
+        for snapshot in stored.snapshots():
+            used.append(snapshot.manifest_list)
+            for manifest in snapshot.manifests(stored.io):
+                used.append(manifest.manifest_path)
+                used += (entry.data_file.file_path for entry in manifest.fetch_manifest_entry(stored.io))
+        files, kept = self._client.fs_client, {PurePath(path).name for path in used}
+        for path in files.find(self._client.get_table_dir(name)):
+            if path.endswith((".parquet", ".avro")) and PurePath(path).name not in kept:
+                files.rm_file(path)
 
 
 def _joined(rows: pa.Table, held: pa.Table, key: Sequence[str]) -> pa.Table:

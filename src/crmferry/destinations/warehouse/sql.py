@@ -203,6 +203,9 @@ class SqlStore:
             with contextlib.suppress(DatabaseUndefinedRelation):
                 self._run(f"DELETE FROM {versions} WHERE {self._column('schema_name')} = '{schema.name}'")
 
+    def drop_history(self, name: str) -> None:
+        """A server's time travel runs out by itself."""
+
     def prune(self, table: Table, below: int) -> None:
         self._run(f"DELETE FROM {self._table(table.name)} WHERE {self._column(table.key[0])} < {below:d}")
 

@@ -33,6 +33,9 @@ class Store(Protocol):
     def retype(self, name: str, column: Column) -> None:
         """Give an empty column this type, or else drop it, for the next load to add."""
 
+    def drop_history(self, name: str) -> None:
+        """Remove the table's earlier versions, where the warehouse never would by itself."""
+
     def prune(self, table: Table, below: int) -> None:
         """Remove the rows whose first key column is less than this."""
 
