@@ -1,7 +1,6 @@
 """Writes a one-sheet workbook in which text stays text and no digit is lost."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -11,6 +10,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from crmferry.errors import UsageError
+from crmferry.files import scratch_folder
 
 MOST_ROWS = 1_048_576
 MOST_COLUMNS = 16_384
@@ -37,7 +37,7 @@ def sheet(
     """Gives a function that adds a row. Datetimes are written as the clock shows them in their own zone."""
     if len(headers) > MOST_COLUMNS:
         raise UsageError(f"Excel has room for {MOST_COLUMNS:,} columns, not {len(headers):,}. {_WAY_OUT}.")
-    with tempfile.TemporaryDirectory(prefix="crmferry-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         book = xlsxwriter.Workbook(stream, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         page = book.add_worksheet(name[:31])
         bold, as_text = book.add_format({"bold": True}), book.add_format({"num_format": "@"})

@@ -1,7 +1,6 @@
 """Sorts an export's rows: in memory if they are few, and otherwise in runs on disk."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import count
@@ -17,7 +16,7 @@ from crmferry.exporting.layout import labelled
 from crmferry.exporting.merging import in_pieces, merged, write_run
 from crmferry.exporting.plan import Sort
 from crmferry.exporting.readers.reading import Deliver
-from crmferry.files import spilling
+from crmferry.files import scratch_folder, spilling
 
 _IN_MEMORY = 64 * 2**20
 _MERGED_AT_ONCE = 64
@@ -65,7 +64,7 @@ class Sorter(contextlib.ExitStack):
 
     @cached_property
     def _folder(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="crmferry-")))
+        return self.enter_context(scratch_folder())
 
     @spilling()
     def _written(self, parts: Iterable[pa.Table]) -> Path:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crmferry.errors import UsageError, nearest
+from crmferry.files import scratch_folder
 from crmferry.options.push import PushOptions
 from crmferry.pushing.sources import delimited, records
 from crmferry.pushing.sources.base import Source
@@ -24,8 +24,8 @@ from crmferry.pushing.sources.limits import check_size
 @contextlib.contextmanager
 def open_source(options: PushOptions, known: Known) -> Iterator[Source]:
     """`known` says whether a text names an expected column."""
-    with tempfile.TemporaryDirectory(prefix="crmferry-", ignore_cleanup_errors=True) as scratch:
-        source = _open(options, functools.cache(known), Path(scratch))
+    with scratch_folder() as scratch:
+        source = _open(options, functools.cache(known), scratch)
         if not source.headers:
             source = replace(
                 source, warnings=[f"There are no records in {source.name}, so there is nothing to push."]
