@@ -62,16 +62,16 @@ def test_every_query_gives_the_same_answer_on_postgres(world, request):
 
 @pytest.mark.integration
 @pytest.mark.skipif(not (find_spec("dbt") or os.environ.get("CI")), reason="needs the integrations group")
-def test_the_dbt_project_follows_edits_and_deletes(world):
+def test_the_dbt_project_follows_edits_deletes_and_purges(world):
     [command] = manual.blocks("examples/README.md", "sh")
-    for _ in range(2):
-        world.sync(tables="deals,deal_pipeline_stages")
+    for excluded in (None, "deals.dealname"):
+        world.sync(tables="deals,deal_pipeline_stages", exclude_columns=excluded)
         dbt = [Path(sys.executable).with_name("dbt"), *command.split()[1:]]
         done = subprocess.run(dbt, capture_output=True, text=True, env=os.environ | {"DO_NOT_TRACK": "1"})
         assert done.returncode == 0, done.stdout
-        assert copy.sql(world, "SELECT deal_id, amount FROM marts.deal_facts ORDER BY 1") == copy.sql(
-            world, "SELECT id, amount FROM deals ORDER BY 1"
-        )
+        assert copy.sql(
+            world, "SELECT deal_id, amount, dealname FROM marts.deal_facts ORDER BY 1"
+        ) == copy.sql(world, "SELECT id, amount, dealname FROM deals ORDER BY 1")
         archived, edited = world.account.ids("deals")[:2]
         world.account.archive("deals", archived)
         world.account.update("deals", edited, {"amount": "1"})

@@ -1,8 +1,8 @@
--- `_synced_at` finds the rows that changed, and `deleted_records` those that left.
+-- `_synced_at` finds the rows that changed or lost a value to a purge. The hook removes those that left.
 {{ config(
     materialized='incremental',
     unique_key='deal_id',
-    post_hook="DELETE FROM {{ this }} WHERE deal_id IN (SELECT id FROM {{ source('hubspot', 'deleted_records') }} WHERE table_name = 'deals')"
+    post_hook="DELETE FROM {{ this }} WHERE NOT EXISTS (SELECT 1 FROM {{ source('hubspot', 'deals') }} d WHERE d.id = deal_id)"
 ) }}
 
 SELECT id AS deal_id, dealname, amount, pipeline, dealstage, closedate, _synced_at

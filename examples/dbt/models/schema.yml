@@ -6,7 +6,6 @@ sources:
     tables:
       - name: deals
       - name: deal_pipeline_stages
-      - name: deleted_records
 
 models:
   - name: deal_facts
