@@ -104,6 +104,16 @@ class Account(Store):
             for each in types
         }
 
+    @locked
+    def erase(self, object_type: str, record_id: int, lag: float | None = None) -> None:
+        """A contact's form submissions go with it."""
+        table = self.table(object_type)
+        if object_type == "contacts":
+            row = table.archived.get(record_id) or table.live(record_id)
+            addresses = ";".join(table.value(row, name) or "" for name in ("email", "hs_additional_emails"))
+            self.submissions.remove_from(set(addresses.lower().split(";")) - {""})
+        super().erase(object_type, record_id, lag)
+
     def view(self, table: Table, names: Iterable[str]) -> View:
         return View(table, names, self.now(), self.switches.dates_as_epoch)
 

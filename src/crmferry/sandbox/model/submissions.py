@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from itertools import count
 from uuid import NAMESPACE_URL, uuid5
 
@@ -43,6 +43,15 @@ class Submissions:
         }
         insort(self._by_form[form_id], submission, key=lambda each: each["submittedAt"])
         return conversion_id
+
+    @locked
+    def remove_from(self, addresses: Set[str]) -> None:
+        def is_theirs(submission: Json) -> bool:
+            fields = submission["values"]
+            return any(each["name"] == "email" and each["value"].lower() in addresses for each in fields)
+
+        for submissions in self._by_form.values():
+            submissions[:] = (each for each in submissions if not is_theirs(each))
 
     @locked
     def remove(self, form_id: str, conversion_id: str) -> None:
