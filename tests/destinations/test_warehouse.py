@@ -101,12 +101,14 @@ def test_deleted_rows_and_dropped_tables_come_back(make_place):
     place.assert_records_exact("contacts")
 
 
-def test_an_exclusion_outlives_the_ledger_and_the_dataset(make_place):
+def test_an_exclusion_outlives_the_ledger_and_the_dataset_and_must_be_given_every_time(make_place):
     world, place = make_place()
     world.sync(tables="contacts", exclude_columns="contacts.email")
     for lose in (lambda: lose_ledger(world), place.drop_dataset):
         lose()
-        world.sync(tables="contacts")
+        with pytest.raises(crmferry.UsageError, match=r"Give --exclude-columns contacts\.email"):
+            world.sync(tables="contacts")
+        world.sync(tables="contacts", exclude_columns="contacts.email")
         assert ["email" in row for row in place.stored("contacts")] == [False] * 30
 
 

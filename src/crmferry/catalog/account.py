@@ -127,6 +127,11 @@ class Catalog:
         """Have an answer fetched again when it is next needed."""
         self._known.pop(key, None)
 
+    def forget_properties(self, object_type: ObjectType) -> None:
+        for key in list(self._known):
+            if isinstance(key, tuple) and key[:2] == ("properties", object_type.id):
+                self.forget(key)
+
     async def entries(self) -> list[Entry]:
         return names.entries_for(await self.types())
 

@@ -9,6 +9,7 @@ from typing import Literal, Self
 from crmferry.destinations.base import Destination
 from crmferry.errors import UsageError
 from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
+from crmferry.spelling import split_list
 from crmferry.text import without_password
 
 DEFAULT_SCHEMA = "hubspot"
@@ -19,10 +20,17 @@ _EXTRAS = {"postgres": "psycopg", "dlt": "dlt"}
 class Address:
     location: str = field(repr=False)
     schema: str | None
+    starts_over: bool = False
+    """Whether the run sends everything again and says what to exclude, so that it needs no ledger's memory."""
 
     @classmethod
     def of(cls, options: SyncOptions | AuditOptions | StatusOptions) -> Self:
-        return cls(os.fspath(options.destination), options.schema)
+        starts_over = (
+            isinstance(options, SyncOptions)
+            and options.exclude_columns is not None
+            and not {"*", "%"}.isdisjoint(split_list(options.resend))
+        )
+        return cls(os.fspath(options.destination), options.schema, starts_over)
 
     def __str__(self) -> str:
         return without_password(self.location)
@@ -47,7 +55,12 @@ class Address:
             "a .jsonl file or - for change events, or dlt:NAME for a warehouse."
         )
 
-    def check(self, *, migrates: bool = True) -> None:
+    @property
+    def may_forget(self) -> bool:
+        """Whether it can lose the choices that shape it, and then show no sign that it ever had any."""
+        return self.location == "-" or self.kind == "dlt"
+
+    def check(self, *, migrates: bool = True, resends: bool = False) -> None:
         kind = self.kind
         if kind in _EXTRAS and not find_spec(_EXTRAS[kind]):
             raise UsageError(f'{self} needs an extra. Install it with: pip install "crmferry[{kind}]"')
@@ -55,6 +68,8 @@ class Address:
             raise UsageError(f"--schema is for Postgres and warehouses. {self} has none.")
         if not migrates and kind in ("events", "dlt"):
             raise UsageError("--no-migrate-schema is for DuckDB and Postgres.")
+        if resends and kind != "events":
+            raise UsageError(f"--resend is for change events. To reread {self}, use --mode resync.")
 
 
 def open_destination(
@@ -80,7 +95,9 @@ def open_destination(
 
             stream = Pipe(schema) if address.location == "-" else File(address.path)
             exists = create or folder_of(stream).exists()
-            return Ledger(stream, read_only=read_only, with_values=False) if exists else None
+            if not exists:
+                return None
+            return Ledger(stream, read_only=read_only, with_values=False, starts_over=address.starts_over)
         case "dlt":
             from crmferry.destinations.ledger.ledger import Ledger
             from crmferry.destinations.warehouse import DltWarehouse

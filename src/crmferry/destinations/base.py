@@ -58,6 +58,14 @@ class Blocked(Exception):  # noqa: N818 - it is no error
     """
 
 
+@runtime_checkable
+class Resending(Protocol):
+    """A destination that passes its changes on."""
+
+    def resend(self, name: str) -> None:
+        """If that is to a stream, reset this record of events there, and send its rows again."""
+
+
 class Destination(Protocol):
     """Keyed tables that can be read back, changed in transactions.
 

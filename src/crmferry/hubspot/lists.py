@@ -83,7 +83,8 @@ def is_never_served(refusal: object) -> bool:
     return any(code in str(refusal) for code in ("FORM_TYPE_NOT_ALLOWED", "INVALID_OBJECT_TYPE_FOR_LIST"))
 
 
-def submissions(client: Client, form_id: str) -> Pages:
+def submissions(client: Client, form_id: str, after: str | None) -> Pages:
     """Newest first. They have no dated path."""
     path = f"/form-integrations/v1/submissions/forms/{quote(form_id, safe='')}"
-    return pages(client, Call("GET", path, {"limit": SUBMISSIONS_PAGE}, scopes=FORMS_SCOPES), _Submission)
+    call = Call("GET", path, {"limit": SUBMISSIONS_PAGE, "after": after}, scopes=FORMS_SCOPES)
+    return pages(client, call, _Submission)

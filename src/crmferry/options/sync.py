@@ -35,7 +35,8 @@ class SyncOptions(ConnectionOptions):
     exclude: Names | None = None
     """Tables to leave out."""
     exclude_columns: Names | None = None
-    """Properties never to fetch, such as `emails.hs_email_*`. Remembered; an empty list forgets."""
+    """Properties never to fetch, such as `emails.hs_email_*`. Remembered, but a pipe or a warehouse needs it
+    every time. An empty list forgets."""
     bigint: Names | None = None
     """Numbers to store as integers, such as `companies.numberofemployees`. Remembered."""
     sensitive: Annotated[bool | None, Parameter(negative="--no-sensitive")] = None
@@ -58,6 +59,8 @@ class SyncOptions(ConnectionOptions):
     """Properties whose every change to keep in property_history, such as `deals.dealstage`. Remembered."""
     migrate_schema: Annotated[bool, Parameter(negative="--no-migrate-schema")] = True
     """Create and alter tables. Without it, only the columns that exist are filled."""
+    resend: Names | None = None
+    """For change events: reset these tables, and send them again."""
     workers: int = 10
     """Tables read at once."""
     estimate: bool = False
@@ -69,6 +72,8 @@ class SyncOptions(ConnectionOptions):
         super().__post_init__()
         if self.tables is not None and not split_list(self.tables):
             raise UsageError("--tables names no table. Leave it out to sync them all.")
+        if self.resend is not None and not split_list(self.resend):
+            raise UsageError('--resend names no table. Give their names, or "*" for all that have been sent.')
         check_range(self.workers, "--workers", 0)  # 0 works as 1
         if self.every is not None:
             parse_interval(self.every, "--every")

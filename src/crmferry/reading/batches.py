@@ -30,6 +30,8 @@ class Page:
     span: Span | None = None
     """The ids that were looked through to find these."""
     history: dict[int, dict[str, list[Version]]] = field(default_factory=dict)
+    sample: msgspec.Raw | None = None
+    """The last record's properties as HubSpot gave them, which shows the names that it left out."""
 
     @property
     def nbytes(self) -> int:
@@ -75,6 +77,7 @@ class Shape:
             {loser: record.id for record, named in merged for loser in merged_into(record.id, named)},
             span,
             {record.id: record.history for record in records if record.history},
+            records[-1].raw.copy() if records else None,
         )
 
     def typed(self, pages: Sequence[Page]) -> pa.Table:

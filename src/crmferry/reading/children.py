@@ -27,9 +27,10 @@ from crmferry.summaries.completeness import Completeness
 _MEMBERS_A_STRETCH = 8 * lists.MEMBERS_PAGE
 """A list of up to this many is counted before any of its rows can leave a copy."""
 _MOST_OUTAGES = 20
+_MILLISECOND = timedelta(milliseconds=1)
 
 Bookmark = tuple[str, int]
-"""HubSpot's cursor, and the record id that it goes on from."""
+"""HubSpot's cursor, and the record id or the millisecond that it goes on from."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Family:
     """Its first column is the parent's id."""
     order: Column
     dated: Column
+    page_size: int
     parents: Callable[[Catalog, Completeness], Awaitable[dict[str, int | None]]]
     """Gives each parent's size, where HubSpot says."""
     read: Callable[[Catalog, str, Bookmark | None], Stretches]
@@ -202,21 +204,28 @@ class _Submission(NamedTuple):
     values: str
 
 
-async def _submissions(catalog: Catalog, form_id: str, _: Bookmark | None) -> Stretches:
+async def _submissions(catalog: Catalog, form_id: str, bookmark: Bookmark | None) -> Stretches:
     waiting: list[_Submission] = []
     twins: Counter[str] = Counter()
-    hi: datetime | None = None
-    async for page in lists.submissions(catalog.client, form_id):
-        waiting += (_submission(form_id, each, twins) for each in page.results)
+    cursor, hi = (bookmark[0], EPOCH + bookmark[1] * _MILLISECOND) if bookmark else ("", None)
+    done, back_to = hi, cursor
+    async for page in lists.submissions(catalog.client, form_id, cursor or None):
+        rows = [_submission(form_id, each, twins) for each in page.results]
+        if bookmark and cursor == bookmark[0] != "" and done:
+            # The cursor may have come to mean a later place, and the rows before it must not seem gone.
+            done = hi = min(done, max((row.at for row in rows), default=EPOCH))
+        waiting += (row for row in rows if not (done and row.at >= done))
         if hi and any(row.at >= hi for row in waiting):
             raise stuck(f"the submissions of form {form_id}")
-        if page.after and not waiting:
-            continue
-        # The oldest millisecond of a page may go on in the next.
-        lo = min(row.at for row in waiting) + timedelta(milliseconds=1) if page.after else None
-        ready = {row.id: row for row in waiting if lo is None or row.at >= lo}
-        yield Stretch(form_id, FORM_SUBMISSIONS.rows(ready.values()), lo, hi)
-        waiting, hi = [row for row in waiting if row.id not in ready], lo
+        if waiting or not page.after:
+            # The oldest millisecond of a page may go on in the next, so a later run begins where that did.
+            lo = min(row.at for row in waiting) + _MILLISECOND if page.after else None
+            back_to = back_to if lo == hi else cursor
+            ready = {row.id: row for row in waiting if lo is None or row.at >= lo}
+            onward = (back_to, (lo - EPOCH) // _MILLISECOND) if lo else None
+            yield Stretch(form_id, FORM_SUBMISSIONS.rows(ready.values()), lo, hi, onward)
+            waiting, hi = [row for row in waiting if row.id not in ready], lo
+        cursor = page.after or ""
 
 
 def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> _Submission:
@@ -240,9 +249,12 @@ MEMBERS = Family(
     LIST_MEMBERSHIPS,
     LIST_MEMBERSHIPS.by_name["record_id"],
     LIST_MEMBERSHIPS.by_name["added_at"],
+    lists.MEMBERS_PAGE,
     _lists,
     _members,
 )
 _SUBMITTED = FORM_SUBMISSIONS.by_name["submitted_at"]
-SUBMISSIONS = Family("form", FORM_SUBMISSIONS, _SUBMITTED, _SUBMITTED, _forms, _submissions)
+SUBMISSIONS = Family(
+    "form", FORM_SUBMISSIONS, _SUBMITTED, _SUBMITTED, lists.SUBMISSIONS_PAGE, _forms, _submissions
+)
 FAMILIES = {family.table: family for family in (MEMBERS, SUBMISSIONS)}

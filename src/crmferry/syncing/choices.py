@@ -1,31 +1,44 @@
 """Turns the flags that shape a copy, given now or remembered, into what each table should hold."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import Finder
-from crmferry.catalog.names import Entry, picked
+from crmferry.catalog.names import Entry, Events, means, picked
+from crmferry.catalog.tables import FORM_SUBMISSIONS
 from crmferry.catalog.values import EPOCH
+from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
-from crmferry.hubspot.types import ObjectType
+from crmferry.hubspot.types import BY_TABLE, ObjectType
 from crmferry.options.common import flag_of
 from crmferry.options.sync import SyncOptions
-from crmferry.spelling import is_wildcard, parse_time, split_list, split_spec
+from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.syncing.copy.columns import Wanted
+from crmferry.syncing.copy.submissions import EXCLUDABLE
 from crmferry.syncing.state import Choices, State, TableState
 
 _MODIFIED = ("lastmodifieddate", "hslastmodifieddate", "updatedat")
 
 
 def updated(stored: Choices, options: SyncOptions) -> Choices:
+    excluded = _replaced(stored.exclude_columns, options.exclude_columns)
+    said = set(split_list(options.exclude_columns))
+    if Address.of(options).may_forget and not said.issuperset(excluded):
+        raise UsageError(
+            "A sync to a pipe or a warehouse must say all that it excludes, since one that loses its state looks "
+            f"like a new one. Nothing was sent. Give --exclude-columns {shlex.quote(','.join(excluded))}, or "
+            '--exclude-columns "" to send every column from now on.'
+        )
     return Choices(
-        _replaced(stored.exclude_columns, options.exclude_columns),
+        excluded,
         _replaced(stored.bigint, options.bigint),
         stored.sensitive if options.sensitive is None else options.sensitive,
         stored.history if options.history is None else split_list(options.history),
@@ -81,8 +94,32 @@ async def check_patterns(catalog: Catalog, given: Choices, state: State) -> None
         also = stored if name == "exclude_columns" else {}
         for pattern in getattr(given, name):
             # A pattern that once matched stays valid when its property is removed.
-            if pattern not in getattr(state.copy.choices, name):
+            if pattern in getattr(state.copy.choices, name):
+                continue
+            table, _, field = pattern.partition(".")
+            if name == "exclude_columns" and field and not is_wildcard(table) and means_submissions(table):
+                await _check_field(catalog, field)
+            else:
                 await catalog.check_property(pattern, flag_of(name), also, only_numbers=name == "bigint")
+
+
+def means_submissions(table: str) -> bool:
+    return means(table, Events(FORM_SUBMISSIONS, ()))
+
+
+async def _check_field(catalog: Catalog, field: str) -> None:
+    """A form that was made outside HubSpot can have any field, so only what looks like a slip is refused."""
+    known = list(EXCLUDABLE)
+    if not await catalog.refusal_of(catalog.properties(contacts := BY_TABLE["contacts"])):
+        known += (each.name for each in await catalog.properties(contacts))
+    if is_wildcard(field) or any(matches(field, name) for name in known):
+        return
+    if field.lower() in FORM_SUBMISSIONS.by_name:
+        raise UsageError(f"--exclude-columns: form_submissions cannot go without {field}.")
+    if close := get_close_matches(field.lower(), known, n=1, cutoff=0.8):
+        raise UsageError(
+            f"--exclude-columns: is form_submissions.{field} meant to be {close[0]}? If not, write {field}*."
+        )
 
 
 async def per_table(

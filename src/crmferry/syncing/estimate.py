@@ -25,7 +25,7 @@ from crmferry.reading.links import linked_types
 from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import Estimate, Skipped, SyncSummary
 from crmferry.syncing import choices
-from crmferry.syncing.copy.fed import index_name
+from crmferry.syncing.copy.departures import index_name
 from crmferry.syncing.copy.records import ids_table
 from crmferry.syncing.engine import SMALL_TABLE
 from crmferry.syncing.feeding import fed_entries
@@ -90,7 +90,7 @@ class _Forecast:
             payer.link_reads += _calls(size, BATCH) * len(await linked_types(self._catalog, object_type))
 
     def add_feed(self, feed: Feed, size: int) -> None:
-        name = index_name(feed)
+        name = index_name(feed.table, feed.type)
         index = self._tables.get(name)
         if self._loads(name) or (index and set(feed.shape.history) - set(index.sources[feed.type.table])):
             self._work.lists += math.ceil(size / feed.shape.page_size)

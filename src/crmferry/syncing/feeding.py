@@ -6,7 +6,6 @@ from functools import partial
 from crmferry.catalog.names import Entry, Events, Objects, entries_for
 from crmferry.catalog.schema import ID, Column, Table
 from crmferry.catalog.tables import PROPERTY_HISTORY
-from crmferry.destinations.base import Among
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, ObjectType
 from crmferry.reading.children import FAMILIES
@@ -14,7 +13,7 @@ from crmferry.reading.feeds import Feed, feeds_of, is_named, needs_history
 from crmferry.spans import EVERYTHING
 from crmferry.syncing import choices
 from crmferry.syncing.copy.columns import Wanted
-from crmferry.syncing.copy.fed import index_name
+from crmferry.syncing.copy.departures import index_name
 from crmferry.syncing.copy.migration import Migration
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
@@ -78,12 +77,11 @@ def plan_feed(migration: Migration, feed: Feed, forbidden: set[str]) -> list[Col
 
     A type whose history is no longer asked for is still followed, so that its rows leave with their records.
     """
-    store, name = migration.store, index_name(feed)
+    store, name = migration.store, index_name(feed.table, feed.type)
     fed, reads = store.state.tables[feed.table.name], [*(feed.shape.history or feed.shape.names)]
     had = fed.sources.get(feed.type.table, [])
     if forbidden and feed.only_grows:
-        where = Among(feed.owner, [feed.label]), Among(feed.table.by_name["property"], forbidden)
-        migration.steps.append(partial(store.remove, feed.table, *where))
+        migration.purge_history(feed.label, forbidden)
     # History that is no longer followed stays, so it must still be known if it comes to be forbidden.
     fed.sources[feed.type.table] = sorted({*reads, *(set(had) - forbidden if feed.only_grows else ())})
     if feed.idle and not fed.sources[feed.type.table]:

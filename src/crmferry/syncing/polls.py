@@ -22,7 +22,7 @@ from crmferry.hubspot.client import Client
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.session import open_client
-from crmferry.spelling import parse_interval
+from crmferry.spelling import parse_interval, split_list
 from crmferry.summaries.sync import SyncSummary
 from crmferry.syncing import outcome, preparation
 from crmferry.syncing.engine import bring_up_to_date
@@ -37,7 +37,7 @@ _RECONNECT_WAITS = (1, 2, 4, 8, 15, 30)
 
 
 async def sync(options: SyncOptions) -> SyncSummary:
-    Address.of(options).check(migrates=options.migrate_schema)
+    Address.of(options).check(migrates=options.migrate_schema, resends=options.resend is not None)
     async with open_client(options) as client:
         if options.estimate:
             catalog = Catalog(client, options.account)
@@ -59,16 +59,20 @@ async def _survey(catalog: Catalog, options: SyncOptions) -> Account:
 
 async def _sync_through_outages(catalog: Catalog, options: SyncOptions) -> SyncSummary:
     """The state is in the database, so after a dropped connection a run just begins again."""
+    resend = split_list(options.resend)
     for wait in _RECONNECT_WAITS:
         try:
-            return await _sync_once(catalog, options)
+            return await _sync_once(catalog, options, resend)
         except DisconnectedError as error:
             log.warning("%s Trying again in %d s.", error, wait)
             await asyncio.sleep(wait)
-    return await _sync_once(catalog, options)
+    return await _sync_once(catalog, options, resend)
 
 
-async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | None = None) -> SyncSummary:
+async def _sync_once(
+    catalog: Catalog, options: SyncOptions, resend: list[str], deadline: float | None = None
+) -> SyncSummary:
+    """`resend` is emptied once its tables have been reset, so that a later poll goes on with them."""
     client = catalog.client
     began, calls, rate_limited = client.opened, 0, 0
     if deadline is not None:  # a poll counts only its own
@@ -77,7 +81,10 @@ async def _sync_once(catalog: Catalog, options: SyncOptions, deadline: float | N
     async with open_writer(Address.of(options), create=True) as writer:
         run = preparation.begin(catalog, writer, account, options.workers)
         run.began = began
-        await preparation.prepare(run, options, await preparation.choose(catalog, options, writer.state))
+        await preparation.prepare(
+            run, options, await preparation.choose(catalog, options, writer.state), resend
+        )
+        resend.clear()
         log.info("Syncing HubSpot account %d into %s", account.id, writer.destination.name)
         try:
             await bring_up_to_date(run, options, deadline)
@@ -98,12 +105,13 @@ async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSu
     """Sync until cancelled. The destination is closed between polls, so that others can open it."""
     clock = asyncio.get_running_loop().time
     catalog, stale_at = Catalog(client, options.account), clock() + _METADATA_LIFE
+    resend = split_list(options.resend)
     while True:
         if clock() >= stale_at:
             catalog, stale_at = Catalog(client, options.account), clock() + _METADATA_LIFE
         next_poll = clock() + interval
         try:
-            summary = await _sync_once(catalog, options, next_poll)
+            summary = await _sync_once(catalog, options, resend, next_poll)
             runtime.current().progress.poll_done(summary)
         except ReaderGoneError:
             raise

@@ -9,7 +9,7 @@ from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Entry, Events, Links, Lookup, Objects
 from crmferry.catalog.schema import Column
-from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
+from crmferry.catalog.tables import DELETED_RECORDS, FORM_SUBMISSIONS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.types import ObjectType
@@ -18,7 +18,7 @@ from crmferry.reading.access import refusal
 from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed
 from crmferry.spelling import is_wildcard, matches, split_list
-from crmferry.syncing import choices
+from crmferry.syncing import choices, exclusions, resending
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.fed import Fed
@@ -98,12 +98,17 @@ async def note_lost_customs(run: Run, include: list[str], exclude: list[str]) ->
             run.skip(name, reason)
 
 
-async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) -> None:
+async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool], resend: list[str]) -> None:
     """Settle what each table should hold, and migrate. Nothing is written unless all of it is in order."""
     catalog, state = run.catalog, run.store.state
+    given = await _given_choices(run, options)
+    resent = await resending.asked_for(run, resend)
+    joining = dict.fromkeys(await exclusions.to_be_read_again(run, given), False)
+    chosen = {
+        entry: any(each.get(entry) for each in (chosen, resent)) for entry in {**chosen, **resent, **joining}
+    }
     entries = await readable(run, chosen)
     await note_lost_customs(run, split_list(options.tables), split_list(options.exclude))
-    given = await _given_choices(run, options)
 
     objects = [entry for entry in entries if isinstance(entry, Objects)]
     table_choices = {entry: choices.for_table(given, entry.name, options.sensitive) for entry in objects}
@@ -120,6 +125,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
         entry: await _unless_refused(run, entry, wanted_feeds(run, entry, given, options.sensitive)) or {}
         for entry in fed_entries(entries)
     }
+    withheld = await _withheld(run, given, options.sensitive, entries, wanted)
     entries = [entry for entry in entries if not run.is_out(entry.name)]
     sources = {Objects(entry.type) for entry in entries if isinstance(entry, Objects | Links)}
     sources |= {Objects(feed.type) for each in feeds.values() for feed in each}
@@ -127,6 +133,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
     run.starts = {entry.name: choices.start_time(text, run.started) for entry, (text, _) in starts.items()}
 
     migration = await run.writer.ask(Migration, run.store, options.migrate_schema)
+    resending.plan(migration, (entry for entry in entries if entry in resent))
     filled, writable = await run.writer.ask(_plan, migration, entries, wanted)
     fed = {
         feed: columns
@@ -134,6 +141,8 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool]) 
         for feed, forbidden in feeds[entry].items()
         if (columns := await run.writer.ask(plan_feed, migration, feed, forbidden)) is not None
     }
+    exclusions.plan_submissions(migration, withheld)
+    exclusions.plan_purges(migration, given, await exclusions.excluded_types(run, given))
     if not (writable or run.failed or migration.put_off):
         raise UsageError(_nothing_to_sync(run, bool(entries)))
     state.copy.choices = given
@@ -154,6 +163,20 @@ async def _unless_refused(run: Run, entry: Entry, step: Awaitable[T]) -> T | Non
         run.refuse(entry.name, refused)
         return None
     return outcome.result()
+
+
+async def _withheld(
+    run: Run, given: Choices, sensitive: bool | None, entries: list[Entry], wanted: Mapping[Objects, Wanted]
+) -> set[str]:
+    """The fields that submissions must go without."""
+    read = next((entry for entry in entries if entry.name == FORM_SUBMISSIONS.name), None)
+    if not (read or FORM_SUBMISSIONS.name in run.store.state.tables):
+        return set()
+    withheld = await exclusions.withheld_fields(run, given, sensitive, wanted)
+    if read:
+        secret = await _unless_refused(run, read, exclusions.sensitive_fields(run, given, sensitive, wanted))
+        withheld.update(secret or ())
+    return withheld
 
 
 async def _given_choices(run: Run, options: SyncOptions) -> Choices:

@@ -65,6 +65,8 @@ class Parent(Struct, array_like=True):
     bookmark: tuple[str, int] | None = None
     unread: bool = False
     """Whether the last try did not get all its rows."""
+    swept: datetime = EPOCH
+    """When the last read of all a form's submissions began. With a bookmark, it is unfinished."""
 
 
 class TableState(Struct):

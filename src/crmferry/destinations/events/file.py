@@ -7,11 +7,20 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from crmferry.destinations.events.lines import START, batches
+import msgspec
+
+from crmferry.destinations.events.lines import START, batches, makes_events
 from crmferry.destinations.ledger.outlet import Change
 from crmferry.destinations.limits import Limits
 from crmferry.errors import DestinationError, UsageError
-from crmferry.files import write_all
+from crmferry.files import replacing, write_all
+
+
+class _Position(msgspec.Struct):
+    """How far the events have got. It lies beside their file, so it outlasts a rotation and a restored ledger."""
+
+    last_change: int
+    format: int = 1
 
 
 class File:
@@ -22,6 +31,7 @@ class File:
         self.name = str(path)
         self.identity = str(path.resolve())
         self._path = path
+        self._position = path.resolve().with_name(f".{path.resolve().name[:200]}.crmferry")
         if path.is_file():
             with path.open("rb") as stream:
                 if not START.startswith(stream.read(len(START))):
@@ -43,9 +53,18 @@ class File:
                 "--exclude-columns above all."
             )
 
+    def last_given(self) -> int:
+        try:
+            return msgspec.json.decode(self._position.read_bytes(), type=_Position).last_change
+        except (FileNotFoundError, msgspec.DecodeError):
+            return 0
+
     def deliver(self, changes: Sequence[Change]) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            if numbers := [change.number for change in changes if makes_events(change)]:
+                with replacing(self._position) as draft:
+                    draft.write(msgspec.json.encode(_Position(numbers[-1])))
             with self._path.open("a+b", buffering=0) as stream:
                 _drop_half_line(stream)
                 try:

@@ -22,11 +22,13 @@ Fragments = list[str | pa.Array]
 """Pieces of JSON to be joined. A text is the same in every line, and an array has a piece for each."""
 
 
+def makes_events(change: Change) -> bool:
+    return change.table.name not in _NOT_SENT
+
+
 def batches(changes: Sequence[Change]) -> Iterator[list[bytes]]:
     """The lines, each with its line end."""
-    for change in changes:
-        if change.table.name in _NOT_SENT:
-            continue
+    for change in filter(makes_events, changes):
         if change.op == "reset":
             yield _lines(change, {})
         elif change.op == "schema":

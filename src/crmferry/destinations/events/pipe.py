@@ -40,6 +40,9 @@ class Pipe:
     def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
         """A pipe shows nothing of its past."""
 
+    def last_given(self) -> int:
+        return 0
+
     def deliver(self, changes: Sequence[Change]) -> None:
         if self._gone:
             raise self._gone

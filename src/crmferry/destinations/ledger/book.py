@@ -9,15 +9,16 @@ import msgspec
 import pyarrow as pa
 
 from crmferry import runtime
-from crmferry.catalog.schema import UNPARSED, Column, Table
+from crmferry.catalog.schema import ID, UNPARSED, Column, Table
 from crmferry.destinations import digests
-from crmferry.destinations.base import BOOKKEEPING
+from crmferry.destinations.base import BOOKKEEPING, Among
 from crmferry.destinations.duckdb import DuckDB
 from crmferry.destinations.ledger.outbox import Definition, Outbox
 from crmferry.destinations.ledger.outlet import Op
 from crmferry.errors import DestinationError, UsageError
 
 FORMAT = 2
+_KEYS_AT_ONCE = 20_000
 _OWN = Table(f"{BOOKKEEPING}ledger", (Column("key"), Column("value")), ("key",))
 
 
@@ -87,6 +88,15 @@ class Folder:
         """The table as the ledger keeps it."""
         digested = UNPARSED.name in table.by_name and not self._with_values and not is_local(table.name)
         return digests.digested(table) if digested else table
+
+    def send_rows(self, name: str) -> None:
+        """Send all the rows of a table that the ledger keeps whole."""
+        table = self.book.tables[name].table()
+        key = table.by_name[ID.name if ID.name in table.key else table.key[0]]
+        values = self.db.read(table.only([key.name]))[key.name].unique()
+        for start in range(0, len(values), _KEYS_AT_ONCE):
+            some = Among(key, values.slice(start, _KEYS_AT_ONCE).to_pylist())
+            self.send("upsert", name, self.db.read(table, some))
 
     def send(self, op: Op, name: str, rows: pa.Table | None = None) -> None:
         if not is_local(name):

@@ -17,7 +17,7 @@ from crmferry.destinations import digests
 from crmferry.destinations.base import Blocked, Where
 from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
-from crmferry.destinations.ledger.outlet import Outlet, Postponed, Stream, Warehouse
+from crmferry.destinations.ledger.outlet import Change, Outlet, Postponed, Stream, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
 from crmferry.destinations.limits import parts
@@ -30,7 +30,9 @@ def folder_of(outlet: Outlet) -> Path:
 
 
 class Ledger:
-    def __init__(self, outlet: Outlet, *, read_only: bool, with_values: bool) -> None:
+    def __init__(
+        self, outlet: Outlet, *, read_only: bool, with_values: bool, starts_over: bool = False
+    ) -> None:
         """`with_values` makes one that has every cell, read back from a warehouse, for an audit."""
         self.name = outlet.name
         self.limits = replace(
@@ -54,8 +56,8 @@ class Ledger:
             closing.callback(self._folder.close)
             if isinstance(outlet, Warehouse):
                 self._open_warehouse(outlet)
-            elif not read_only:
-                self._open_stream(outlet)
+            else:
+                self._open_stream(outlet, starts_over)
             self._closing = closing.pop_all()
 
     @contextlib.contextmanager
@@ -78,19 +80,45 @@ class Ledger:
         self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
         self._counted |= dict.fromkeys(self._foreign, 0)
 
-    def _open_stream(self, stream: Stream) -> None:
+    def _open_stream(self, stream: Stream, starts_over: bool) -> None:
+        """What a past run left undelivered waits for the first commit, which may exclude some of it."""
         book, waiting = self._folder.book, self._folder.outbox.changes()
-        stream.check_ledger(
-            folder_of(stream), begun=bool(book.tables), delivered=book.last_change > len(waiting)
+        if not self._read_only:
+            stream.check_ledger(
+                folder_of(stream), begun=bool(book.tables), delivered=book.last_change > len(waiting)
+            )
+        given = stream.last_given()
+        if given > book.last_change and book.tables and not starts_over:
+            raise UsageError(
+                f"{self.name} has been given events that its ledger does not know of, as when CRMFERRY_HOME is "
+                "restored from a backup. Nothing was written. Restore the newest ledger, or else send everything "
+                'again: sync once with --resend "*" and your --exclude-columns ("" if you exclude none).'
+            )
+        book.last_change = max(book.last_change, given)
+
+    def _deliver(self, changes: Sequence[Change]) -> None:
+        """A stream is spared what a later reset would wipe out, since that may have been excluded meanwhile."""
+        if self._shipper:
+            self._shipper.deliver(changes)
+            return
+        resets = {change.table.name: change.number for change in changes if change.op == "reset"}
+        known = (change for change in changes if change.table.name in self._folder.book.tables)
+        self._outlet.deliver(
+            [change for change in known if change.number >= resets.get(change.table.name, 0)]
         )
-        self.finish()
+
+    def resend(self, name: str) -> None:
+        if not self._shipper:
+            self._folder.send("reset", name)
+            self._folder.send("schema", name)
+            self._folder.send_rows(name)
 
     def finish(self) -> None:
         """Deliver what waits, and then give a warehouse the state, which must never be ahead of its rows."""
         if self._read_only:
             return
         with self._explained(), contextlib.suppress(Postponed):
-            self._folder.outbox.empty_into((self._shipper or self._outlet).deliver)
+            self._folder.outbox.empty_into(self._deliver)
             if self._shipper and self._unshipped:
                 self._shipper.ship_state()
                 self._unshipped = False

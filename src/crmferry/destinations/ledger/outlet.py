@@ -28,6 +28,11 @@ class Change:
     """The number of its rows."""
     file: Path
 
+    @property
+    def number(self) -> int:
+        """Each of a ledger's changes has a higher one than the last."""
+        return int(self.file.stem)
+
     def rows(self) -> pa.Table:
         """For `upsert`, whole rows, less the columns that are no longer filled. For `delete`, the keys, and for a
         record its `reason` and `merged_into`."""
@@ -66,6 +71,9 @@ class Stream(_Receiver, Protocol):
 
     def check_ledger(self, folder: Path, *, begun: bool, delivered: bool) -> None:
         """Refuse to go on if the stream or its ledger has plainly lost the other."""
+
+    def last_given(self) -> int:
+        """The number of the newest change that it has made events of, or 0 if it cannot tell."""
 
 
 @runtime_checkable

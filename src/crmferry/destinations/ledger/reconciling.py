@@ -3,14 +3,11 @@
 from crmferry.catalog.schema import FIXED, SYNCED_AT, UNPARSED, Table
 from crmferry.destinations import digests
 from crmferry.destinations.abridging import abridged
-from crmferry.destinations.base import Among
 from crmferry.destinations.ledger.book import Folder, is_local
 from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Warehouse
 from crmferry.destinations.ledger.shipping import Shipper
 from crmferry.destinations.limits import part_name, parts
-
-_KEYS_AT_ONCE = 100_000
 
 
 class Reconciler:
@@ -148,12 +145,8 @@ class Reconciler:
 
     def _resend(self, table: Table) -> None:
         """Links and look-ups are in the ledger whole, so HubSpot need not be asked for those that went missing."""
-        db, first = self._folder.db, table.by_name[table.key[0]]
-        values = db.read(table.only([first.name]))[first.name].unique()
         with self._folder.saving():
-            for start in range(0, len(values), _KEYS_AT_ONCE):
-                some = Among(first, values.slice(start, _KEYS_AT_ONCE).to_pylist())
-                self._folder.send("upsert", table.name, db.read(table, some))
+            self._folder.send_rows(table.name)
         self._folder.outbox.empty_into(self._shipper.deliver)
 
     def _read_back(self, table: Table) -> None:

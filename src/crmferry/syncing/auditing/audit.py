@@ -20,7 +20,8 @@ from crmferry.syncing import choices, outcome, preparation
 from crmferry.syncing.auditing.findings import Findings
 from crmferry.syncing.auditing.records import audit_fed, audit_records
 from crmferry.syncing.auditing.rows import audit_children, audit_links, audit_lookup
-from crmferry.syncing.copy.fed import Fed, index_name
+from crmferry.syncing.copy.departures import index_name
+from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records, ids_table
 from crmferry.syncing.feeding import fed_entries, wanted_feeds
 from crmferry.syncing.run import Run
@@ -110,7 +111,7 @@ async def _feeds(run: Run, entries: list[Entry]) -> dict[Feed, list[Column]]:
     for entry in fed_entries(entries):
         if any(state.tables[entry.name].sources.values()):
             for feed in await wanted_feeds(run, entry, state.copy.choices):
-                if index := state.tables.get(index_name(feed)):
+                if index := state.tables.get(index_name(feed.table, feed.type)):
                     stored = (
                         (index.columns.get(each.property_name), each.source) for each in feed.shape.columns
                     )

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from crmferry.destinations.base import Among, Where, Within
 from crmferry.reading.children import Family, Stretch
 from crmferry.syncing.copy.store import RowDiff, Store
+from crmferry.syncing.copy.submissions import redacted
 from crmferry.syncing.state import TableState
 
 
@@ -28,10 +29,14 @@ class Children:
         if order not in self.table.columns or not stretch.whole:
             key = self.table.by_name[self.table.key[-1]]
             within = Among(key, stretch.rows[key.name].to_pylist())
-        return self.store.diff(self.table, stretch.rows, self._of([stretch.parent]), within)
+        rows = redacted(stretch.rows, self.state.withheld)
+        return self.store.diff(self.table, rows, self._of([stretch.parent]), within)
 
     def apply(self, stretches: list[Stretch]) -> None:
         self.store.mend([RowDiff.joined(self.table, map(self.diff, stretches))])
+
+    def held(self, parent: str) -> int:
+        return self.store.destination.count(self.table, self._of([parent]))
 
     def orphans(self) -> RowDiff:
         """The rows whose parent HubSpot no longer has."""

@@ -1,4 +1,4 @@
-"""What follows when records leave the copy: `deleted_records`, and the links on both sides."""
+"""What follows when records leave the copy: `deleted_records`, the links on both sides, and the records of events."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from crmferry.catalog.schema import ID, Table
-from crmferry.catalog.tables import DELETED_RECORDS
-from crmferry.destinations.base import Among, Where, Within
+from crmferry.catalog.tables import DELETED_RECORDS, ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
+from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading.feeds import label_of
 from crmferry.syncing.copy.store import Store
 
 _TABLE_NAME, _, _REASON, _MERGED_INTO, _DELETED_AT = DELETED_RECORDS.columns
@@ -87,3 +88,21 @@ def drop_links(store: Store, object_type: ObjectType, left: Mapping[int, Departu
         # A merged record's links have moved to its survivor.
         moved = (link["from_id"] for link in incoming if left[link["to_id"]].reason == "merged")
         store.queue(table.name, moved, object_type.table)
+
+
+def index_name(fed: Table, object_type: ObjectType) -> str:
+    """The table that has the ids and dates of the records that a type's rows in `fed` come from."""
+    return f"{BOOKKEEPING}{fed.name}_{object_type.table}"
+
+
+def drop_events(store: Store, object_type: ObjectType, left: Mapping[int, Departure]) -> None:
+    """What was worked out from the records goes with them, even from a table that the run does not read."""
+    for table in (PROPERTY_HISTORY, ENGAGEMENTS):
+        fed, index = store.tracked(table), store.tracked(Table(index_name(table, object_type), (ID,)))
+        if fed and index:
+            own = Among(table.columns[0], [label_of(table, object_type)])
+            store.tallies[table.name].deleted += store.remove(fed, own, Among(ID, left)).num_rows
+            store.remove(index, Among(ID, left))
+    # A submission does not say whose it is, so only reading the forms again shows which were erased too.
+    if object_type.table == "contacts":
+        store.queue(FORM_SUBMISSIONS.name, (id_ for id_, why in left.items() if why.reason == "gone"))

@@ -3,21 +3,17 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from crmferry.catalog.schema import ID, Column
-from crmferry.destinations.base import BOOKKEEPING, Among, Where
+from crmferry.destinations.base import Among, Where
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.feeds import Feed
-from crmferry.syncing.copy.departures import Departure
+from crmferry.syncing.copy.departures import Departure, drop_events, index_name
 from crmferry.syncing.copy.records import Records, rows_of
 from crmferry.syncing.copy.store import RowDiff, Store
 
 
-def index_name(feed: Feed) -> str:
-    return f"{BOOKKEEPING}{feed.table.name}_{feed.type.table}"
-
-
 class Fed(Records):
     def __init__(self, store: Store, feed: Feed, columns: Sequence[Column]) -> None:
-        super().__init__(store, feed.type, index_name(feed), columns)
+        super().__init__(store, feed.type, index_name(feed.table, feed.type), columns)
         self.feed = feed
         self.shape = Shape(columns, feed.shape.history) if feed.only_grows else feed.shape
         self.fed = store.migrated(feed.table)
@@ -49,6 +45,4 @@ class Fed(Records):
 
     def _retire(self, left: Mapping[int, Departure]) -> None:
         if left:
-            removed = self.store.remove(self.fed, self._own, Among(ID, left))
-            self.store.tallies[self.fed.name].deleted += removed.num_rows
-            self.store.remove(self.index, Among(ID, left))
+            drop_events(self.store, self.type, left)

@@ -1,15 +1,15 @@
 """Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from crmferry.catalog.columns import column_type, object_table
 from crmferry.catalog.schema import CREATED_AT, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
-from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
+from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.catalog.values import parse
-from crmferry.destinations.base import BOOKKEEPING, Blocked
+from crmferry.destinations.base import BOOKKEEPING, Among, Blocked, Resending
 from crmferry.destinations.limits import part_name, whole_name
 from crmferry.errors import UsageError
 from crmferry.syncing.copy import purging
@@ -39,6 +39,8 @@ class Migration:
     warnings: list[str] = field(default_factory=list)
     put_off: list[tuple[str, str]] = field(default_factory=list)
     """The tables that lack something for now, each with the reason."""
+    resent: set[str] = field(default_factory=set)
+    """The tables that a stream is to be given again from its ledger, after the steps."""
 
     def __post_init__(self) -> None:
         destination = self.store.destination
@@ -53,7 +55,30 @@ class Migration:
 
     def transactions(self) -> list[list[Step]]:
         """What to commit, in turn, once everything is planned."""
-        return [self.steps, *([alteration, self._save_state] for alteration in self._alterations)]
+        first = [*self.steps, self._resend]
+        return [first, *([alteration, self._save_state] for alteration in self._alterations)]
+
+    def _resend(self) -> None:
+        if isinstance(destination := self.store.destination, Resending):
+            for name in sorted(self.resent):
+                destination.resend(name)
+
+    def purge_rows(self, table: str, purge: Callable[[], Sized]) -> None:
+        """Plan a purge of a record of events, which gives the rows that it changed.
+
+        A stream then gets the table anew, and so none of the rows that were waiting for it.
+        """
+
+        def step() -> None:
+            if len(purge()):
+                self.resent.add(table)
+
+        self.steps.append(step)
+
+    def purge_history(self, table: str, properties: Collection[str]) -> None:
+        owner, name = (PROPERTY_HISTORY.by_name[column] for column in ("table_name", "property"))
+        where = Among(owner, [table]), Among(name, properties)
+        self.purge_rows(PROPERTY_HISTORY.name, partial(self.store.remove, PROPERTY_HISTORY, *where))
 
     def _save_state(self) -> None:
         save(self.store.destination, self.store.state.take_changes())

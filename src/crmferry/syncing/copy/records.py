@@ -1,5 +1,6 @@
 """One object table of the copy: how the records that HubSpot returns change it."""
 
+import asyncio
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -67,6 +68,9 @@ class Records:
         """The records that this run asked for by id, and that HubSpot neither gave nor said were gone."""
         self.unconfirmed: Sequence[int] = ()
         """The records that this run's load took on search's word."""
+        self.still_defined: dict[str, datetime] = {}
+        """The properties that an answer has left out, and when HubSpot was last asked whether they exist."""
+        self.asking = asyncio.Lock()
 
     @property
     def state(self) -> TableState:
@@ -108,6 +112,17 @@ class Records:
         dates = self.index.only([ID.name, UPDATED_AT.name])
         self.store.destination.refresh(dates, dates.rows((id_, None) for id_ in ids))
         self.queue(ids)
+
+    def stop_filling(self, properties: Container[str]) -> None:
+        """Leave the cells of these properties as they are from now on."""
+        gone = [column for column in self.columns if column.property_name in properties]
+        self.columns = [column for column in self.columns if column not in gone]
+        self.table = self.table.only(column.name for column in self.table.columns if column not in gone)
+        for column in gone:
+            self.state.columns[column.property_name].filled = False
+            self.store.tallies[self.name].schema_changes.append(
+                f"kept {column.name}, which is no longer read"
+            )
 
     def typed(self, shape: Shape, pages: Sequence[Page]) -> pa.Table:
         return self.store.fit(object_table(self.name, shape.columns), shape.typed(pages))
@@ -223,6 +238,7 @@ class Records:
             for table in {self.table.name: self.table, self.index.name: self.index}.values():
                 self.store.destination.delete(table, keys)
             departures.drop_links(self.store, self.type, {id_: left[id_] for id_ in removed})
+            departures.drop_events(self.store, self.type, {id_: left[id_] for id_ in removed})
             self.store.tallies[self.name].deleted += len(removed)
 
 

@@ -2,12 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 
 from crmferry.catalog.values import EPOCH
 from crmferry.errors import RefusedError
-from crmferry.hubspot.lists import MEMBERS_PAGE
 from crmferry.reading.children import MEMBERS
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.spans import EVERYTHING
@@ -17,6 +16,8 @@ from crmferry.syncing.state import Parent
 
 # While polling, a form that has been quiet for a day is read hourly, since there can be hundreds.
 _QUIET, _QUIET_INTERVAL = timedelta(days=1), timedelta(hours=1)
+_FORMS_SWEPT = timedelta(days=1)
+_ERASURES_AT_ONCE = 100_000
 _FRONT_OF_QUEUE = EPOCH - timedelta(days=1)  # before even what has never been checked
 
 
@@ -31,6 +32,11 @@ async def follow_children(run: Run, table: Children, *, whole: bool, only_new: b
         for parent in gone:
             del known[parent]
 
+    if erased := await run.writer.ask(run.store.due, table.name, _ERASURES_AT_ONCE):
+        for form in known.values():
+            form.swept = EPOCH
+        await run.writer.commit(partial(run.store.unqueue, table.name, erased))
+
     def is_due(parent: Parent) -> bool:
         if parent.read == EPOCH or parent.unread or whole:
             return True
@@ -43,26 +49,42 @@ async def follow_children(run: Run, table: Children, *, whole: bool, only_new: b
     await read_parents(run, table, dict.fromkeys(due, math.inf), whole=whole)
 
 
-def stale_lists(run: Run, table: Children, calls: float) -> Iterable[tuple[datetime, str, float]]:
-    """For the sweep: each list's place in the queue, and the calls that it may take.
+async def stale_parents(run: Run, table: Children, calls: float) -> list[tuple[datetime, str, float]]:
+    """For the sweep: each parent's place in the queue, and the calls that it may take.
 
-    One whose size has changed goes first, but those get only half of the calls, or busy lists would starve the rest.
+    A list whose size has changed goes first, as do the forms after a contact is erased. But those get only half of
+    the calls, or they could starve the rest.
     """
-    urgent_calls = (calls + 1) // 2 if calls < math.inf else calls
-    for id_, parent in sorted(table.state.parents.items(), key=lambda each: each[1].read):
-        if table.family is MEMBERS and parent.read < run.started and not parent.unread:
+    urgent_calls, stale = (calls + 1) // 2 if calls < math.inf else calls, []
+    for id_, parent in sorted(table.state.parents.items(), key=lambda each: _checked(table, each[1])):
+        at = _checked(table, parent)
+        if table.family is MEMBERS:
             size = table.sizes.get(id_)
-            needed = max(1, math.ceil((size or 0) / MEMBERS_PAGE))
-            if (parent.bookmark or size != parent.size) and urgent_calls >= 1:
-                yield _FRONT_OF_QUEUE, id_, min(needed, urgent_calls)
+            urgent, due = size != parent.size, at < run.started
+        else:
+            urgent, due = at == EPOCH, bool(parent.bookmark) or run.started - at >= _FORMS_SWEPT
+            size = await run.writer.ask(table.held, id_) if due else 0
+        if due and not parent.unread:
+            needed = max(1, math.ceil((size or 0) / table.family.page_size))
+            if (parent.bookmark or urgent) and urgent_calls >= 1:
+                stale.append((_FRONT_OF_QUEUE, id_, min(needed, urgent_calls)))
                 urgent_calls -= needed
             else:
-                yield parent.read, id_, needed
+                stale.append((at, id_, needed))
+    return stale
 
 
-async def read_parents(run: Run, table: Children, calls: dict[str, float], *, whole: bool = True) -> None:
+def _checked(table: Children, parent: Parent) -> datetime:
+    return parent.read if table.family is MEMBERS else parent.swept
+
+
+async def read_parents(
+    run: Run, table: Children, calls: dict[str, float], *, whole: bool = True, sweeping: bool = False
+) -> None:
     """Read each parent, in no more than about so many calls."""
     state, family = table.state, table.family
+    # Only a read from the start brings a form's new rows, so its bookmark is the sweep's alone.
+    resumes = sweeping or family is MEMBERS
 
     def mark_read(id_: str) -> None:
         parent = state.parents[id_]
@@ -70,28 +92,31 @@ async def read_parents(run: Run, table: Children, calls: dict[str, float], *, wh
 
     async def read(id_: str) -> None:
         parent, left = state.parents[id_], calls[id_]
-        resumed = parent.bookmark is not None
+        bookmark = parent.bookmark if resumes else None
         far_enough = None if whole or parent.read == EPOCH else parent.read - INDEX_LAG
         try:
-            async with contextlib.aclosing(family.read(run.catalog, id_, parent.bookmark)) as stretches:
+            async with contextlib.aclosing(family.read(run.catalog, id_, bookmark)) as stretches:
                 async for stretch in stretches:
                     await run.writer.put(table.apply, stretch)
                     run.progress.advance(table.name, stretch.rows.num_rows)
-                    parent.bookmark = stretch.bookmark
+                    if resumes or not stretch.bookmark:
+                        parent.bookmark = stretch.bookmark
+                        parent.swept = parent.swept if bookmark else run.started
                     times = stretch.rows[family.dated.name].drop_null().to_pylist()
                     parent.busy = max([parent.busy, *times])
                     if far_enough and family is not MEMBERS and stretch.lo and stretch.lo <= far_enough:
                         break
-                    if stretch.bookmark and (left := left - stretch.rows.num_rows / MEMBERS_PAGE) <= 0:
+                    if stretch.bookmark and (left := left - stretch.rows.num_rows / family.page_size) <= 0:
                         return
         except RefusedError:
-            parent.bookmark = None
-            if not resumed:
+            parent.bookmark, parent.swept = None, EPOCH
+            if not bookmark:
                 raise
             # The cursor may have expired.
             await read(id_)
             return
-        mark_read(id_)
+        if family is MEMBERS or not bookmark:
+            mark_read(id_)
 
     completeness = run.completeness[table.name]
     never_served, unread = await family.for_each(
@@ -100,10 +125,12 @@ async def read_parents(run: Run, table: Children, calls: dict[str, float], *, wh
     for id_ in never_served:
         run.warn(f"{table.name}: {family.skipping(id_)}")
         mark_read(id_)
+        state.parents[id_].swept = run.started
     for id_, reason in unread.items():
         state.parents[id_].unread = True
         run.fall_short(table.name, reason)
-    state.mark_read(EVERYTHING, min((parent.read for parent in state.parents.values()), default=run.started))
+    checked = (_checked(table, parent) for parent in state.parents.values())
+    state.mark_read(EVERYTHING, min(checked, default=run.started))
     # A resting form may have new rows, and a list whose size has changed surely has.
     behind = (
         parent.read

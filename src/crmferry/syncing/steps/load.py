@@ -9,6 +9,7 @@ from crmferry.spans import EVERYTHING
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
+from crmferry.syncing.steps.removals import spare_removed
 from crmferry.syncing.steps.reread import reread_due, scan_and_queue
 
 
@@ -20,6 +21,8 @@ async def load(run: Run, table: Records) -> None:
 
     async def emit(page: Page) -> None:
         assert page.span is not None
+        if not first_load:
+            await spare_removed(run, table, page)
         await run.writer.put(table.load, page)
         merged.update(page.merged)
         if state.watermark is None:

@@ -19,6 +19,7 @@ from crmferry.reading.scan import Doubts, Emit, Scan
 from crmferry.syncing.copy.departures import Departure
 from crmferry.syncing.copy.records import Records, Reread
 from crmferry.syncing.run import Run
+from crmferry.syncing.steps.removals import spare_removed
 from crmferry.syncing.writer import COMMIT_SECONDS
 
 _ROUND = 200 * PAGE
@@ -34,6 +35,7 @@ async def reread_due(run: Run, table: Records) -> None:
         answer = await read_by_id(run.client, table.type, ids, table.shape.names, table.shape.history)
         page = table.shape.page(answer.records)
         answer.records.clear()
+        await spare_removed(run, table, page)
         unanswered.update(answer.unanswered)
         absent = answer.not_found.union(answer.merged).difference(page.merged)
         held = list(await run.writer.ask(table.holding, absent)) if absent else []

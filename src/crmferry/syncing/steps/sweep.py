@@ -20,7 +20,7 @@ from crmferry.syncing.copy.records import Records, in_spans
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Allowance, Checked
 from crmferry.syncing.steps.changes import scan_query
-from crmferry.syncing.steps.children import read_parents, stale_lists
+from crmferry.syncing.steps.children import read_parents, stale_parents
 from crmferry.syncing.steps.links import reread_due_links, scan_links, targets
 from crmferry.syncing.steps.reread import rereading, scan_and_queue
 
@@ -61,7 +61,7 @@ async def sweep(run: Run, *, full: bool) -> None:
         nonlocal counted
         try:
             if isinstance(table, Children):
-                await read_parents(run, table, lists[table])
+                await read_parents(run, table, lists[table], sweeping=True)
             elif isinstance(table, Records):
                 await sweep_records(run, table, ranges[table])
             else:
@@ -110,7 +110,7 @@ async def _plan(
     ]
     for children in run.children:
         if not run.is_out(children.name):
-            for at, id_, needed in stale_lists(run, children, calls):
+            for at, id_, needed in await stale_parents(run, children, calls):
                 stale.append((at, partial(take_list, children, id_, needed)))
     for _, take in sorted(stale, key=lambda each: each[0]):
         if calls < 1:

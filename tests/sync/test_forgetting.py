@@ -1,0 +1,121 @@
+"""What is erased or excluded goes from every table, and what is merely removed stays."""
+
+import json
+
+import pytest
+
+import crmferry
+from tests.support import copy
+from tests.support.places import place_for
+from tests.support.world import DAY, HOUR
+
+TABLES = "contacts,form_submissions"
+
+
+@pytest.fixture
+def world(make_world):
+    world = make_world(contacts=0, others=False, contact_properties=41)
+    world.form = world.account.forms[0]["id"]
+    world.ada = world.account.create("contacts", {"email": "ada@example.com", "city": "Oslo"})
+    world.long_ago = int((world.clock() - 30 * DAY) * 1000)
+    world.account.submissions.add(world.form, {"email": "Ada@example.com", "city": "Oslo"}, at=world.long_ago)
+    return world
+
+
+def bury(world, count):
+    """Add later submissions, some in one millisecond, so that a run's look back ends before the first."""
+    for number in range(count):
+        world.account.submissions.add(
+            world.form, {"email": "b@example.com"}, at=world.long_ago + 1 + number // 7
+        )
+
+
+def submissions(place):
+    cells = ((row["email"], row["values"]) for row in place.stored("form_submissions"))
+    return [(email, json.loads(values) if isinstance(values, str) else values) for email, values in cells]
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "events"])
+def test_an_erased_contacts_submissions_go_in_the_same_run(world, request, kind):
+    place = place_for(kind, world, request)
+    bury(world, 120)
+    world.sync(tables=TABLES)
+    world.account.erase("contacts", world.ada)
+    assert world.sync(tables=TABLES).tables["form_submissions"].deleted == 1
+    assert {email for email, _ in submissions(place)} == {"b@example.com"}
+    with world.watching() as calls:
+        world.sync(tables=TABLES)
+    assert sum(world.form in call.path for call in calls) == 1
+
+
+def test_submissions_are_rechecked_daily_and_a_long_form_a_piece_at_a_time(world, monkeypatch):
+    bury(world, 330)
+    world.sync(tables="form_submissions")
+    for submission in world.account.submissions.of(world.form)[60::10]:
+        world.account.submissions.remove(world.form, submission["conversionId"])
+    monkeypatch.setattr("crmferry.syncing.steps.sweep.full_allowance", lambda _: 3)
+    deleted = []
+    for _ in range(5):
+        world.wait(DAY)
+        deleted.append(world.sync(tables="form_submissions").tables["form_submissions"].deleted)
+    assert (max(deleted) < 20, sum(deleted)) == (True, 28)
+    assert world.audit().differences == 0
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "events"])
+def test_an_exclusion_reaches_every_table_although_the_run_chose_none_of_them(world, request, kind):
+    place = place_for(kind, world, request)
+    world.sync(tables=TABLES, history="contacts.email")
+    world.sync(tables="owners", exclude_columns="contacts.email")
+    for table in ("contacts", "form_submissions", "property_history"):
+        assert "ada@" not in str(place.stored(table)).lower()
+
+    world.account.submissions.add(world.form, {"email": "new@example.com"})
+    world.sync(tables=TABLES)
+    assert sorted(submissions(place), key=str) == [(None, {"city": "Oslo"}), (None, {})]
+    assert not world.audit().needs_attention
+    world.sync(tables=TABLES, exclude_columns="")
+    assert {email for email, _ in submissions(place)} == {"ada@example.com", "new@example.com"}
+
+
+def test_an_exclusion_reaches_the_tables_that_can_no_longer_be_read(world):
+    world.sync(tables=f"{TABLES},owners", history="contacts.email")
+    world.sandbox.scopes = {"oauth", "crm.objects.owners.read"}
+    world.sync(tables="owners", exclude_columns="contacts.email")
+    for table in ("contacts", "form_submissions", "property_history"):
+        assert "ada@" not in str(copy.sql(world, f"FROM {table}")).lower()
+    assert copy.cell(world, "contacts", world.ada, "city") == "Oslo"
+
+
+def test_a_submissions_own_fields_can_be_excluded_and_sensitive_ones_are_by_default(world, request):
+    place = place_for("duckdb", world, request)
+    world.account.add_property("contacts", "illness", sensitivity="sensitive")
+    world.account.submissions.add(world.form, {"illness": "Flu", "TICKET.subject": "Help", "utm_id": "1"})
+    with pytest.raises(crmferry.UsageError, match="meant to be email"):
+        world.sync(tables="form_submissions", exclude_columns="form_submissions.emial")
+    excluded = "form_submissions.email,form_submissions.page_url,form_submissions.utm_id,tickets.subj*"
+    world.sync(tables="form_submissions", exclude_columns=excluded)
+    assert sorted(submissions(place), key=str) == [(None, {"city": "Oslo"}), (None, {})]
+    assert copy.sql(world, "SELECT count(page_url) FROM form_submissions") == [(0,)]
+
+
+@pytest.mark.parametrize(("unset_omitted", "marker"), [(False, None), (True, None), (False, "none")])
+def test_a_property_that_is_removed_between_polls_keeps_its_values(world, unset_omitted, marker):
+    world.sandbox.switches.unset_omitted = unset_omitted
+    world.account.add_property("contacts", "size", "number")
+    ids = [world.account.create("contacts", {"size": size, "city": "Oslo"}) for size in ("7", "large")]
+    world.wait(2 * HOUR)
+    removal = world.clock() + 25
+
+    def remove(_):
+        if world.clock() > removal:
+            world.sandbox.before_call = None
+            world.account.remove_property("contacts", "size")
+            for id_ in ids:
+                world.account.update("contacts", id_, {"city": None})
+
+    world.sandbox.before_call = remove
+    with world.cut_short(stop_after=55):
+        world.sync(tables="contacts", every="10s", marker=marker)
+    query = "SELECT size, _unparsed FROM contacts WHERE city IS NULL ORDER BY id"
+    assert copy.sql(world, query) == [(7, None), (None, '{"size":"large"}')]
