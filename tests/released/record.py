@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import crmferry
 from crmferry.cli import run
+from crmferry.destinations.limits import Limits
 from tests.released import account
 from tests.support.postgres import PostgresServer, find_binaries
 from tests.support.world import World
@@ -44,6 +46,20 @@ def record_postgres(out):
             server.stop()
 
 
+def record_warehouse(out):
+    """With so little room in a table that contacts have a further part."""
+    from crmferry.destinations.warehouse.kinds import KINDS
+
+    narrow = replace(KINDS["duckdb"], limits=Limits(safe_columns=4, usual_columns=4))
+    settings = {"DESTINATION__DUCKDB__CREDENTIALS": str(out / "dlt-duckdb" / "warehouse.duckdb")}
+    with (
+        patch.dict(KINDS, duckdb=narrow),
+        patch.dict(os.environ, settings),
+        synced(out / "dlt-duckdb", "dlt:duckdb"),
+    ):
+        pass
+
+
 def record_profiles_and_job(world):
     Path("crmferry.toml").write_text(account.JOB)
     crmferry.run("new")
@@ -62,6 +78,7 @@ def record(out):
     with synced(out / "events", "changes.jsonl"):
         pass
     record_postgres(out)
+    record_warehouse(out)
     archive = shutil.make_archive("released", "xztar", out, owner="root", group="root")
     shutil.move(archive, account.ARCHIVE)
 

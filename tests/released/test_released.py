@@ -88,6 +88,31 @@ def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place
     assert not world.audit().needs_attention
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("keeps_ledger", [True, False])
+def test_a_warehouse_opens_with_no_reload_and_its_parts_get_stamps(unpack, request, tmp_path, keeps_ledger):
+    from crmferry.destinations.warehouse import DltWarehouse
+
+    world = unpack("dlt-duckdb")
+    place = place_for("dlt-duckdb", world, request)
+    place.dataset = world.schema = "hubspot"
+    if keeps_ledger:
+        [ledger] = (tmp_path / "home" / "ledgers").iterdir()
+        ledger.rename(ledger.with_name(sha256(DltWarehouse("duckdb", "hubspot").identity)[:24]))
+    before = stamps(place)
+    summary = world.sync(tables=account.TABLES, exclude_columns="contacts.phone")
+    assert not any(table.inserted or table.deleted for table in summary.tables.values())
+    assert stamps(place) == before
+
+    world.account.update("contacts", 1, {"score": "2"})
+    world.sync(tables=account.TABLES, exclude_columns="contacts.phone,contacts.born")
+    part = {
+        row["id"]: (row["score"], row["born"], bool(row["_synced_at"])) for row in place.stored("contacts__2")
+    }
+    assert part == {1: (2, None, True), 2: (None, None, True), 3: (None, None, True), 4: (4, None, True)}
+    assert not world.audit().needs_attention
+
+
 def test_a_profile_still_connects(unpack):
     world = unpack("duckdb")
     world.sandbox.token = account.KEY
