@@ -130,6 +130,8 @@ def test_damage_to_our_columns_or_parts_costs_none_of_the_users(world, place, mo
     world.sync(tables="contacts")
     place.add_own_column("contacts", "mine", 9)
     place.drop_column("contacts", "email")
+    world.audit(repair=True)
+    place.drop_column("contacts", "city")
     world.sync(tables="contacts")
     place.delete("contacts", f"id = {world.account.ids('contacts')[2]}")
     world.sync(tables="contacts")
@@ -183,6 +185,7 @@ def test_a_crash_between_a_delete_and_its_insert_loses_no_cell(world, place, mon
 
 def test_a_table_that_the_user_puts_in_the_place_of_ours_is_never_touched(world, place, monkeypatch):
     limit_duckdb(monkeypatch, safe_columns=30, usual_columns=30)
+    place.make_own("contacts__3")
     world.sync(tables="contacts,owners")
     for table in ("contacts__2", "owners"):
         place.drop(table)
@@ -190,7 +193,8 @@ def test_a_table_that_the_user_puts_in_the_place_of_ours_is_never_touched(world,
     world.sync(tables="contacts")
     with pytest.raises(crmferry.UsageError, match="table owners that crmferry did not create"):
         world.sync(tables="owners")
-    assert place.stored("contacts__2") == place.stored("owners") == [{"id": 1, "_synced_at": 2}]
+    for table in ("contacts__2", "contacts__3", "owners"):
+        assert place.stored(table) == [{"id": 1, "_synced_at": 2}]
     assert world.audit(tables="contacts").differences == 0
 
 

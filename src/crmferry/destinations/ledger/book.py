@@ -107,7 +107,8 @@ class Folder:
     def clear(self, name: str, columns: Mapping[str, int | None], *, retype: bool = False) -> None:
         """Have a warehouse empty these columns, after which no record there is known to be whole."""
         self.send("retype" if retype else "clear", name, pa.Table.from_pylist([columns]))
-        self.db.retype(name, digests.WHOLE)
+        if not self._with_values:
+            self.db.retype(name, digests.WHOLE)
 
     def forget(self, name: str) -> None:
         del self.book.tables[name]

@@ -75,7 +75,7 @@ class Ledger:
         if self._read_only and not self.limits.keeps_values:
             self._counted = reconciler.glance()
         else:
-            reconciler.reconcile(mend=not self.limits.keeps_values)
+            reconciler.reconcile(mend=not self._read_only)
             self._users_columns = {} if self.limits.keeps_values else reconciler.users_columns()
         self._foreign = [] if self.limits.keeps_values else reconciler.foreign()
         self._counted |= dict.fromkeys(self._foreign, 0)
