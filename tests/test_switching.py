@@ -110,7 +110,7 @@ def tables(user):
 def modes(user):
     user.sync("--mode", "Incremental load")
     assert copy.ids(user.world, "contacts") == []
-    user.sync("--mode", "InitialLoad")
+    user.sync("--mode", "InitialLoad", "--start", "%=-1")
     assert copy.ids(user.world, "contacts") == [user.ann, user.bob]
     user.account.update("contacts", user.ann, {"city": "Oslo"})
     assert user.sync("--mode", "Automated")["tables"]["contacts"]["updated"] == 1
@@ -171,7 +171,15 @@ def recovery(user):
 def source(user):
     user.save_profile()
     assert user.ids("Contact", "--profile", "acme", "--batch-size", 1) == [user.ann, user.bob]
-    assert max(call.records for call in user.world.sandbox.calls if "/objects/" in call.path) == 1
+    assert (
+        max(
+            call.records
+            for call in user.world.sandbox.calls
+            if call.path.endswith("/0-1") and "/objects/" in call.path
+        )
+        == 1
+    )
+    assert user.ids("Contact", "--profile", "acme", "--batch-size", 250, "--search", "bo") == [user.bob]
 
 
 @row("The Keyword object")
@@ -218,6 +226,12 @@ def since(user):
 def filters(user):
     for words, expected in {
         ("firstname = Ann", "firstname Equals Ann", f"id < {user.bob}", f"id less than {user.bob}"): user.ann,
+        (
+            "firstname EqualTo Ann",
+            f"id LessThan {user.bob}",
+            f"id less than or equal to {user.ann}",
+        ): user.ann,
+        (f"id GreaterThanOrEquals {user.bob}", f"id greater_than {user.ann}"): user.bob,
         ("email contains bob", f"id > {user.ann}", f"id greater than {user.ann}"): user.bob,
     }.items():
         assert [user.ids("contacts", "--where", each) for each in words] == [[expected]] * len(words)

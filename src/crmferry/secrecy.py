@@ -22,13 +22,20 @@ _MOST = 400  # a sync that runs for a year goes through thousands of access toke
 _CREDENTIAL = re.compile(
     r"pat-[a-z]{2}\d-[\w-]{12,}|[a-z]{2}\d-(?:[0-9a-f]{4}-){4}[0-9a-f]{12}", re.IGNORECASE
 )
-# An app's client secret is a UUID, but so are many ids, so it can only be hidden and never refused.
-_UUID = re.compile(r"[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12}", re.IGNORECASE)
+# An app's client secret is a UUID, and an access token is long and random. So are many ids, which is why these can
+# only be hidden and never refused.
+_MAYBE_SECRET = re.compile(
+    r"(?i:[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12})|(?=.*\d)(?=.*[a-z])C[A-Z][\w-]{58,}"
+)
 # Up to the last @, since people do not escape their passwords.
-_URL_USER = re.compile(r"(?<![\w+])([a-z][\w+]+):/+[^:/@\s]*:", re.IGNORECASE)
+_URL_USER = re.compile(r"(?<![\w+])([a-z][\w+]+):/+[^:/\s\[]*:", re.IGNORECASE)
+# Where the host was left out, the password stands in the port's place.
+_NOT_A_PORT = re.compile(r"""(?!\d+(?:[/?,'"\s]|$))[^/?\s]+""")
 _BARE_USER = re.compile(r"[\w.+:-]+?:(?!/)(?=\S+@[\w.-]+[:/])")
 _SETTING = re.compile(
-    r"""([?&;\s])?(?:password|passwd|pwd|secret|token)=('[^']*'|"[^"]*"|\{[^}]*\}|[^&;\s]+)""", re.IGNORECASE
+    r"([?&;\s])?(?:password|passwd|pwd|secret|token|(?:api|access|private)_?key) ?= ?"
+    r"""('[^']*'|"[^"]*"|\{[^}]*\}|[^&;\s]+)""",
+    re.IGNORECASE,
 )
 
 _lock = threading.Lock()
@@ -66,7 +73,7 @@ def notice(text: str, *, is_data: bool = False) -> Found | None:
     That is a HubSpot credential, or a database's address with its password. Data may be an id that looks like a secret.
     """
     text = text.strip()
-    if _UUID.fullmatch(text) and not is_data:
+    if _MAYBE_SECRET.fullmatch(text) and not is_data:
         conceal(text)
     passwords = [*_passwords(text)]
     for before, password, after, _ in passwords:
@@ -91,6 +98,8 @@ def _passwords(text: str) -> Iterator[tuple[str, str, str, bool]]:
         user = _URL_USER.search(address) or _BARE_USER.match(address)
         if user and (password := address[user.end() :].rpartition("@")[0]):
             yield ":", password, "@", not user[0].lower().startswith(("http", "mailto"))
+        elif user and "@" not in address and (port := _NOT_A_PORT.match(address, user.end())):
+            yield user[0][-4:], port[0], "", False
     for setting in _SETTING.finditer(text):
         # Alone, `password=x` may be a column and its property.
         sure = bool(setting[1]) and re.search(

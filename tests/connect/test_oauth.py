@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import httpx2
@@ -321,6 +322,17 @@ def test_a_login_asks_for_the_apps_own_scopes(hubspot, monkeypatch, port, answer
     monkeypatch.setenv("HUBSPOT_API_URL", hubspot.url)
     log_in(LoginOptions(oauth=True, no_browser=True, port=port), Owner(app, answer))
     assert app.refresh_tokens == {saved_refresh_token(): app.required_scopes | optional}
+
+
+@pytest.mark.parametrize("prompt", ["Client ID", "Install URL"])
+def test_a_key_pasted_at_an_open_prompt_goes_into_no_address(world, port, prompt):
+    told, key = [], "pat-zz9-5eec7e70-0000-4000-8000-00000000cafe"
+    person = SimpleNamespace(
+        present=True, tell=told.append, ask=lambda what, hidden: key if prompt in what else "something"
+    )
+    with pytest.raises(crmferry.UsageError, match=f"{prompt}.* holds a HubSpot key"):
+        log_in(LoginOptions(oauth=True, port=port, no_browser=True), person)
+    assert key not in "".join(told)
 
 
 def test_a_port_in_use_is_named(world, login, port):

@@ -155,3 +155,38 @@ def test_an_archived_form_is_in_the_table(make_world):
     world.sync(tables="forms")
     assert copy.sql(world, "SELECT id FROM forms WHERE archived") == [(world.account.forms[0]["id"],)]
     assert len(copy.ids(world, "forms")) == len(world.account.forms)
+
+
+@pytest.mark.parametrize("archived", [True, False])
+def test_only_an_archived_forms_submissions_may_be_gone(make_world, archived):
+    world = make_world(**SMALL)
+    form = world.account.forms[0]
+    form["archived"] = archived
+    world.sandbox.inject(Fault(Answer(404), f"/forms/{form['id']}", times=None))
+    assert world.sync(tables="form_submissions").needs_attention != archived
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "lacked"),
+    [
+        (400, "Invalid object or event type id: 0-7", True),
+        (400, "This object is not enabled for the portal", True),
+        (400, "Invalid request", False),
+        (404, "Resource not found", False),
+    ],
+)
+def test_a_type_is_skipped_quietly_only_if_hubspot_says_that_the_account_lacks_it(
+    make_world, status, words, lacked
+):
+    world = make_world(**SMALL)
+    world.sandbox.inject(Fault(Answer(status, {"message": words}), "/0-7", times=None))
+    found = world.sync(tables="owners,product*").completeness["products"]
+    assert (found.needs_attention, words in found.reason) == (not lacked, True)
+
+
+def test_control_characters_in_hubspots_words_are_not_passed_on(make_world):
+    world = make_world(**SMALL)
+    body = {"message": "No\0such\x1b[2J thing", "correlationId": "a\0b"}
+    world.sandbox.inject(Fault(Answer(400, body), "/forms", times=None))
+    reason = world.sync(tables="owners,form*").completeness["forms"].reason
+    assert reason.endswith("400 No such [2J thing (correlation id a b)")

@@ -26,6 +26,8 @@ SLIPS = {
     "another database's URL": ("mysql+pymysql://me:5eec@127.0.0.1:9/crm.csv", "5eec"),
     "URL without a scheme": ("me:5eec@127.0.0.1:9/crm", "5eec"),
     "URL's query": ("postgresql://127.0.0.1:9/crm?password=5eec&what=ever", "5eec"),
+    "user with an at sign": ("postgresql://me@corp:5eec@127.0.0.1:9/crm", "5eec"),
+    "spaced settings": ("Server=127.0.0.1;Password = 5eec;", "5eec"),
     "settings": ("host=127.0.0.1 port=9 password='5eec 7e74'", "5eec"),
 }
 VERBS = [verb for verb in vars(api).values() if isinstance(verb, api.Verb)]
@@ -92,7 +94,9 @@ LINES = [
 @pytest.mark.parametrize(
     ("line", "slip"),
     [
-        pytest.param(line, slip, marks=[pytest.mark.integration] * (row != column), id=f"{line}, {name}")
+        pytest.param(
+            line, slip, marks=[pytest.mark.integration] * (row != column % len(LINES)), id=f"{line}, {name}"
+        )
         for row, line in enumerate(LINES)
         for column, (name, slip) in enumerate(SLIPS.items())
     ],
@@ -138,10 +142,21 @@ def test_no_job_file_repeats_one(cli, slip):
     assert (code, "has mistakes" in err, secret in out + err) == (2, True, False)
 
 
-def test_a_text_that_could_be_a_client_secret_is_hidden(make_world, cli):
-    make_world(contacts=0, others=False)
-    code, _, err = cli("describe", "5eec7e75-0000-4000-8000-00000000cafe")
-    assert (code, "No table matches '[secret]'" in err) == (2, True)
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "5eec7e75-0000-4000-8000-00000000cafe",
+        "CJ5eec7e75" + "aB3-x_" * 12,
+        "postgresql://127.0.0.1:5eec7e75/crm",
+        "crm.duckdb?api_key=5eec7e75",
+    ],
+    ids=["client secret", "access token", "password in the port's place", "another service's key"],
+    indirect=True,
+)
+def test_a_text_that_could_be_a_secret_is_hidden(make_world, cli, slip):
+    make_world(contacts=0, others=False, contact_properties=41)
+    code, _, err = cli("describe", slip)
+    assert (code, "No table matches" in err, "[secret]" in err, "5eec" in err) == (2, True, True, False)
 
 
 def test_a_password_in_a_query_stays_out_of_tracebacks_and_journals(make_world, cli, tmp_path):

@@ -275,7 +275,7 @@ def test_links_and_look_ups_are_filtered_too(make_world):
         ({"sort": "-amont"}, "Did you mean amount"),
         ({"bigint": "dealname"}, "has no column"),
         ({"timezone": "Europe/Olso"}, "Europe/Oslo"),
-        ({"batch_size": 500}, "from 1 to 200"),
+        ({"batch_size": 0}, "1 or more"),
         ({"file": "deals.txt"}, "names no format"),
         ({"file": "missing/deals.csv"}, "Cannot write"),
         ({"table": "deal*"}, "exactly one table"),

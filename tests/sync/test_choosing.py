@@ -36,7 +36,6 @@ def test_names_aliases_and_wildcards(make_world, tables, exclude, expected):
         ({"exclude_columns": "email"}, "name the table too"),
         ({"bigint": "contacts.email"}, "no number matches"),
         ({"marker": "deals=dealname"}, "no date property"),
-        ({"start": "0", "mode": "initial"}, "--mode incremental"),
         ({"start": "yesterday", "mode": "incremental"}, "Give a date"),
         ({"every": "5"}, "such as 5m"),
         ({"connections": 0}, "--connections must be"),

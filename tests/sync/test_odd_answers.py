@@ -14,6 +14,7 @@ import pytest
 import crmferry
 from crmferry.hubspot.types import BUILT_IN
 from crmferry.sandbox import Answer, Fault
+from tests.support import copy
 from tests.support.world import HOUR, World
 
 WORDS = "Something that nobody expected"
@@ -52,8 +53,10 @@ def other_spelling(value):
     return int(value) if isinstance(value, str) and re.fullmatch("[1-9][0-9]{0,17}", value) else value
 
 
-def in_each_item(change):
-    return rewritten(lambda it, name: change(it) if name in ("results", "lists") else it)
+def untidy(body):
+    if items := body.get("results"):
+        are_last_records = "properties" in items[0] and "paging" not in body
+        body["results"] = [None, *(items[::-1] if are_last_records else items), items[-1]]
 
 
 # These are stored as the JSON that they come in.
@@ -89,6 +92,7 @@ UNUSUAL = {
             | ({"paging": {"next": {}}} if name is None and "paging" not in it else {})
         )
     ),
+    "items twice, nulls among them, and last pages backwards": Answer(body=untidy),
 }
 BROKEN = {
     "an empty 404": Answer(404),
@@ -184,6 +188,13 @@ def tables_that_need(path):
     pytest.fail(f"Say which tables need {path}.")
 
 
+def outcome_of(world, **options):
+    try:
+        return world.sync(**options)
+    except crmferry.IncompleteError as error:
+        return error.summary
+
+
 def sync_with(tmp_path, healthy, path, answer, turn):
     """One sync in which the endpoint gives that answer. It takes turns at being the first and the second."""
     syncs = sorted(healthy.endpoints[path])
@@ -196,10 +207,7 @@ def sync_with(tmp_path, healthy, path, answer, turn):
             shutil.copy(healthy.file, world.destination)
             move_on(world)
         world.sandbox.inject(Fault(answer, times=None, when=lambda request: request.path == path))
-        try:
-            summary = world.sync()
-        except crmferry.IncompleteError as error:
-            summary = error.summary
+        summary = outcome_of(world)
     return summary, contents(world.destination), again
 
 
@@ -256,3 +264,43 @@ def test_each_endpoint_keeps_every_kind_of_trouble_to_itself(tmp_path, healthy, 
     assert len(healthy.endpoints) >= 14
     for turn, path in enumerate(healthy.endpoints, list(BROKEN).index(name)):
         assert_contained(tmp_path, healthy, path, name, turn)
+
+
+@pytest.mark.parametrize("answer", ["500", Answer(403, {"message": WORDS})], ids=["500", "403"])
+def test_a_table_that_cannot_be_searched_is_listed_while_the_sweep_can_pay(make_world, answer):
+    world = make_world(contacts=1010, others=False, contact_properties=41)
+    world.sandbox.inject(Fault(answer, "/search", times=None))
+    world.sync(tables="contacts")
+    edited, archived = world.account.ids("contacts")[:2]
+    world.account.update("contacts", edited, {"city": "Oslo"})
+    world.account.archive("contacts", archived)
+    assert not world.sync(tables="contacts").needs_attention
+    copy.assert_records_exact(world, "contacts")
+    assert crmferry.export("contacts", "out.csv", columns="email", limit=1005).rows == 1005
+    found = outcome_of(world, tables="contacts", sweep="off").completeness["contacts"]
+    assert (found.needs_attention, "/0-1/search" in found.reason) == (True, True)
+
+
+def test_the_links_own_daily_limit_stops_only_the_links(make_world):
+    world = make_world(contacts=5, others=False, contact_properties=41, counts={"companies": 2})
+    world.sandbox.inject(
+        Fault(Answer(429, {"policyName": "DAILY", "message": WORDS}), "/associations/", times=None)
+    )
+    found = world.sync(tables="contact*").completeness
+    assert (found["contacts"].state, WORDS in found["contact_associations"].reason) == ("complete", True)
+    world.sandbox.clear_faults()
+    assert not world.sync(tables="contact*").needs_attention
+    copy.assert_exact(world, "contacts")
+    world.sandbox.spend(world.sandbox.daily_remaining, daily_only=True)
+    with pytest.raises(crmferry.QuotaError):
+        world.sync(tables="contact*")
+
+
+def test_an_endpoint_that_keeps_failing_is_not_waited_for_at_every_call(make_world):
+    world = make_world(contacts=6000, others=False, contact_properties=41, counts={"companies": 2})
+    path = "/0-1/0-2/batch/read"
+    world.sandbox.inject(Fault("500", path, times=None))
+    with world.watching() as calls:
+        summary = world.sync(tables="contact*", connections=2, sweep="off")
+    assert path in summary.completeness["contact_associations"].reason
+    assert sum(path in call.path for call in calls) <= 3 * 9 + 3 * 2

@@ -211,8 +211,8 @@ class Catalog:
             except RefusedError as error:
                 if object_type.universal:
                     error.withheld = bool(error.scopes)
-                elif error.body and error.status in (400, 404) and not object_type.custom:
-                    error.withheld = True  # how HubSpot words it when a plan lacks a type is not documented
+                elif failures.says_no_such_type(error) and not object_type.custom:
+                    error.withheld = True
                 raise
 
         return await self.once(

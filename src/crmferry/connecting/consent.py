@@ -14,7 +14,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
-from crmferry.connecting.person import Person
+from crmferry.connecting.person import Person, ask_openly
 from crmferry.connecting.scopes import AppScopes, to_start_with
 from crmferry.errors import AuthenticationError, UsageError
 from crmferry.hubspot.oauth import authorize_url
@@ -65,7 +65,7 @@ def _app_scopes(options: LoginOptions, person: Person) -> AppScopes:
         person.tell(
             "HubSpot needs to be told the app's own scopes. Its install URL, on its Auth page, has them."
         )
-        required = [person.ask("Install URL, or the required scopes", hidden=False)]
+        required = [ask_openly(person, "Install URL, or the required scopes")]
     elif not required:
         required = to_start_with()
         person.tell(

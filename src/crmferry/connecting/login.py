@@ -4,7 +4,7 @@ import logging
 from dataclasses import asdict
 
 from crmferry.connecting import consent, scopes
-from crmferry.connecting.person import Person
+from crmferry.connecting.person import Person, ask_openly
 from crmferry.connecting.saved import profile_info
 from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account, identify
@@ -66,7 +66,7 @@ def _ask_for_key(person: Person) -> Key:
 def _ask_for_app(options: LoginOptions, person: Person) -> Grant:
     person.tell(f"Your HubSpot app must have the redirect URL {consent.redirect_uri(options.port)}")
     return Grant(
-        variable("HUBSPOT_CLIENT_ID") or person.ask("Client ID", hidden=False),
+        variable("HUBSPOT_CLIENT_ID") or ask_openly(person, "Client ID"),
         variable("HUBSPOT_CLIENT_SECRET") or person.ask("Client secret", hidden=True),
     )
 

@@ -15,23 +15,26 @@ from crmferry.spelling import parse_time
 
 _OPERATOR = re.compile(
     r"(==|!=|<>|>=|<=|=|>|<)"
-    r"|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in|equals|(?:greater|less)\s+than(?!\s+or\s))(?=\s|$)"
+    r"|(?<=\s)(eq|ne|gt|ge|lt|le|contains|in|equals|equal[\s_]*to"
+    r"|(?:greater|less)[\s_]*than(?:[\s_]*or[\s_]*equal(?:s|[\s_]*to)?|(?!\s+or\s)))(?=\s|$)"
     r"|(?<=\s)(is\s+(?:not\s+)?empty)\s*$",
     re.IGNORECASE,
 )
 _WORDS = {
     "eq": "=",
-    "equals": "=",
+    "equal": "=",
     "==": "=",
     "in": "=",
     "ne": "!=",
     "<>": "!=",
     "gt": ">",
-    "greater than": ">",
+    "greaterthan": ">",
     "ge": ">=",
+    "greaterthanorequal": ">=",
     "lt": "<",
-    "less than": "<",
+    "lessthan": "<",
     "le": "<=",
+    "lessthanorequal": "<=",
 }
 _EXAMPLES = {
     Type.DECIMAL: "a number such as 1000.5",
@@ -70,7 +73,7 @@ class ConditionReader:
     async def read(self, text: str) -> Condition:
         column, split = self._column_and_operator(text)
         word, rest = " ".join(split[0].lower().split()), text[split.end() :]
-        operator = _WORDS.get(word, word)
+        operator = _WORDS.get(re.sub("[ _]|(s|to)$", "", word), word)
         if operator.startswith("is "):
             return Condition(column, operator)
         choices = await self.choices(column)

@@ -87,7 +87,7 @@ async def read(
     followed: set[tuple[int, str | None]] = set()
     while cursors:
         if followed.intersection(cursors.items()):
-            raise stuck(f"the links from {source.table} to {target.table}")
+            raise stuck(call(source, target, "batch/read").path)
         followed.update(cursors.items())
         inputs = [{"id": str(id_), **({"after": after} if after else {})} for id_, after in cursors.items()]
         answer = await client.send(call(source, target, "batch/read", {"inputs": inputs}), _Answer)

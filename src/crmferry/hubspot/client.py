@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from crmferry.errors import (
     HubSpotError,
     LostAnswerError,
     NoAnswerError,
+    QuotaError,
     RefusedError,
     UnavailableError,
     UsageError,
@@ -45,6 +47,7 @@ _LONGEST_RETRY_AFTER = 60
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _CALL_SECONDS = 110  # HubSpot's edge gives up at 100
 _OPTIONAL_ATTEMPTS = 2
+_PATIENT_READS = 3  # once so many in a row have failed at an endpoint, the next are hardly retried
 _SCOPES_LIFE = 60  # seconds; a scope may be added while a sync polls
 _DETAILS = (f"/account-info/{VERSION}/details", "/account-info/v3/details")
 
@@ -64,6 +67,10 @@ class Call:
     """The fields of a call that an OAuth app makes in its own name, with no token."""
     optional: bool = False
     """Whether the run can do without its answer, which is then neither waited for long nor looked into."""
+
+    @property
+    def reads(self) -> bool:
+        return self.method == "GET" or self.path.endswith(("/batch/read", "/search"))
 
     @property
     def target(self) -> str:
@@ -134,6 +141,7 @@ class Client:
         self._unconfirmed: HubSpotError | None = None
         self._asking_scopes, self._scopes_due = asyncio.Lock(), 0.0
         self._scopes: set[str] | None = None
+        self._failed_reads: Counter[str] = Counter()
         self.credentials = credentials
         secret = credentials.secret
         self.oauth = AccessTokens(credentials, secret, self._post_form) if isinstance(secret, Grant) else None
@@ -178,7 +186,7 @@ class Client:
             raise
 
     async def confirm(self) -> None:
-        """After a call has failed, raise if that is because of the credential, the address or an outage.
+        """After a call has failed, raise if that is because of the credential, the address, the quota or an outage.
 
         If this returns, the trouble is that endpoint's own. Calls that fail together share one check.
         """
@@ -189,7 +197,7 @@ class Client:
                 self._unconfirmed = None
                 try:
                     await self.details(_Portal)
-                except (AuthenticationError, UnavailableError) as error:
+                except (AuthenticationError, QuotaError, UnavailableError) as error:
                     self._unconfirmed = error
                 except RefusedError:
                     pass  # HubSpot is there, and knows the credential
@@ -217,8 +225,19 @@ class Client:
         return self._scopes
 
     async def send(self, call: Call, answer: type[T], tries: int | None = None) -> T:
+        patient = self._failed_reads[call.path] < _PATIENT_READS
+        try:
+            answered = await self._retrying(call, answer, tries, patient=patient)
+        except UnavailableError:
+            self._failed_reads[call.path] += call.reads and tries is None and call.path not in _DETAILS
+            raise
+        del self._failed_reads[call.path]
+        return answered
+
+    async def _retrying(self, call: Call, answer: type[T], tries: int | None, *, patient: bool) -> T:
         failed = limited = renewed = 0
-        tries = _OPTIONAL_ATTEMPTS if call.optional else tries
+        most = _OPTIONAL_ATTEMPTS if call.optional or not patient else None
+        tries = tries or most
         while True:
             try:
                 return await self._attempt(call, answer, limited, renew=renewed < _RENEWALS)
@@ -226,7 +245,7 @@ class Client:
                 renewed += 1
             except _RateLimitedError as error:
                 limited += 1
-                if limited == (_OPTIONAL_ATTEMPTS if call.optional else _RATE_LIMITED_ATTEMPTS):
+                if limited == (most or _RATE_LIMITED_ATTEMPTS):
                     raise UnavailableError(
                         f"HubSpot keeps answering {call.path} with {error}. Another program is using up this key's "
                         "limit: give crmferry a key of its own, or run it at a quieter time."
@@ -273,6 +292,13 @@ class Client:
         if status == 429:
             self.rate_limited += 1
             if failures.body_of(response).get("policyName") == "DAILY":
+                if call.reads and call.path not in _DETAILS:
+                    # Links have a daily limit of their own. If the account's is spent, this raises that.
+                    await self.confirm()
+                    raise UnavailableError(
+                        f"HubSpot takes no more calls to {call.path} today: {failures.describe(response)}. "
+                        "Run it again tomorrow."
+                    )
                 raise self.quota.exhausted("The account has used all of its daily calls.")
             pause = max(retry_after, 1, self._backoff(2, limited))
             if call.form is None:
@@ -347,7 +373,7 @@ def _decode(response: httpx2.Response, answer: type[T]) -> T:
         return decoding.decode(response.content, answer)
     except (ValueError, RecursionError) as error:
         kind = response.headers.get("content-type", "untyped")
-        cause = f"{failures.describe(response)}, a {kind} body that is not HubSpot's JSON ({error})"
+        cause = f"{failures.describe(response)}, whose body ({kind}) is not HubSpot's JSON ({error})"
         raise _AnsweredError(redacted(cause)) from None
 
 

@@ -72,7 +72,8 @@ def _usual(value: Any, kind: inspect.Type) -> Any:
         case inspect.StructType(fields=fields), dict():
             return _usual_fields(value, fields)
         case inspect.CollectionType(item_type=item), list():
-            return [_usual(each, item) for each in value]
+            # Nulls alone must not pass for an empty list.
+            return [_usual(each, item) for each in value if each is not None] or value
         case inspect.DictType(value_type=item), dict():
             return {name: _usual(each, item) for name, each in value.items() if each is not None}
         case inspect.StrType(), int() | float() | Decimal():

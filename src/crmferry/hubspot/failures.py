@@ -18,7 +18,13 @@ MOVING = 477
 _LONGEST_QUOTE = 400
 _PAGE_READ = 5_000
 _MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|$)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
-_NO_SUCH_TYPE = re.compile("not activated|Unable to infer object type|Invalid object or event type id")
+# Only the first two are recorded. How HubSpot words it when a plan lacks a type is not documented.
+_NO_SUCH_TYPE = re.compile(
+    r"Unable to infer object type|Invalid object or event type id|(unknown|no such) object type"
+    r"|(not|n't)( been| yet| currently)? (activated|enabled|available (for|in|on|to)|supported|have access)"
+    r"|\b(deactivated|upgrade|tier|plan|gated|ungated|entitled)\b",
+    re.IGNORECASE,
+)
 
 
 def body_of(response: httpx2.Response) -> dict[str, Any]:
@@ -36,14 +42,19 @@ def describe(response: httpx2.Response) -> str:
     # What is left of a successful answer may be the user's data.
     if not (said or (response.is_success and text.lstrip().startswith(("{", "[")))):
         said = html.unescape(_MARKUP.sub(" ", text)).strip()
-    said = " ".join(redacted(str(said or response.reason_phrase)).split())[:_LONGEST_QUOTE]
+    said = _one_line(said or response.reason_phrase)[:_LONGEST_QUOTE]
     status = str(response.status_code)
     return f"{status} {said.removeprefix(status).strip()}".strip() + _correlation(response)
 
 
+def _one_line(said: object) -> str:
+    """Without control characters, which a terminal would obey and Postgres cannot store."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", redacted(str(said))).split())
+
+
 def _correlation(response: httpx2.Response) -> str:
     found = body_of(response).get("correlationId") or response.headers.get("x-hubspot-correlation-id")
-    return f" (correlation id {redacted(str(found)):.80})" if found else ""
+    return f" (correlation id {_one_line(found):.80})" if found else ""
 
 
 def blames_connection(response: httpx2.Response) -> bool:

@@ -115,6 +115,10 @@ class _Pipeline(Identified):
     stages: list[_Stage] | None = None
 
 
+class _Form(Identified):
+    archived: bool | None = None
+
+
 class _Owner(Identified, rename="camel"):
     first_name: str | None = None
     last_name: str | None = None
@@ -168,9 +172,7 @@ def stages_of(pipeline: Mapping[str, Any]) -> list[dict[str, Any]]:
     return sorted(pipeline.get("stages") or (), key=lambda stage: stage.get("displayOrder") or 0)
 
 
-async def _live_and_archived(
-    client: Client, call: Call, shape: type[Identified] = Identified
-) -> list[dict[str, Any]]:
+async def _live_and_archived(client: Client, call: Call, shape: type[Identified]) -> list[dict[str, Any]]:
     """Archived ones take a pass of their own."""
     calls = (replace(call, query={**(call.query or {}), "archived": flag}) for flag in ("false", "true"))
     live, archived = await tasks.gather(everything(client, each, shape) for each in calls)
@@ -188,7 +190,8 @@ async def owners(client: Client) -> list[dict[str, Any]]:
 async def forms(client: Client) -> list[dict[str, Any]]:
     # Forms have no dated path yet. Without formTypes, only one type of form is listed.
     query: dict[str, str | int] = {"limit": 100, "formTypes": "all"}
-    return await _live_and_archived(client, Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES))
+    call = Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES)
+    return await _live_and_archived(client, call, _Form)
 
 
 async def subscription_types(client: Client) -> list[dict[str, Any]]:

@@ -95,6 +95,17 @@ class RecordPage(Paged):
         """Search may stop counting at its depth, or leave the total out."""
         return None if self.total == SEARCH_DEPTH or self.total < len(self.results) else self.total
 
+    def put_in_order(self, *, bounded: bool, descending: bool = False) -> bool:
+        """Leave each record once, and say whether they are now in the order of their ids.
+
+        Only a page that is `bounded`, so that no other can hold ids between its own, may be sorted.
+        """
+        by_id = {record.id: record for record in self.results}
+        ids = sorted(by_id, reverse=descending)
+        in_order = bounded or ids == list(by_id)
+        self.results = [by_id[id_] for id_ in (ids if in_order else by_id)]
+        return in_order
+
 
 class _Problem(msgspec.Struct):
     category: str = ""
@@ -166,7 +177,10 @@ async def list_page(
         return None
 
     async def ask(size: int, tries: int | None) -> RecordPage:
-        return await client.send(replace(call, query=query | {"limit": size}), RecordPage, tries)
+        page = await client.send(replace(call, query=query | {"limit": size}), RecordPage, tries)
+        next_id = max((record.id for record in page.results), default=0) + 1
+        page.put_in_order(bounded=page.after in (None, str(next_id)))
+        return page
 
     try:
         return await (
@@ -307,7 +321,10 @@ async def search(
     call = Call("POST", path(object_type, "/search"), None, None, Budget.SEARCH, object_type.scopes)
 
     async def ask(size: int, tries: int | None) -> RecordPage:
-        return await client.send(replace(call, body={**body, "limit": size}), RecordPage, tries)
+        page = await client.send(replace(call, body={**body, "limit": size}), RecordPage, tries)
+        if sort == ID and not page.put_in_order(bounded=not (offset or page.after), descending=descending):
+            raise senseless(call.path, "its records are not in the order that was asked for")
+        return page
 
     return await client.page_sizes.read(call.path, limit, ask)
 

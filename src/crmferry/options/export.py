@@ -38,7 +38,7 @@ class ReadOptions(ConnectionOptions):
     bigint: Names | None = None
     """Numbers to give as integers."""
     batch_size: int | None = None
-    """Records per call. By default the most that HubSpot allows: 100, or 200 for a search."""
+    """The most records in a call. HubSpot gives no more than 100, or 200 for a search."""
     labels: bool = False
     """Give headers, options, stages and owners as HubSpot's screens show them."""
     history: Names | None = None
@@ -49,7 +49,7 @@ class ReadOptions(ConnectionOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self.limit, "--limit", 0)
-        check_range(self.batch_size, "--batch-size", 1, 200)
+        check_range(self.batch_size, "--batch-size", 1)
 
 
 @dataclass(frozen=True)

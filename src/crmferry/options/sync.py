@@ -46,7 +46,7 @@ class SyncOptions(ConnectionOptions):
     `resync` rereads everything."""
     start: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """Where `--mode incremental` begins at a table's first run: `now`, `0` or a time, for all tables
-    or as `contacts=2026-06-01;%=now`. `auto` loads everything, and so covers any start."""
+    or as `contacts=2026-06-01;%=now`. The other modes load everything, which covers any start."""
     marker: str | None = None
     """A date property that also marks a change, for all tables or as `deals=closedate`.
     `none` rereads the table at each run."""
@@ -81,11 +81,6 @@ class SyncOptions(ConnectionOptions):
                 raise UsageError(
                     "--mode initial loads once and stops, so it cannot poll. Drop it or --every."
                 )
-        if self.start is not None and self.mode in ("initial", "resync"):
-            raise UsageError(
-                f"--start says where following begins, and --mode {self.mode} does not follow. "
-                "Drop it, or use --mode incremental."
-            )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,7 +20,6 @@ from crmferry.catalog.tables import FORM_SUBMISSIONS, LIST_MEMBERSHIPS
 from crmferry.catalog.values import EPOCH, parse
 from crmferry.errors import HubSpotError, RefusedError, UnavailableError
 from crmferry.hubspot import lists
-from crmferry.hubspot.account import identify
 from crmferry.hubspot.paging import stuck
 from crmferry.spans import Span, count_in
 from crmferry.summaries.completeness import Completeness
@@ -76,6 +76,14 @@ class Family:
             f"HubSpot gives nobody the rows of {self.parent} {parent}, because of its kind, so it is skipped."
         )
 
+    async def _never_serves(self, catalog: Catalog, parent: str, refusal: RefusedError) -> bool:
+        if self.table == FORM_SUBMISSIONS and refusal.status == HTTPStatus.NOT_FOUND:
+            # An archived form is still listed, but its submissions may have gone with it.
+            archived = {form["id"] for form in await catalog.forms() if form.get("archived")}
+            if parent in archived:
+                return True
+        return lists.is_never_served(refusal.body)
+
     async def for_each(
         self,
         catalog: Catalog,
@@ -96,13 +104,13 @@ class Family:
             try:
                 await read(parent)
             except (RefusedError, ShortfallError) as error:
-                if isinstance(error, RefusedError) and lists.is_never_served(error.body):
+                if isinstance(error, RefusedError) and await self._never_serves(catalog, parent, error):
                     never_served.append(parent)
                     completeness.pass_over(f"{self.parent} {parent}")
                 else:
                     unread[parent] = error
             except UnavailableError as error:
-                await identify(catalog.client)  # if HubSpot is down altogether, this ends the run
+                await catalog.client.confirm()  # if HubSpot is down altogether, this ends the run
                 outages.append(error)
                 if len(outages) > _MOST_OUTAGES:
                     raise

@@ -247,7 +247,7 @@ class _Scanner:
             end = END
         elif not page.results:
             if page.after == after:
-                raise stuck(object_type.table)
+                raise stuck(records.path(object_type))
             end = max(end, int(page.after)) if self._seekable and page.after.isdecimal() else end
         gap.cursor, gap.reading = page.after, False
         self._last_page = RecordPage(page.results[-2:], paging=page.paging)
@@ -267,9 +267,9 @@ class _Scanner:
         while page.after and not page.results:  # a whole page was deleted since it was indexed
             offset += self._scan.page_size
             if offset >= SEARCH_DEPTH:
-                raise stuck(self._scan.type.table)
+                raise stuck(records.path(self._scan.type, "/search"))
             page, valued = await self._ask(asked, offset)
-        self._check_order(page.results, gap.lo)
+        self._check_order(page.results, gap.lo, "/search")
         end = page.results[-1].id + 1 if page.results and (page.after or short) else asked.hi
         if short:
             covered = Span(asked.lo, end)
@@ -343,10 +343,10 @@ class _Scanner:
             self._scan.on_total(page.total - (self._gaps.all[0].taken - taken))
         return page, valued
 
-    def _check_order(self, found: Sequence[Record], lo: int) -> None:
+    def _check_order(self, found: Sequence[Record], lo: int, action: str = "") -> None:
         ids = [lo - 1, *(record.id for record in found)]
         if not all(map(int.__lt__, ids, ids[1:])):
-            raise stuck(self._scan.type.table)
+            raise stuck(records.path(self._scan.type, action))
 
     async def _deliver(self, completing: Awaitable[Page]) -> None:
         self._delivering += 1

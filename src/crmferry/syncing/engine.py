@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.values import EPOCH
+from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot.records import PAGE
 from crmferry.options.sync import SyncOptions
 from crmferry.spans import EVERYTHING
@@ -20,6 +22,8 @@ from crmferry.syncing.steps.fill import fill
 from crmferry.syncing.steps.links import load_links, reread_due_links
 from crmferry.syncing.steps.load import load
 from crmferry.syncing.steps.sweep import sweep, sweep_early, sweep_records
+
+log = logging.getLogger(__name__)
 
 SMALL_TABLE = 2 * PAGE
 """Listing this many records takes no more calls than the two searches of following them, and has no lag."""
@@ -78,10 +82,20 @@ async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:
 async def _follow(run: Run, table: Records, sweeps: bool) -> None:
     state, began = table.state, run.client.now()
     size = await run.writer.ask(table.count)
-    if state.loaded and (size <= SMALL_TABLE or (sweeps and sweep_early(run, size))):
-        await sweep_records(run, table, [Checked(EVERYTHING, state.oldest_check or EPOCH)])
-        state.watermark = began
-        return
+    if not (state.loaded and (size <= SMALL_TABLE or (sweeps and sweep_early(run, size)))):
+        try:
+            await _search_for_changes(run, table)
+            return
+        except (RefusedError, UnavailableError) as error:
+            await run.client.confirm()
+            if not (state.loaded and sweeps and sweep_early(run, size, however_large=True)):
+                raise
+            log.info("%s is listed, since its changes could not be searched for. %s", table.name, error)
+    await sweep_records(run, table, [Checked(EVERYTHING, state.oldest_check or EPOCH)])
+    state.watermark = began
+
+
+async def _search_for_changes(run: Run, table: Records) -> None:
     horizon = overlap_start(table)
     async with tasks.group() as group:
         group.create_task(follow_changes(run, table))

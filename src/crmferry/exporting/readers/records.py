@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from crmferry.catalog.schema import ID
-from crmferry.errors import RefusedError
+from crmferry.errors import RefusedError, UnavailableError
 from crmferry.exporting.plan import Sort
 from crmferry.exporting.pushdown import query_for
 from crmferry.exporting.readers.reading import Reading
@@ -35,8 +35,7 @@ async def read_records(reading: Reading, object_type: ObjectType) -> None:
     if limit and not (plan.conditions or plan.search):
         scan = replace(scan, page_size=min(scan.page_size, limit))
     try:
-        if limit and limit > _READ_SERIALLY:
-            end = await _id_after(client, scan, limit)
+        if limit and limit > _READ_SERIALLY and (end := await _id_after(client, scan, limit)):
             await reading.read(replace(scan, spans=[Span(0, end)], serial=False), consume, sorts=sorts)
             if end == END:
                 return
@@ -49,13 +48,16 @@ async def read_records(reading: Reading, object_type: ObjectType) -> None:
         await reading.read(reading.scan(object_type, shape), consume, sorts=sorts)
 
 
-async def _id_after(client: Client, scan: Scan, count: int) -> int:
-    """Where the first so many records end, so that they can be read in parallel and no more."""
+async def _id_after(client: Client, scan: Scan, count: int) -> int | None:
+    """Where the first so many records end, so that they can be read in parallel and no more. None if search fails."""
     end = 0
     for passed in range(0, count, SEARCH_DEPTH):
         rank = min(SEARCH_DEPTH, count - passed)
         query = within(Span(end, END), scan.query)
-        found = await records.search(client, scan.type, query, limit=1, offset=rank - 1)
+        try:
+            found = await records.search(client, scan.type, query, limit=1, offset=rank - 1)
+        except (RefusedError, UnavailableError):
+            return None
         if not found.results:
             return END
         end = found.results[0].id + 1

@@ -42,11 +42,13 @@ def _allowance_left(run: Run) -> float:
     return full - copy.allowance.spent
 
 
-def sweep_early(run: Run, records: int) -> bool:
+def sweep_early(run: Run, records: int, *, however_large: bool = False) -> bool:
     """Whether to sweep a table at once, and pay for it here. For a small one, that beats queueing for searches."""
-    if records > _EARLY or _allowance_left(run) < full_allowance(run.client.quota) / 2:
+    calls, left = math.ceil(records / PAGE), _allowance_left(run)
+    cheap = records <= _EARLY and left >= full_allowance(run.client.quota) / 2
+    if not (cheap or (however_large and calls <= left)):
         return False
-    run.store.state.copy.allowance.spent += math.ceil(records / PAGE)
+    run.store.state.copy.allowance.spent += calls
     return True
 
 
