@@ -171,14 +171,7 @@ def recovery(user):
 def source(user):
     user.save_profile()
     assert user.ids("Contact", "--profile", "acme", "--batch-size", 1) == [user.ann, user.bob]
-    assert (
-        max(
-            call.records
-            for call in user.world.sandbox.calls
-            if call.path.endswith("/0-1") and "/objects/" in call.path
-        )
-        == 1
-    )
+    assert max(call.records for call in user.world.sandbox.calls if "/objects/" in call.path) == 1
     assert user.ids("Contact", "--profile", "acme", "--batch-size", 250, "--search", "bo") == [user.bob]
 
 

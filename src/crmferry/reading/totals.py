@@ -62,13 +62,18 @@ async def narrow(
 
 
 async def search_for_rest(
-    client: Client, object_type: ObjectType, query: Query, arrived: Sequence[int], span: Span = EVERYTHING
+    client: Client,
+    object_type: ObjectType,
+    query: Query,
+    arrived: Sequence[int],
+    span: Span = EVERYTHING,
+    page_size: int = SEARCH_PAGE,
 ) -> Unlisted:
     """What search has for the query, beyond the ids that arrived. Those are in order."""
 
     found: list[int] = []
     short = [span]
-    if len(arrived) >= SEARCH_PAGE:  # fewer ids cost no more than their total, and cannot cancel out
+    if len(arrived) >= page_size:  # fewer ids cost no more than their total, and cannot cancel out
         total = await records.count(client, object_type, within(span, query))
         high = total > len(arrived) or total == SEARCH_DEPTH
         totals = await narrow(client, object_type, query, arrived, span, total) if high else {}
@@ -81,7 +86,9 @@ async def search_for_rest(
         found.extend(new)
         unconfirmed -= len(page.ids) - len(new)
 
-    doubts = await Scan(object_type, Shape(), short, query, presliced=True).run(client, collect)
+    doubts = await Scan(object_type, Shape(), short, query, presliced=True, page_size=page_size).run(
+        client, collect
+    )
     # What search counts and does not return may be among the records that arrived anyway.
     return Unlisted(sorted(found), max(0, doubts.unnamed - unconfirmed))
 
@@ -101,6 +108,7 @@ async def find_unlisted(
     old: Sequence[int],
     recent: Sequence[int],
     span: Span = EVERYTHING,
+    page_size: int = SEARCH_PAGE,
 ) -> Unlisted:
     """What a listing left out. The `recent` ids are those created within `INDEX_LAG` before it began.
 
@@ -113,7 +121,7 @@ async def find_unlisted(
     try:
         for start, end, arrived in windows:
             query = await created_between(catalog, object_type, start, end)
-            found = await search_for_rest(catalog.client, object_type, query, arrived, span)
+            found = await search_for_rest(catalog.client, object_type, query, arrived, span, page_size)
             whole.ids += found.ids
             whole.unnamed += found.unnamed
     except (RefusedError, UnavailableError) as error:
@@ -126,8 +134,9 @@ async def find_unlisted(
 class Arrivals:
     """The ids that a listing has given, for a reader that has no copy to look them up in."""
 
-    def __init__(self, catalog: Catalog, object_type: ObjectType) -> None:
+    def __init__(self, catalog: Catalog, object_type: ObjectType, page_size: int = SEARCH_PAGE) -> None:
         self._catalog = catalog
+        self._page_size = page_size
         self._type = object_type
         self._began = catalog.client.now().replace(microsecond=0)
         self._old, self._recent, self._newer = array("q"), array("q"), set[int]()
@@ -147,7 +156,9 @@ class Arrivals:
         """Check the ids that were added since the last check, which are all that the span gave."""
         old, recent = (_in_order(ids) for ids in (self._old, self._recent))
         self._old, self._recent = array("q"), array("q")
-        found = await find_unlisted(self._catalog, self._type, self._began, old, recent, span)
+        found = await find_unlisted(
+            self._catalog, self._type, self._began, old, recent, span, self._page_size
+        )
         if found.ids:
             found.ids = sorted(set(found.ids).difference(old, recent, self._newer))
         return found

@@ -53,8 +53,8 @@ class Reading:
 
         If the consumer `sorts` each batch, those records come with the batch that they belong in.
         """
-        client, arrivals = self.catalog.client, Arrivals(self.catalog, scan.type)
-        checks, ids_a_call = scan.query is None, scan.shape.page_size
+        client, arrivals = self.catalog.client, Arrivals(self.catalog, scan.type, scan.page_size)
+        checks, ids_a_call = scan.query is None, min(scan.shape.page_size, scan.page_size)
 
         async def unlisted(span: Span) -> AsyncIterator[Page]:
             found = await arrivals.unlisted(span)
