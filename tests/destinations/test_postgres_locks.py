@@ -84,6 +84,10 @@ def test_a_part_that_is_left_behind_and_in_use_puts_off_only_its_table(place):
         summary = world.sync(tables="contacts,deals")
     assert (list(summary.tables), summary.needs_attention) == (["deals"], True)
     assert f"process {pid} " in summary.warnings[0]
+    place.sql("CREATE VIEW rest AS TABLE contacts__2")
+    [warning] = world.sync(tables="contacts,deals").warnings
+    assert f"used by your view {place.schema}.rest" in warning
+    place.sql("DROP VIEW rest")
     assert world.sync(tables="contacts").tables["contacts"].inserted == 3
 
 

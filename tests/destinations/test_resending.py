@@ -52,7 +52,8 @@ def test_resending_what_cannot_be_resent_is_refused(make_world):
         world.sync(resend="contacts")
     world.destination = "changes.jsonl"
     with pytest.raises(crmferry.UsageError, match="'deals' has never been sent"):
-        world.sync(resend="deals")
+        world.sync(tables="contacts", resend="deals")
+    assert world.sync(tables="contacts", resend="contacts").tables["contacts"].inserted == 1
 
 
 @pytest.mark.parametrize("rotated", [False, True])
@@ -103,3 +104,24 @@ def test_events_that_wait_undelivered_lose_what_is_excluded_meanwhile(place):
     world.sync(tables="owners", exclude_columns="contacts.email")
     assert len(place.stored("contacts")) == 5
     assert "@example.com" not in file.read_text()
+
+
+def test_a_removed_property_is_left_out_of_later_records_and_never_sent_as_null(place):
+    world, account = place.world, place.world.account
+    account.add_property("contacts", "size")
+    held = account.create("contacts", {"size": "7"})
+    world.sync(tables="contacts")
+    Path(world.destination).write_text("")
+
+    def remove(call):
+        if call.path.endswith("batch/read"):
+            world.sandbox.before_call = None
+            account.remove_property("contacts", "size")
+
+    world.sandbox.before_call = remove
+    for city in ("Bergen", "Oslo"):
+        world.wait(60)
+        account.update("contacts", held, {"city": city})
+        world.sync(tables="contacts")
+    records = [event["record"] for event in place.events()]
+    assert [(each["city"], "size" in each) for each in records] == [("Bergen", False), ("Oslo", False)]

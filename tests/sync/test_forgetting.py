@@ -6,7 +6,7 @@ import pytest
 
 import crmferry
 from tests.support import copy
-from tests.support.places import place_for
+from tests.support.places import KINDS, place_for
 from tests.support.world import DAY, HOUR
 
 TABLES = "contacts,form_submissions"
@@ -79,12 +79,28 @@ def test_an_exclusion_reaches_every_table_although_the_run_chose_none_of_them(wo
 
 
 def test_an_exclusion_reaches_the_tables_that_can_no_longer_be_read(world):
-    world.sync(tables=f"{TABLES},owners", history="contacts.email")
-    world.sandbox.scopes = {"oauth", "crm.objects.owners.read"}
-    world.sync(tables="owners", exclude_columns="contacts.email")
-    for table in ("contacts", "form_submissions", "property_history"):
+    world.account.create("calls", {"hs_call_title": "Hello", "hs_call_body": "Write to ada@example.com"})
+    world.sync(tables=f"{TABLES},owners,engagements", history="contacts.email")
+    scopes, world.sandbox.scopes = world.sandbox.scopes, {"oauth", "crm.objects.owners.read"}
+    world.sync(tables="owners", exclude_columns="contacts.email,calls.hs_call_body")
+    for table in ("contacts", "form_submissions", "property_history", "engagements"):
         assert "ada@" not in str(copy.sql(world, f"FROM {table}")).lower()
-    assert copy.cell(world, "contacts", world.ada, "city") == "Oslo"
+    assert copy.sql(world, "SELECT city, title FROM contacts, engagements") == [("Oslo", "Hello")]
+    world.sandbox.scopes = scopes
+    world.sync(tables="engagements,property_history", exclude_columns="")
+    assert copy.sql(world, "SELECT value FROM property_history") == [("ada@example.com",)]
+    assert copy.sql(world, "SELECT body FROM engagements") == [("Write to ada@example.com",)]
+
+
+def test_an_erased_submission_leaves_a_users_own_table_that_has_no_time(world):
+    bury(world, 120)
+    copy.sql(
+        world, "CREATE TABLE form_submissions (form_id text, id text); CREATE TABLE contacts (id bigint)"
+    )
+    world.sync(tables=TABLES, migrate_schema=False)
+    world.account.erase("contacts", world.ada)
+    tally = world.sync(tables=TABLES, migrate_schema=False).tables["form_submissions"]
+    assert (tally.deleted, tally.rows) == (1, 120)
 
 
 def test_a_submissions_own_fields_can_be_excluded_and_sensitive_ones_are_by_default(world, request):
@@ -119,3 +135,104 @@ def test_a_property_that_is_removed_between_polls_keeps_its_values(world, unset_
         world.sync(tables="contacts", every="10s", marker=marker)
     query = "SELECT size, _unparsed FROM contacts WHERE city IS NULL ORDER BY id"
     assert copy.sql(world, query) == [(7, None), (None, '{"size":"large"}')]
+
+
+def test_a_removed_property_keeps_its_values_through_later_polls_and_the_next_run(world, request):
+    place = place_for("postgres", world, request)
+    world.account.add_property("contacts", "size", "number")
+    world.account.update("contacts", world.ada, {"size": "7"})
+    world.sync(tables="contacts")
+
+    def remove(call):
+        if call.path.endswith("batch/read"):
+            world.sandbox.before_call = None
+            world.account.remove_property("contacts", "size")
+
+    for city in ("Bergen", "Bodø"):
+        world.wait(60)
+        world.account.update("contacts", world.ada, {"city": city})
+        world.sandbox.before_call = remove if city == "Bergen" else None
+        world.sync(tables="contacts")
+        assert [(row["city"], row["size"]) for row in place.rows("contacts")] == [(city, 7)]
+    assert "size" not in world.account.properties("contacts")
+    assert not world.audit().needs_attention
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind.values[0] in ("duckdb", "events", "postgres", "dlt-duckdb")]
+)
+def test_a_computed_propertys_history_follows_a_retype_and_an_exclusion(world, request, kind):
+    place = place_for(kind, world, request)
+    world.account.add_property("contacts", "rank", "number", computed=True)
+    world.account.set_computed("contacts", world.ada, "rank", "4711")
+    world.sync(tables=TABLES, history="contacts.rank,contacts.city")
+    world.account.change_property("contacts", "rank", type="string")
+    assert not world.sync(tables=f"{TABLES},property_history").warnings
+    world.sync(tables="owners", exclude_columns="contacts.rank,contacts.email")
+    assert [row["value"] for row in place.stored("property_history")] == ["Oslo"]
+    assert submissions(place) == [(None, {"city": "Oslo"})]
+    assert [(row.get("rank"), row.get("email")) for row in place.rows("contacts")] == [(None, None)]
+    assert not world.audit().needs_attention
+
+
+def test_a_record_takes_its_events_from_tables_that_the_run_did_not_choose_and_brings_them_back(world):
+    note = world.account.create("notes", {"hs_note_body": "hush", "hs_timestamp": "2026-01-01T00:00:00Z"})
+    world.sync(tables="contacts,notes,engagements", history="contacts.email")
+    query = "SELECT value FROM property_history UNION ALL SELECT body FROM engagements ORDER BY 1"
+    world.account.archive("contacts", world.ada)
+    world.account.erase("notes", note)
+    world.sync(tables="contacts,notes")
+    assert copy.sql(world, query) == []
+    world.account.restore("contacts", world.ada)
+    world.sync(tables="property_history")
+    assert copy.sql(world, query) == [("ada@example.com",)]
+
+
+def test_an_erasure_is_remembered_until_the_submissions_are_next_synced(world):
+    bury(world, 120)
+    world.sync(tables=TABLES)
+    world.account.erase("contacts", world.ada)
+    world.sync(tables="contacts")
+    assert world.sync(tables="form_submissions").tables["form_submissions"].deleted == 1
+
+
+def test_a_stamp_moves_on_just_the_submissions_that_lose_a_value(world):
+    bury(world, 2)
+    world.sync(tables=TABLES)
+    world.wait(60)
+    world.sync(tables=TABLES, exclude_columns="contacts.city")
+    query = (
+        "SELECT email FROM form_submissions WHERE _synced_at > (SELECT min(_synced_at) FROM form_submissions)"
+    )
+    assert copy.sql(world, query) == [("ada@example.com",)]
+
+
+def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_is_lost(world, request):
+    place = place_for("duckdb", world, request)
+    world.account.add_property("contacts", "illness", sensitivity="sensitive")
+    world.account.submissions.add(world.form, {"illness": "Flu"})
+    for options, shown in [
+        ({}, False),
+        ({"sensitive": True}, True),
+        ({}, True),
+        ({"sensitive": False}, False),
+    ]:
+        world.sync(tables=TABLES, **options)
+        assert ("Flu" in str(submissions(place))) == shown
+    world.sandbox.scopes = {"oauth", "forms"}
+    world.sync(tables="form_submissions", sweep="full")
+    assert "Flu" not in str(submissions(place))
+
+
+def test_a_form_that_is_swept_in_pieces_loses_no_row_when_its_cursor_shifts(world, monkeypatch):
+    bury(world, 330)
+    world.sync(tables="form_submissions")
+    monkeypatch.setattr("crmferry.syncing.steps.sweep.full_allowance", lambda _: 3)
+    world.wait(DAY)
+    world.sync(tables="form_submissions")
+    for number in range(40):
+        world.account.submissions.add(
+            world.form, {"email": "imported@example.com"}, at=world.long_ago - number
+        )
+    world.wait(DAY)
+    assert world.sync(tables="form_submissions").tables["form_submissions"].deleted == 0

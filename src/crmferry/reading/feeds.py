@@ -132,15 +132,21 @@ def _history_rows(table_name: str, pages: Sequence[Page]) -> pa.Table:
     return PROPERTY_HISTORY.rows(rows)
 
 
+def engagement_sources(object_type: ObjectType) -> dict[Column, list[str]]:
+    """The properties that each column of `engagements` comes from."""
+    sources = (names.split() for names in ("hs_timestamp", "hubspot_owner_id", *_WORDS[object_type.table]))
+    return dict(zip(ENGAGEMENTS.columns[2:], sources, strict=True))
+
+
 def _engagements(object_type: ObjectType, definitions: Sequence[Property]) -> Feed:
-    sources = [names.split() for names in ("hs_timestamp", "hubspot_owner_id", *_WORDS[object_type.table])]
-    wanted = {name for names in sources for name in names}
+    sources = engagement_sources(object_type)
+    wanted = {name for names in sources.values() for name in names}
     shape = Shape(columns_for(each for each in definitions if each.name in wanted))
 
     def rows(pages: Sequence[Page]) -> pa.Table:
         typed = shape.typed(pages)
         arrays = [pa.repeat(object_type.singular, typed.num_rows), typed[ID.name]]
-        for names, column in zip(sources, ENGAGEMENTS.columns[2:], strict=True):
+        for column, names in sources.items():
             present = [
                 typed[name] for name in names if name in shape.names and typed[name].type == column.type.arrow
             ]

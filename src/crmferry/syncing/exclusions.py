@@ -5,7 +5,7 @@ from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.names import Entry, Events, Objects, entries_for, is_custom, means, picked
-from crmferry.catalog.tables import FORM_SUBMISSIONS, PROPERTY_HISTORY
+from crmferry.catalog.tables import ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
 from crmferry.hubspot.types import BUILT_IN, BY_TABLE, ObjectType
 from crmferry.spelling import is_wildcard, matches
 from crmferry.syncing import choices
@@ -28,7 +28,7 @@ async def excluded_types(run: Run, given: Choices) -> list[ObjectType]:
 
 
 async def to_be_read_again(run: Run, given: Choices) -> list[Entry]:
-    """The tables that have excluded values, and lose them only by being read again. They join the run."""
+    """The tables that have excluded values, and must be read again to be exact without them. They join the run."""
     tables, types = run.store.state.tables, await excluded_types(run, given)
     excluded = partial(picked, given.exclude_columns)
 
@@ -48,13 +48,15 @@ async def to_be_read_again(run: Run, given: Choices) -> list[Entry]:
 def plan_purges(migration: Migration, given: Choices, types: Sequence[ObjectType]) -> None:
     """Plan the purges of the tables that the run does not read, or cannot. Call this after the others are planned."""
     store, tables = migration.store, migration.store.state.tables
-    history = tables.get(PROPERTY_HISTORY.name, TableState()).sources
     for each in types:
-        if forbidden := picked(given.exclude_columns, each, history.get(each.table, ())):
-            migration.purge_history(each.table, forbidden)
-            history[each.table] = sorted(set(history[each.table]) - forbidden)
-        for name in (each.table, index_name(PROPERTY_HISTORY, each)):
-            if name in tables and store.destination.limits.clears_cells:
+        for fed in (PROPERTY_HISTORY, ENGAGEMENTS):
+            sources = tables.get(fed.name, TableState()).sources
+            if forbidden := picked(given.exclude_columns, each, sources.get(each.table, ())):
+                migration.purge_fed(fed, each, forbidden)
+                sources[each.table] = sorted(set(sources[each.table]) - forbidden)
+        own = [each.table] if store.destination.limits.clears_cells else []
+        for name in (*own, index_name(PROPERTY_HISTORY, each)):
+            if name in tables:
                 columns = tables[name].columns
                 forbidden = picked(given.exclude_columns, each, columns)
                 migration.retire(name, {one for one in columns if columns[one].filled} - forbidden, forbidden)

@@ -80,8 +80,8 @@ def plan_feed(migration: Migration, feed: Feed, forbidden: set[str]) -> list[Col
     store, name = migration.store, index_name(feed.table, feed.type)
     fed, reads = store.state.tables[feed.table.name], [*(feed.shape.history or feed.shape.names)]
     had = fed.sources.get(feed.type.table, [])
-    if forbidden and feed.only_grows:
-        migration.purge_history(feed.label, forbidden)
+    if forbidden:
+        migration.purge_fed(feed.table, feed.type, forbidden)
     # History that is no longer followed stays, so it must still be known if it comes to be forbidden.
     fed.sources[feed.type.table] = sorted({*reads, *(set(had) - forbidden if feed.only_grows else ())})
     if feed.idle and not fed.sources[feed.type.table]:
@@ -91,7 +91,7 @@ def plan_feed(migration: Migration, feed: Feed, forbidden: set[str]) -> list[Col
     state = store.state.tables[name]
     followed = state.sources.get(feed.type.table, [])
     reads_more = set(reads) - set(followed) if feed.only_grows else reads != followed
-    if not had or reads_more or feed.table.name in migration.widened:
+    if not had or set(reads) - set(had) or reads_more or feed.table.name in migration.widened:
         state.owed = [EVERYTHING]
         if had and not state.loaded:  # an incremental table has no load to come
             migration.steps.append(partial(_queue_all, store, name))

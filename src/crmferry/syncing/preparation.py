@@ -102,7 +102,7 @@ async def prepare(run: Run, options: SyncOptions, chosen: Mapping[Entry, bool], 
     """Settle what each table should hold, and migrate. Nothing is written unless all of it is in order."""
     catalog, state = run.catalog, run.store.state
     given = await _given_choices(run, options)
-    resent = await resending.asked_for(run, resend)
+    resent = await resending.asked_for(run, resend, chosen)
     joining = dict.fromkeys(await exclusions.to_be_read_again(run, given), False)
     chosen = {
         entry: any(each.get(entry) for each in (chosen, resent)) for entry in {**chosen, **resent, **joining}

@@ -1,6 +1,6 @@
 """`--resend`: resets tables of a stream, and sends them again."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from crmferry.catalog.names import Entry
 from crmferry.catalog.tables import PROPERTY_HISTORY
@@ -10,13 +10,13 @@ from crmferry.syncing.copy.migration import Migration
 from crmferry.syncing.run import Run
 
 
-async def asked_for(run: Run, patterns: Iterable[str]) -> dict[Entry, bool]:
+async def asked_for(run: Run, patterns: Iterable[str], chosen: Collection[Entry]) -> dict[Entry, bool]:
     """The tables to send again, each with whether it was asked for by name."""
     found: dict[Entry, bool] = {}
     for pattern in patterns:
         meant = await run.catalog.find(pattern, "--resend")
         sent = [entry for entry in meant if entry.name in run.store.state.tables]
-        if not sent and pattern not in ("*", "%"):
+        if not sent and set(meant).isdisjoint(chosen):
             raise UsageError(f"--resend: {pattern!r} has never been sent. To begin sending it, use --tables.")
         found |= {entry: found.get(entry, False) or not is_wildcard(pattern) for entry in sent}
     return found

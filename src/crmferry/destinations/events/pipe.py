@@ -53,7 +53,10 @@ class Pipe:
                     raise Postponed
         except OSError as error:
             stdout.silence()
-            gone = "The reader of the events has gone. The next run sends what it was not given."
+            gone = (
+                "The reader of the events has gone. The next run sends what it was not given. If it left events "
+                'unread, add --resend "*" to that run.'
+            )
             # Ctrl-C stops the reader too, which is then no news.
             self._gone = Postponed() if self._patience.is_stopping else ReaderGoneError(gone)
             raise self._gone from error

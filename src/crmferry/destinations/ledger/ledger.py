@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from crmferry import home
-from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.schema import UNPARSED, Column, Table
 from crmferry.destinations import digests
 from crmferry.destinations.base import Blocked, Where
 from crmferry.destinations.ledger.book import Folder, is_local
@@ -164,7 +164,8 @@ class Ledger:
     def check_retype(self, table: str, column: Column) -> None:
         if not isinstance(self._outlet, Warehouse):
             raise Blocked(f"{self.name} cannot retype a column. Its table is sent again instead.")
-        self._outlet.check_retype(table, column)
+        if not is_local(table):
+            self._outlet.check_retype(table, column)
 
     def retype(self, table: str, column: Column) -> None:
         definition = self._folder.book.tables[table]
@@ -172,10 +173,17 @@ class Ledger:
             (name, column.type if name == column.name else type_, part)
             for name, type_, part in definition.columns
         ]
-        self._folder.clear(table, {column.name: column.part}, retype=True)
+        if is_local(table):
+            self._db.retype(table, column)
+        else:
+            self._folder.clear(table, {column.name: column.part}, retype=True)
 
     def purge(self, table: str, columns: Collection[Column]) -> None:
-        self._folder.clear(table, {column.name: column.part for column in columns})
+        if is_local(table):
+            for column in (*columns, UNPARSED):
+                self._db.retype(table, column)
+        else:
+            self._folder.clear(table, {column.name: column.part for column in columns})
 
     def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
         return self._db.read(table, *where, limit=limit, abridged=abridged)

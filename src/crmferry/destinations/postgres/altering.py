@@ -48,6 +48,12 @@ _ATTACHED = """
     AND NOT EXISTS (SELECT FROM pg_class WHERE oid = ev_class AND relkind = 'v' AND ev_type = '1')
     ORDER BY 1
 """
+_NEEDING = """
+    SELECT DISTINCT CASE WHEN ev_class IS NULL THEN pg_describe_object(classid, objid, 0)
+                    ELSE pg_describe_object('pg_class'::regclass, ev_class, 0) END
+    FROM pg_depend LEFT JOIN pg_rewrite AS rule ON (classid, objid) = ('pg_rewrite'::regclass, rule.oid)
+    WHERE (refclassid, refobjid) = ('pg_class'::regclass, %s::regclass) AND deptype = 'n' ORDER BY 1
+"""
 _COLUMN_BELONGINGS = f"""
     WITH held AS (SELECT * FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s)
     SELECT concat(
@@ -112,6 +118,11 @@ def _explanation(
         else cause(error)
     )
     return f"It is used by your {yours}. {why[0].upper()}{why[1:]} Drop that, sync, and create it again."
+
+
+def drop(server: Server, table: Relation) -> None:
+    with briefly(server, table, attached=[each for (each,) in server.query(_NEEDING, table.name)]):
+        server.run(f"DROP TABLE {table.name}")
 
 
 def retype(server: Server, table: Relation, column: Column) -> None:

@@ -100,9 +100,8 @@ class Postgres:
             self._server.run(f"CREATE INDEX ON {name} ({', '.join(_FAR_END)})")
 
     def drop(self, table: str) -> None:
-        relation = self._relation(table)
-        with altering.briefly(self._server, relation):
-            self._alter(f"DROP TABLE {relation.name}")
+        altering.drop(self._server, self._relation(table))
+        self._known = None
 
     def add_columns(self, table: str, columns: Sequence[Column]) -> None:
         relation = self._relation(table)

@@ -46,8 +46,9 @@ class DltWarehouse:
             raise UsageError(
                 "Give --schema at most 40 letters, digits and underscores, which all warehouses take."
             )
-        self.name = f"dlt:{name}"
-        self._explained = Explainer(self.name, kind)
+        address = f"dlt:{name}"
+        self.name = f"{address} (schema {dataset.lower()})"
+        self._explained = Explainer(address, kind)
         with self._explained():
             self._loader = loader = Loader(kind, dataset.lower())
             client = loader.client()
@@ -56,7 +57,7 @@ class DltWarehouse:
             who = sorted(
                 (key, value) for key, value, secret in settings_of(client.config.credentials) if not secret
             )
-            self.identity = repr((self.name, dataset.lower(), client.config.data_location(), who))
+            self.identity = repr((address, dataset.lower(), client.config.data_location(), who))
         self._store: Store = (
             {"delta": Delta, "iceberg": Iceberg}[kind.table_format](loader, client)
             if kind.table_format

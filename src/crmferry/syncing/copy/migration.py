@@ -9,9 +9,10 @@ from crmferry.catalog.columns import column_type, object_table
 from crmferry.catalog.schema import CREATED_AT, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
 from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.catalog.values import parse
-from crmferry.destinations.base import BOOKKEEPING, Among, Blocked, Resending
+from crmferry.destinations.base import BOOKKEEPING, Blocked, Resending
 from crmferry.destinations.limits import part_name, whole_name
 from crmferry.errors import UsageError
+from crmferry.hubspot.types import ObjectType
 from crmferry.syncing.copy import purging
 from crmferry.syncing.copy.columns import Wanted, plan_columns
 from crmferry.syncing.copy.records import dates_table
@@ -75,10 +76,10 @@ class Migration:
 
         self.steps.append(step)
 
-    def purge_history(self, table: str, properties: Collection[str]) -> None:
-        owner, name = (PROPERTY_HISTORY.by_name[column] for column in ("table_name", "property"))
-        where = Among(owner, [table]), Among(name, properties)
-        self.purge_rows(PROPERTY_HISTORY.name, partial(self.store.remove, PROPERTY_HISTORY, *where))
+    def purge_fed(self, table: Table, object_type: ObjectType, properties: Collection[str]) -> None:
+        """Plan a purge of what was worked out from these properties."""
+        purge = purging.purge_history if table == PROPERTY_HISTORY else purging.purge_engagements
+        self.purge_rows(table.name, partial(purge, self.store, object_type, properties))
 
     def _save_state(self) -> None:
         save(self.store.destination, self.store.state.take_changes())
