@@ -168,6 +168,7 @@ def test_what_other_spreadsheets_make_of_a_text_is_no_edit(world):
         "Voilà": "VoilÃ",
         "Zoë": "Zo√\u00b4",
         "佐藤 Ltd 🎉": "?? Ltd ??",
+        "Won 🎉": "Won ?",
         "Dvořák": "Dvo?ák",
         "Černý": "Cerný",
         "x" * 40_000: "x" * 32_767,

@@ -78,7 +78,7 @@ def _is_miscoded(shown: str, text: str) -> bool:
         return False  # someone may have taken the accents off
     # An emoji is two characters to Windows, and so two question marks.
     units = "".join(each * (1 + (each > "\uffff")) for each in text)
-    if len(units) == len(shown) and all(map(_is_saved_as, units, shown)):
+    if any(len(each) == len(shown) and all(map(_is_saved_as, each, shown)) for each in (text, units)):
         return True
     data = text.encode(errors="replace")
     return any(_legible(shown) == _legible(data.decode(page, "replace")) for page in _CODE_PAGES)
