@@ -164,3 +164,9 @@ def test_a_diallers_log_needs_no_map(world):
     rows = [row | {"Duration": each} for each in ("00:03:25", "0:45", "205")]
     assert counts(world.push("calls", write_csv("log.csv", rows), mode="insert")) == {"created": 3}
     assert world.values("calls", "hs_call_duration") == ["205000", "205000", "45000"]
+
+
+def test_a_preview_shows_the_first_new_records_however_far_down_they_are(world):
+    rows = [{"email": "no address"}] * 1010 + [{"email": f"p{9999 - n}@example.com"} for n in range(1010)]
+    examples = world.push("contacts", rows, dry_run=True).examples
+    assert [each.message for each in examples[:2]] == ["Email: p9999@example.com", "Email: p9998@example.com"]

@@ -50,6 +50,8 @@ class Choices:
     def meant(self, text: str, *, labels_first: bool = False) -> list[Choice]:
         """What a user's text can mean. An exact value or label beats one in another case."""
         loosely = self._by_name.get(fold(text), [])
+        if len(loosely) == 1:
+            return loosely
         values = [choice for choice in loosely if choice.value == text]
         labels = [choice for choice in loosely if choice.label == text]
         first, second = (labels, values) if labels_first else (values, labels)

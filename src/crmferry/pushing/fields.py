@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, KeysView, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 from crmferry.catalog.labels import Choice, Choices, is_owner
 from crmferry.catalog.schema import Column
@@ -29,9 +30,11 @@ class RowError(Exception):
 
 
 def wire(value: Value) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return value if isinstance(value, str) else spell(value.amount if isinstance(value, Money) else value)
+    return spell(value.amount if isinstance(value, Money) else value)
 
 
 @dataclass
@@ -49,13 +52,22 @@ class Field:
     keeps_guards: bool = False
     """Whether the source may show an export's guarding apostrophe as a part of the text."""
 
-    @property
+    @cached_property
     def column(self) -> Column:
         return self.mapped.column
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.mapped.column.property_name
+
+    @cached_property
+    def _is_free(self) -> bool:
+        """Whether any text means itself. Most fields are so, and there can be millions of cells."""
+        names_owner = self.column.source and is_owner(self.column.source)
+        return not (self.choices or self.column.multiple or names_owner or self.name in ("email", "domain"))
+
+    def takes_as_it_is(self, text: str) -> bool:
+        return self._is_free and len(text) <= LONGEST_TEXT and not text.startswith("'")
 
     def cell(self, cells: Sequence[Cell]) -> Cell:
         return (self.mapped.constant or None) if self.mapped.position is None else cells[self.mapped.position]
@@ -115,9 +127,13 @@ class Field:
 
     def text(self, value: Value, current: str | None = None) -> str:
         """What to send for a value, or to look it up by."""
-        text = self._unguarded(wire(value), current)
+        text = wire(value)
+        if self.keeps_guards:
+            text = self._unguarded(text, current)
         if len(text) > LONGEST_TEXT:
             raise self.error(f"HubSpot holds {LONGEST_TEXT:,} characters, and this has {len(text):,}.")
+        if self._is_free:
+            return text
         if self.name == "email" and not _EMAIL.fullmatch(text):
             raise self.error(f"{text!r:.80} is no email address.")
         meanings = self._meanings(text, current)
@@ -127,8 +143,7 @@ class Field:
 
     def stored(self, text: str) -> str:
         """A text as its property should hold it. A key is looked up as it was written, which finds more."""
-        definition = self.column.source
-        if not (definition and definition.name == "domain" and definition.hubspot_defined):
+        if self.name != "domain" or not (self.column.source and self.column.source.hubspot_defined):
             return text
         if (host := bare_host(text)) is None:
             raise self.error(f"{text!r:.80} is not a company's own domain or site, such as acme.example.")

@@ -45,11 +45,10 @@ class CellRules:
         clears, unparsed = self._options.clear_blanks and exists, self._layout.unparsed
         # An export's blank is no wish to clear, where it stands for a value that did not fit.
         odd = str(cells[unparsed] or "") if clears and unparsed is not None else ""
-        found = ((field, field.cell(cells)) for field in self._layout.values)
         return [
             (field, cell)
-            for field, cell in found
-            if cell is not None
+            for field in self._layout.values
+            if (cell := field.cell(cells)) is not None
             or (exists and field.mapped.position is None)
             or (clears and f'"{field.name}"' not in odd)
         ]
@@ -61,13 +60,14 @@ class CellRules:
         later = []  # these depend on the row's other values
         for field, cell in cells:
             value = "" if cell is None else field.value(cell)
-            if value == "":
-                values[field.name] = ""
+            if type(value) is str and (not value or field.takes_as_it_is(value)):
+                values[field.name] = value
             elif field.choices and field.name in PIPELINE_OF_STAGE:
                 later.append((field, value))
             else:
                 held = None if current is None else current.get(field.name) or ""
-                self._check_not_regrouped(field, value, held)
+                if held and field.history:
+                    self._check_not_regrouped(field, value, held)
                 values[field.name] = field.stored(field.text(value, held))
                 if isinstance(value, Money) or field.name == LIFECYCLE:
                     later.append((field, value))
@@ -80,9 +80,9 @@ class CellRules:
                 values |= _stage(field, wire(value), {**known, **values})
         return values
 
-    def _check_not_regrouped(self, field: Field, value: Value, held: str | None) -> None:
+    def _check_not_regrouped(self, field: Field, value: Value, held: str) -> None:
         """A spreadsheet that expects decimal commas makes 1234 of 1.234, and so may a person who corrects it."""
-        if not (field.history and held and isinstance(value, Decimal)) or self._options.decimal:
+        if not isinstance(value, Decimal) or self._options.decimal:
             return
         if _LIKE_THOUSANDS.fullmatch(held) and value == Decimal(held) * 1000:
             raise field.error(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from heapq import heappush, heappushpop
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ class Combiner:
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context = context
         self._plan = plan
+        self._earliest: list[int] = []  # a heap of rows' numbers, negated
         self.changes: Counter[str] = Counter()
         """For each property, how many existing records get a new value."""
         self.linked = 0
@@ -26,13 +28,18 @@ class Combiner:
 
     def combine(self, drafts: Drafts) -> Write | None:
         """Give the rows their verdicts. Returns the write, unless there is nothing to do."""
+        first, lone = drafts[0]
+        if len(drafts) == 1 and lone.action == "create":  # as most rows of a large list are
+            note = self._description(lone, lone.values, lone) if self._may_be_shown(first) else ""
+            self._plan.amend(first, "created", note)
+            self._plan.totals["create"] += 1
+            return replace(lone, links=joined(lone.links), rows=[first])
         write, author = _combined(drafts)
-        first = drafts[0][0]
         for row, draft in drafts:
             own = {name: value for name, value in write.values.items() if author[name] == row}
             status = _STATUS_OF.get(write.action) if row == first else None
             status = status or ("updated" if own or draft.links else None)
-            described = write.action == "update" or self._context.options.dry_run or row <= _DESCRIBED
+            described = write.action == "update" or self._may_be_shown(row)
             notes = [self._description(write, own, draft) if described else ""]
             if overruled := [name for name, value in draft.values.items() if write.values.get(name) != value]:
                 labels = " and ".join(map(self._context.label, overruled))
@@ -54,6 +61,16 @@ class Combiner:
         self.linked += bool(write.links) and write.action != "create"
         self._plan.totals[write.action] += 1
         return write
+
+    def _may_be_shown(self, row: int) -> bool:
+        """Describing a new record costs as much as reading its row. Rows come in no set order."""
+        options = self._context.options
+        if options.dry_run and options.results:
+            return True
+        if len(self._earliest) < _DESCRIBED:
+            heappush(self._earliest, -row)
+            return True
+        return heappushpop(self._earliest, -row) != -row
 
     def _description(self, write: Write, values: Mapping[str, str], draft: Write) -> str:
         context, parts = self._context, []
