@@ -3,6 +3,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+from crmferry import runtime
 from crmferry.summaries.push import Counts
 
 ANSWERS = {
@@ -43,3 +44,41 @@ def write_csv(name, rows):
 
 def people(count, **more):
     return [{"email": f"p{n}@example.com", "city": f"City {n}", **more} for n in range(count)]
+
+
+def deal(name, **more):
+    return {"dealname": name, "pipeline": "default", "dealstage": "appointmentscheduled", **more}
+
+
+def edit_csv(name, saved_as=None, drop=(), **cells):
+    """Give every row these cells, and take these columns away."""
+    rows = [
+        {header: cell for header, cell in (row | cells).items() if header not in drop}
+        for row in read_csv(name)
+    ]
+    return write_csv(saved_as or name, rows)
+
+
+def at_the_prompt(meanwhile):
+    """Plans are shown to a person, who agrees once this has happened."""
+
+    class Person(runtime.Progress):
+        def can_ask(self):
+            return True
+
+        async def approves(self, plan):
+            meanwhile()
+            return True
+
+    return runtime.using(progress=Person())
+
+
+def oldest_read(calls):
+    """The most seconds by which an update or an archive came after the last read of its record."""
+    read_at, oldest = {}, 0
+    for call in sorted(calls, key=lambda each: each.at):
+        if call.path.endswith("/batch/read") and "/objects/" in call.path and call.status in (200, 207):
+            read_at |= {each["id"]: call.at for each in call.body["inputs"]}
+        elif re.search("/objects/.*/batch/(update|archive)", call.path):
+            oldest = max(oldest, *(call.at - read_at[each["id"]] for each in call.body["inputs"]))
+    return oldest
