@@ -223,6 +223,17 @@ def test_a_results_file_reverts_nothing(world, source, results):
     assert counts(world.push("contacts", results)) == {"unchanged": len(ids)}
 
 
+def test_a_results_file_does_not_revert_an_edit_made_between_the_plan_and_the_write(world):
+    [id_] = contacts(world, 1, jobtitle="Old")
+    world.after_calls(
+        0, lambda: world.account.update("contacts", id_, {"jobtitle": "Theirs"}), "/batch/update"
+    )
+    world.push("contacts", people(1, city="Mine", jobtitle="Old"), results="results.csv")
+    assert counts(world.push("contacts", "results.csv")) == {"unchanged": 1}
+    assert counts(world.push("contacts", edit_csv("results.csv", city="Mended"))) == {"updated": 1}
+    assert world.value("contacts", id_, "jobtitle") == "Theirs"
+
+
 def test_only_the_mended_rows_of_a_results_file_are_written(world):
     rows = people(3, lifecyclestage="Lead")
     rows[2]["lifecyclestage"] = "Laed"

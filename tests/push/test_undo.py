@@ -83,3 +83,12 @@ def test_a_run_that_archived_is_never_called_undone(world):
     world.account.create("contacts", people(1)[0])
     world.push("contacts", people(1), mode="archive", yes=True)
     assert (world.undo().needs_attention, crmferry.runs().runs[0].undone) == (True, False)
+
+
+def test_a_created_record_is_left_alone_while_a_later_push_hides_an_edit(world):
+    first = world.push("contacts", people(1))
+    world.account.update("contacts", first.examples[0].id, {"city": "Theirs"})
+    second = world.push("contacts", people(1))
+    assert second.run in world.undo(first.run).left_alone[0].reason
+    assert [world.undo(each.run).needs_attention for each in (second, first)] == [False, True]
+    assert world.values("contacts", "city") == ["Theirs"]

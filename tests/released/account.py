@@ -45,6 +45,32 @@ def build(world, *, wide=False):
     world.wait(2 * 3600)
 
 
+STAMP = "2026-12-01T10:00:00Z"
+PUSHES = [
+    (
+        "contacts",
+        [
+            {"email": "c2@example.com", "city": "Tromsø", "firm": 102},
+            {"email": "new@example.com", "city": "Bodø", "firm": 102},
+            {"email": "lost@example.com", "city": "Bodø", "firm": 999},
+        ],
+        {"link": "companies.hs_object_id=firm"},
+    ),
+    ("notes", [{"hs_timestamp": STAMP, "hs_note_body": "No key"}], {"mode": "insert"}),
+    (
+        "notes",
+        [{"hs_timestamp": STAMP, "hs_note_body": "Keyed", "ref": "A"}],
+        {"source_key": "ref", "new_journal": True},
+    ),
+    ("notes", [{"hs_timestamp": STAMP, "hs_note_body": "In doubt"}], {"mode": "insert"}),
+]
+"""They are an hour apart, and the answer to the last was lost."""
+
+
+def pushed_at(number):
+    return BUILT_AT + (3 + number) * 3600
+
+
 def edit(world):
     """What happened between the release's two syncs."""
     world.clock.now = BUILT_AT + 3 * 3600

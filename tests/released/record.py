@@ -2,6 +2,7 @@
 `python -m tests.released.record` there."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from unittest.mock import patch
 import crmferry
 from crmferry.cli import run
 from crmferry.destinations.limits import Limits
+from crmferry.sandbox import Fault
 from tests.released import account
 from tests.support.postgres import PostgresServer, find_binaries
 from tests.support.world import World
@@ -72,7 +74,22 @@ def record_profiles_and_job(world):
         assert run(["login", "--profile", "acme", "--no-keyring"]) == 0
 
 
+def record_journal(folder):
+    folder.mkdir()
+    with World(folder, **account.SETTINGS).active() as world, contextlib.chdir(folder):
+        account.build(world)
+        for number, (table, rows, options) in enumerate(account.PUSHES):
+            world.clock.now = account.pushed_at(number)
+            if number == len(account.PUSHES) - 1:
+                world.sandbox.index_lag = 300
+                world.sandbox.inject(Fault("lost_answer", path="/batch/create"))
+            crmferry.push(table, rows, **options)
+        made = [world.account.ids("contacts")[-1], *world.account.ids("notes")]
+        Path("ids.json").write_text(json.dumps(made))
+
+
 def record(out):
+    record_journal(out / "journal")
     with synced(out / "duckdb", "copy.duckdb") as world:
         record_profiles_and_job(world)
     with synced(out / "events", "changes.jsonl"):

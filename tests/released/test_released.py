@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import crmferry
+from crmferry.sandbox import Author
 from tests.released import account
 from tests.support.places import place_for
-from tests.support.pushing import read_csv
+from tests.support.pushing import counts, read_csv
 
 
 @pytest.fixture
@@ -129,3 +130,40 @@ def test_a_job_goes_on_from_its_last_success(unpack, tmp_path):
     world.account.update("contacts", 4, {"city": "Bodø"})
     crmferry.run("new")
     assert [row["id"] for row in read_csv("new.csv")] == ["4"]
+
+
+@pytest.fixture
+def pushed(unpack):
+    """The account with what the release's pushes had written to it."""
+    world = unpack("journal")
+    ids, now = json.loads(Path("ids.json").read_text()), world.clock.now
+    for number, (table, rows, _) in enumerate(account.PUSHES):
+        world.clock.now = account.pushed_at(number) + 1
+        values = {name: value for name, value in rows[number == 0].items() if name not in ("firm", "ref")}
+        world.account.create(table, values, id=ids[number], source=Author.integration())
+    world.account.update("contacts", 2, {"city": "Tromsø"}, source=Author.integration())
+    for id_ in (2, ids[0]):
+        world.account.link("contacts", id_, "companies", 102)
+    world.clock.now = now + 2 * 3600
+    return world
+
+
+def test_a_journal_still_knows_what_its_rows_made(pushed):
+    past = crmferry.runs().runs
+    assert [counts(run) for run in reversed(past)] == [
+        {"created": 1, "updated": 1, "rejected": 1},
+        {"created": 1},
+        {"created": 1},
+        {"unconfirmed": 1},
+    ]
+    assert "999" in crmferry.runs(past[-1].run).problems[0].message
+    again = [pushed.push(table, rows, **options) for table, rows, options in account.PUSHES[1:]]
+    assert [counts(each) for each in again] == [{"unchanged": 1}, {"unchanged": 1}, {"created": 1}]
+    assert (again[-1].run, len(pushed.account.ids("notes"))) == (past[0].run, 3)
+
+
+def test_the_runs_of_a_journal_can_be_undone(pushed):
+    assert not any(pushed.undo().needs_attention for _ in account.PUSHES)
+    assert (pushed.account.ids("notes"), pushed.account.ids("contacts")) == ([], [1, 2, 3, 4])
+    assert pushed.value("contacts", 2, "city") == "Oslo"
+    assert {link[2] for link in pushed.account.links("contacts")} == {101}

@@ -73,12 +73,15 @@ def at_the_prompt(meanwhile):
     return runtime.using(progress=Person())
 
 
-def oldest_read(calls):
-    """The most seconds by which an update or an archive came after the last read of its record."""
+def oldest_read(calls, id_of=None):
+    """The most seconds by which an update or an archive came after the last read of its record.
+
+    `id_of` gives the ids of the records that are read by another key.
+    """
     read_at, oldest = {}, 0
     for call in sorted(calls, key=lambda each: each.at):
         if call.path.endswith("/batch/read") and "/objects/" in call.path and call.status in (200, 207):
-            read_at |= {each["id"]: call.at for each in call.body["inputs"]}
+            read_at |= {(id_of or {}).get(each["id"], each["id"]): call.at for each in call.body["inputs"]}
         elif re.search("/objects/.*/batch/(update|archive)", call.path):
             oldest = max(oldest, *(call.at - read_at[each["id"]] for each in call.body["inputs"]))
     return oldest

@@ -53,7 +53,7 @@ class Write(Struct, omit_defaults=True):
     identities: list[str] = []
     """By which later runs will know that this one created the record."""
     exported: datetime | None = None
-    """The date that the row had in the export that it came from."""
+    """The date that the row had in the export that it came from, or that it gets in the results."""
     rows: list[int] = []
 
 
@@ -120,13 +120,13 @@ class Plan:
         )
 
     def written(self, writes: Iterable[Write]) -> None:
-        """Give the rows their record's id, and the time from which it has had their values."""
+        """Give the rows their record's id, and a date if they have none from a read and were sent whole."""
         self._db.executemany(
             "UPDATE verdicts SET id = coalesce(?, id), as_of = coalesce(?, as_of) WHERE row = ?",
             (
                 (
                     write.id,
-                    write.updated_at.timestamp() if write.updated_at and not write.exported else None,
+                    write.updated_at.timestamp() if write.updated_at and write.old is None else None,
                     row,
                 )
                 for write in writes

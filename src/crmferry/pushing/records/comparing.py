@@ -178,8 +178,7 @@ class _Judge:
                 if pushed.source == context.run.source:
                     return True
                 notes.append(
-                    f"{context.label(name)} stays {context.shown(name, now)}, which run {pushed.run} wrote from "
-                    "another copy of this export."
+                    f"{context.label(name)} stays {context.shown(name, now)}, which run {pushed.run} wrote."
                 )
             return False
         if overwrite:

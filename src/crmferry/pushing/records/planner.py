@@ -113,7 +113,10 @@ class Planner:
     def _conclude(self, draft: Draft, targets: Resolved, existing: Existing) -> None:
         record, written = draft.record, draft.written
         if record and self._options.compare and not self._context.dating.has_date(draft.row):
-            draft.as_of = (written and written.values and written.updated_at) or updated_at(record)
+            # The date of the read. That of the write would hide an edit to another cell between the two.
+            draft.as_of = updated_at(record)
+            if written:
+                draft.as_of = written.updated_at if written.action == "create" else written.exported
         if record and self._options.mode == "archive":
             write = Write(f"id {record.id}", "archive", record.id, draft.name, updated_at=updated_at(record))
             write.identities = [draft.archived_identity]
@@ -150,7 +153,7 @@ class Planner:
                 name: current[name] or "" for name in (premises & current.keys()) - values.keys()
             }
             write.updated_at = updated_at(record)
-            write.exported = draft.period.until if draft.period and draft.period != ANY_TIME else None
+            write.exported = draft.period.until if draft.period and draft.period != ANY_TIME else draft.as_of
         return write
 
     def _create(self, draft: Draft, links: list[Link]) -> Write:

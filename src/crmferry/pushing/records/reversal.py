@@ -1,7 +1,7 @@
 """The inverse of each write. It takes back whatever is still as the push left it, and names the rest."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -152,7 +152,7 @@ class Retract(Archive):
         linked = await self._given_links(writes)
         names = {*self._writable, *naming(table.type), *(name for write in writes for name in write.premises)}
         found = await table.lookup.by_id((write.id or 0 for write in writes), sorted(names))
-        filled = await self._given_values(writes, found)
+        filled, later = await self._given_values(writes, found), self._later_runs(found)
         outcomes, due = [], []
         for write in writes:
             record = found.get(write.id or 0)
@@ -163,6 +163,10 @@ class Retract(Archive):
             edited = [table.label(name) for name in write.premises if self._is_edited(write, record, name)]
             if record.id != write.id or record.merged_ids:
                 reason = f"It has been merged with another record, and is now {record.id}."
+            elif record.id in later:
+                reason = (
+                    f"The push created it, but run {later[record.id]} has changed it since. Undo that first."
+                )
             elif edited:
                 reason = f"The push created it, but {' and '.join(edited)} has been edited since."
             elif work := filled.get(record.id) or linked.get(record.id):
@@ -172,6 +176,16 @@ class Retract(Archive):
                 continue
             outcomes.append(Outcome(write, "rejected", reason))
         return outcomes, due
+
+    def _later_runs(self, ids: Collection[int]) -> dict[int, str]:
+        """The last push that has updated each record, and has not been undone. It may hide someone's edit."""
+        later = {}
+        for id_, done in self.table.journal.done_to(self.table.type.table, ids).items():
+            past = {self._run, *(each.undoes for each in done)}
+            for each in done:
+                if each.write.action == "update" and not (each.undoes or each.undone or each.run in past):
+                    later[id_] = each.run
+        return later
 
     def _is_edited(self, write: Write, record: Record, name: str) -> bool:
         if name not in self.table.columns or updated_at(record) == write.updated_at:

@@ -1,0 +1,262 @@
+"""Pushes, undos, kills, lost answers and a colleague's edits, in any order.
+
+Every typed value is new, so at the end the account's own history shows who wrote over whom.
+"""
+
+import contextlib
+import tempfile
+from collections import Counter
+from itertools import count, pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import crmferry
+from crmferry.pushing.records import comparing, operations, recovery, reversal
+from crmferry.sandbox import Author, Fault
+from tests.support.pushing import ANSWERS, at_the_prompt, deal, oldest_read, read_csv, write_csv
+from tests.support.world import HOUR, World
+
+QUICK = settings.get_current_profile_name() == "quick"
+CELLS = [(row, name) for row in range(2) for name in ("city", "jobtitle")]
+CELL = st.sampled_from(CELLS)
+PICK = st.integers(0, 5)
+TROUBLE = st.fixed_dictionaries(
+    {
+        "fault": st.sampled_from([None, "lost_answer", "503_after_write", "503", "drops_row", "429"]),
+        "dies": st.none()
+        | st.tuples(st.sampled_from(["/batch/read", "/batch/update", "/batch/create"]), PICK),
+        "at_prompt": st.none() | CELL,
+    }
+)
+
+
+class Pushing(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.stack = contextlib.ExitStack()
+        self.serial = count()
+        self.files = []
+        self.seen = {}
+        """For each value typed into a dated file, the values that its cell had shown the user."""
+        self.prompts = []
+        """What a colleague typed while a run was asking, and what that cell held once the run was over."""
+        self.deal_pushes = []
+        self.reworked = set()
+
+    @initialize(switches=st.sampled_from(list(ANSWERS.values())), lag=st.sampled_from([0, 400]))
+    def start(self, switches, lag):
+        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        self.stack.enter_context(contextlib.chdir(folder))
+        self.world = self.stack.enter_context(World(folder, switches, contacts=0, others=False).active())
+        self.account = self.world.account
+        self.ids = [self.account.create("contacts", {"email": f"p{row}@example.com"}) for row in range(2)]
+        self.account.create("companies", {"domain": "acme.example"})
+        self.theirs = {cell: [] for cell in CELLS}
+        for cell in CELLS:
+            self.a_colleague_edits(cell, back=False)
+        self.world.wait(HOUR)
+        self.world.sandbox.index_lag = lag
+
+    @rule(cell=CELL, back=st.booleans())
+    def a_colleague_edits(self, cell, back):
+        self.world.wait(2)
+        value = self.theirs[cell][-1] if back else f"Theirs {next(self.serial)}"
+        self.account.update("contacts", self.ids[cell[0]], {cell[1]: value})
+        self.theirs[cell].append(value)
+
+    @rule(author=st.sampled_from([Author.person(), Author.workflow()]))
+    def the_deals_are_reworked(self, author):
+        for id_ in self.account.ids("deals"):
+            self.account.update("deals", id_, {"dealname": f"Theirs {next(self.serial)}"}, source=author)
+            self.reworked.add(id_)
+
+    @rule(seconds=st.sampled_from([60, HOUR]))
+    def time_passes(self, seconds):
+        self.world.wait(seconds)
+
+    def troubled(self, run, fault, dies, at_prompt):
+        """The run's summary, if it ends."""
+        world, edited = self.world, []
+
+        def meanwhile():
+            world.wait(30)
+            self.a_colleague_edits(at_prompt, back=False)
+            edited.append(self.theirs[at_prompt][-1])
+
+        if fault:
+            for path in ("/batch/update", "/batch/create"):
+                world.sandbox.inject(Fault(fault, path=path))
+        if dies:
+            world.after_calls(0, lambda: world.loop.call_later(dies[1] * 0.03, world.kill), dies[0])
+        summary = None
+        with world.cut_short(), at_the_prompt(meanwhile) if at_prompt else contextlib.nullcontext():
+            summary = run(yes=not at_prompt)
+        world.sandbox.before_call = None
+        world.sandbox.clear_faults()
+        for value in edited:
+            self.prompts.append((value, world.value("contacts", self.ids[at_prompt[0]], at_prompt[1])))
+        return summary
+
+    @rule(key=st.sampled_from(["hs_object_id", "email"]), dated=st.booleans(), cell=CELL, trouble=TROUBLE)
+    def an_export_is_edited_and_pushed(self, key, dated, cell, trouble):
+        name = f"{next(self.serial)}.csv"
+        self.world.wait(11)
+        crmferry.export("contacts", name, columns=f"{key},city,jobtitle", raw=not dated and key != "email")
+        self.files.append(name)
+        self.a_file_is_pushed(len(self.files) - 1, cell, False, trouble)
+
+    @precondition(lambda self: self.files)
+    @rule(which=PICK, cell=st.none() | CELL, as_copy=st.booleans(), trouble=TROUBLE)
+    def a_file_is_pushed(self, which, cell, as_copy, trouble):
+        name = self.files[which % len(self.files)]
+        rows = sorted(read_csv(name), key=lambda row: row.get("email") or int(row["hs_object_id"]))
+        if cell:
+            row, typed = rows[cell[0]], f"Mine {next(self.serial)}"
+            if "_origin" in row:
+                self.seen[typed] = {row[cell[1]], *self.seen.get(row[cell[1]], ())}
+            row[cell[1]] = typed
+        name = write_csv(f"{next(self.serial)}.csv" if as_copy else name, rows)
+        results = f"{next(self.serial)}.csv"
+        if self.troubled(lambda yes: self.world.push("contacts", name, results=results, yes=yes), **trouble):
+            self.files.append(results)
+
+    @rule(
+        which=st.integers(0, 2),
+        linked=st.booleans(),
+        by_ref=st.booleans(),
+        reworked=st.booleans(),
+        trouble=TROUBLE,
+    )
+    def deals_are_created(self, which, linked, by_ref, reworked, trouble):
+        if which >= len(self.deal_pushes):
+            which = len(self.deal_pushes)
+            rows = [deal(f"Deal {which}.{n}", ref=f"{which}.{n}", firm="acme.example") for n in range(2)]
+            options = {"source_key": "ref", "new_journal": True} if by_ref else {"mode": "insert"}
+            options |= {"link": ["companies.domain=firm"] * linked, "ignore_unknown": True}
+            self.deal_pushes.append((rows, options))
+        rows, options = self.deal_pushes[which]
+        summary = self.troubled(lambda yes: self.world.push("deals", rows, yes=yes, **options), **trouble)
+        if summary:
+            self.check_verdicts_are_true(rows, summary)
+        if reworked:
+            self.the_deals_are_reworked(Author.workflow())
+
+    @precondition(lambda self: self.files or self.deal_pushes)
+    @rule(which=PICK, trouble=TROUBLE)
+    def a_run_is_undone(self, which, trouble):
+        if runs := [run.run for run in reversed(crmferry.runs().runs) if not run.undone]:
+            self.troubled(lambda yes: self.undo(runs[which % len(runs)], yes), **trouble)
+
+    def undo(self, run, yes):
+        summary = self.world.undo(run, yes=yes)
+        [past] = crmferry.runs(run).runs
+        assert (past.undone, past.partly_undone) == (not summary.left_alone, bool(summary.left_alone))
+        return summary
+
+    def first_names(self):
+        return {
+            id_: self.account.history("deals", id_, "dealname")[-1][0] for id_ in self.account.ids("deals")
+        }
+
+    def check_no_write_rests_on_an_old_read(self):
+        assert all(typed == held for typed, held in self.prompts)
+        emails = {f"p{row}@example.com": str(id_) for row, id_ in enumerate(self.ids)}
+        assert oldest_read(self.world.sandbox.calls, emails) <= 3
+
+    def check_no_edit_is_reverted(self):
+        for row, name in CELLS:
+            values = [value for value, _ in reversed(self.account.history("contacts", self.ids[row], name))]
+            for at, (old, new) in enumerate(pairwise(values)):
+                if old.startswith("Theirs") and new.startswith("Mine"):
+                    assert old in self.seen.get(new, [old]), values
+                if old.startswith("Theirs") and new.startswith("Theirs"):
+                    assert new not in values[:at], values
+
+    def check_verdicts_are_true(self, rows, summary):
+        names = self.first_names()
+        for verdict in summary.examples:
+            assert names[verdict.id] == rows[verdict.row - 1]["dealname"]
+
+    def check_each_row_has_one_record(self):
+        self.world.wait(15 * 60)
+        for rows, options in self.deal_pushes:
+            assert not self.world.push("deals", rows, **options).needs_attention
+        assert Counter(self.first_names().values()) == {
+            row["dealname"]: 1 for rows, _ in self.deal_pushes for row in rows
+        }
+
+    def check_undo_can_be_finished(self):
+        changed = True
+        while changed:
+            # The oldest first, since later runs then stand in its way.
+            left = [self.undo(run.run, yes=True) for run in reversed(crmferry.runs().runs) if not run.undone]
+            changed = any(each.restored or each.archived for each in left)
+        for (row, name), values in self.theirs.items():
+            assert self.world.value("contacts", self.ids[row], name) == values[-1]
+        assert set(self.account.ids("deals")) == self.reworked
+
+    def teardown(self):
+        with self.stack:
+            if hasattr(self, "world"):
+                self.check_no_write_rests_on_an_old_read()
+                self.check_no_edit_is_reverted()
+                self.check_each_row_has_one_record()
+                self.check_undo_can_be_finished()
+
+
+def explore(**overrides):
+    size = {"max_examples": 15 if QUICK else 1500, "stateful_step_count": 10 if QUICK else 20}
+    run_state_machine_as_test(Pushing, settings=settings(**size | overrides))
+
+
+@pytest.mark.timeout(0)
+def test_every_promise_holds_whatever_happens():
+    explore()
+
+
+@pytest.mark.integration
+@pytest.mark.timeout(0)
+def test_every_promise_holds_in_a_longer_search():
+    explore(max_examples=100, stateful_step_count=15)
+
+
+async def _skipped(*_):
+    pass
+
+
+def _forgets_what_it_left(self, write, record, still_due=reversal.Restore.still_due):
+    return still_due(self, write, record)[0], []
+
+
+@pytest.mark.integration
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "check"),
+    [
+        (
+            operations.Update,
+            "still_due",
+            lambda _, write, record: (write.values, []),
+            "no_write_rests_on_an_old_read",
+        ),
+        (comparing.Comparer, "keep_edits", _skipped, "no_edit_is_reverted"),
+        (recovery, "past_of", lambda record, name: [], "each_row_has_one_record"),
+        (reversal.Restore, "still_due", _forgets_what_it_left, "undo_can_be_finished"),
+    ],
+    ids=["second read", "history of edits", "first values", "what undo left"],
+)
+def test_the_machine_notices_a_missing_safeguard(monkeypatch, owner, name, stand_in, check):
+    monkeypatch.setattr(owner, name, stand_in)
+    with pytest.raises(AssertionError) as caught:
+        explore(max_examples=500, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False)
+    assert f"check_{check}" in [entry.name for entry in caught.traceback]
