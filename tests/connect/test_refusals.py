@@ -190,3 +190,23 @@ def test_control_characters_in_hubspots_words_are_not_passed_on(make_world):
     world.sandbox.inject(Fault(Answer(400, body), "/forms", times=None))
     reason = world.sync(tables="owners,form*").completeness["forms"].reason
     assert reason.endswith("400 No such [2J thing (correlation id a b)")
+
+
+@pytest.mark.parametrize("answer", [Answer(404), "500"], ids=["404", "500"])
+def test_a_dictionary_and_an_estimate_name_what_failed_and_give_the_rest(make_world, answer):
+    world = make_world(**SMALL, counts={"deals": 2})
+    paths = ("/owners", "/pipelines", "/0-3/0-1/labels", "/0-3/search")
+    for path in paths:
+        world.sandbox.inject(Fault(answer, path, times=None))
+    written = crmferry.docs("out.md", tables="deals,deal_associations")
+    estimated = world.sync(tables="contacts,deals", estimate=True)
+    assert (written.tables, estimated.estimate.records["contacts"]) == (["deals", "deal_associations"], 3)
+    assert [path for path in paths if path not in " ".join(written.warnings + estimated.warnings)] == []
+
+
+def test_a_name_is_not_taken_for_an_id_when_the_owners_fail_to_come(make_world):
+    world = make_world(**SMALL)
+    world.sandbox.inject(Fault(Answer(404), "/owners", times=None))
+    with pytest.raises(crmferry.RefusedError, match=r"/crm/owners/\S+ 404"):
+        crmferry.export("contacts", "out.csv", where="hubspot_owner_id = Ann Lee")
+    assert crmferry.export("contacts", "out.csv").rows == 3

@@ -70,6 +70,14 @@ class Catalog:
             return RefusedError(str(error), HTTPStatus.SERVICE_UNAVAILABLE, {})
         return None
 
+    def faults(self) -> dict[Hashable, RefusedError | UnavailableError]:
+        """The reads that have failed, and not for want of a scope or a plan."""
+        return {
+            key: known
+            for key, known in self._known.items()
+            if isinstance(known, UnavailableError) or (isinstance(known, RefusedError) and not known.withheld)
+        }
+
     async def _unless_withheld(
         self, name: str, needs: tuple[str, ...], fetch: Callable[[], Awaitable[T]]
     ) -> T:
@@ -84,11 +92,8 @@ class Catalog:
 
     async def recall(self, named: Iterable[str]) -> None:
         """Begin a run or a poll. What went wrong is tried again, and what is withheld only if it is named."""
-        for key, known in list(self._known.items()):
-            if isinstance(known, UnavailableError) or (
-                isinstance(known, RefusedError) and not known.withheld
-            ):
-                del self._known[key]
+        for key in self.faults():
+            del self._known[key]
         if self._memory:
             return
         self._memory = Memory(self.client)

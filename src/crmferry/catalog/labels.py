@@ -65,8 +65,10 @@ async def choices_for(catalog: Catalog, object_type: ObjectType, definition: Pro
     """The values that a property can take. None if any will do, or if the key may not list them."""
     try:
         listed = await _listed_elsewhere(catalog, object_type, definition)
-    except RefusedError:
-        return None
+    except RefusedError as error:
+        if error.withheld:
+            return None
+        raise  # or a name would be taken for an id
     is_checkbox = definition.field_type == "booleancheckbox" and definition.type in ("enumeration", "string")
     if not listed and (definition.type == "enumeration" or is_checkbox):
         # `externalOptions` says nothing: the lifecycle stage has that flag, and its options too.

@@ -1,5 +1,8 @@
 """`describe`: the tables, or one table's columns, as they are in HubSpot now."""
 
+import logging
+from functools import partial
+
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.columns import columns_for
@@ -12,6 +15,8 @@ from crmferry.options.export import DescribeOptions
 from crmferry.reading.access import refusal
 from crmferry.session import metered, open_account
 from crmferry.summaries.export import ColumnInfo, Description, TableInfo
+
+log = logging.getLogger(__name__)
 
 
 async def describe(options: DescribeOptions) -> Description:
@@ -28,7 +33,14 @@ async def describe(options: DescribeOptions) -> Description:
                 raise refused
             tables = await describe_tables(catalog, [entry])
             tables[entry.name].columns = await describe_columns(catalog, entry)
-        return metered(Description(tables=tables), catalog.client)
+        return metered(Description(tables=tables, warnings=warn_of_gaps(catalog)), catalog.client)
+
+
+def warn_of_gaps(catalog: Catalog) -> list[str]:
+    warnings = [f"Not all is described. {fault}" for fault in catalog.faults().values()]
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
 
 
 def _kind(entry: Entry) -> str:
@@ -66,7 +78,8 @@ async def describe_columns(catalog: Catalog, entry: Entry) -> list[ColumnInfo]:
 async def _column(catalog: Catalog, object_type: ObjectType, column: Column) -> ColumnInfo:
     definition = column.source
     assert definition is not None
-    choices = await choices_for(catalog, object_type, definition)
+    listed = partial(choices_for, catalog, object_type, definition)
+    choices = None if await catalog.refusal_of(listed()) else await listed()
     return ColumnInfo(
         name=column.name,
         type=column.type.value,

@@ -1,6 +1,5 @@
 """`docs`: the data dictionary."""
 
-import contextlib
 import os
 from dataclasses import replace
 from importlib import import_module
@@ -12,10 +11,10 @@ from crmferry.catalog.account import Catalog
 from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.names import Entry, Links, Objects
 from crmferry.catalog.tables import EVENTS
-from crmferry.describing.describe import describe_columns, describe_tables
+from crmferry.describing.describe import describe_columns, describe_tables, warn_of_gaps
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.describing.job import job_section, job_tables
-from crmferry.errors import RefusedError, UsageError
+from crmferry.errors import UsageError
 from crmferry.files import is_stream
 from crmferry.hubspot.metadata import stages_of
 from crmferry.hubspot.types import ObjectType
@@ -55,7 +54,10 @@ async def docs(options: DocsOptions) -> DocsSummary:
             sections = await tasks.gather(_section(catalog, entry) for entry in readable)
             about_job = await job_section(catalog, job, next(iter(of_job), None)) if job else []
             writer.write(stream, chain(await _title(catalog), about_job, _contents(tables), *sections))
-        return metered(DocsSummary(file=str(path), tables=[entry.name for entry in readable]), catalog.client)
+        names = [entry.name for entry in readable]
+        return metered(
+            DocsSummary(file=str(path), tables=names, warnings=warn_of_gaps(catalog)), catalog.client
+        )
 
 
 async def _title(catalog: Catalog) -> list[Block]:
@@ -103,7 +105,7 @@ async def _section(catalog: Catalog, entry: Entry) -> list[Block]:
 
 async def _pipelines(catalog: Catalog, object_type: ObjectType) -> list[Block]:
     rows = []
-    with contextlib.suppress(RefusedError):
+    if not await catalog.refusal_of(catalog.pipelines(object_type)):
         rows = [
             [
                 str(part)
@@ -121,11 +123,12 @@ async def _pipelines(catalog: Catalog, object_type: ObjectType) -> list[Block]:
 
 async def _link_types(catalog: Catalog, source: ObjectType) -> list[Block]:
     async def rows_for(target: ObjectType) -> list[list[str]]:
-        with contextlib.suppress(RefusedError):
-            if await catalog.can_link(source, target):
-                kinds = await catalog.link_types(source, target)
-                return [[target.table, kind.category, str(kind.type_id), kind.label or ""] for kind in kinds]
-        return []
+        if not await catalog.can_link(source, target) or await catalog.refusal_of(
+            catalog.link_types(source, target)
+        ):
+            return []
+        kinds = await catalog.link_types(source, target)
+        return [[target.table, kind.category, str(kind.type_id), kind.label or ""] for kind in kinds]
 
     rows = [
         row for found in await tasks.gather(map(rows_for, await catalog.readable_types())) for row in found

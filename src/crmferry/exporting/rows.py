@@ -10,7 +10,7 @@ from crmferry import runtime
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.names import Events, Links, Lookup, Objects
 from crmferry.catalog.schema import ID, Type
-from crmferry.errors import RefusedError
+from crmferry.errors import RefusedError, UnavailableError
 from crmferry.exporting.conditions import Condition
 from crmferry.exporting.matching import passing
 from crmferry.exporting.plan import Plan, Sort
@@ -83,7 +83,7 @@ async def _edge_of_top(catalog: Catalog, plan: Plan, sort: Sort, limit: int) -> 
     shape = Shape([column] if column.source else [])
     # A few more than asked for, in case some have just been edited or deleted.
     rank = min(limit + limit // 100 + 2, SEARCH_DEPTH)
-    with contextlib.suppress(RefusedError):
+    with contextlib.suppress(RefusedError, UnavailableError):
         found = await records.search(
             catalog.client,
             object_type,

@@ -5,6 +5,7 @@ import contextlib
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -190,7 +191,13 @@ async def _feeds(catalog: Catalog, chosen: Iterable[Entry], history: Sequence[st
 async def _size(catalog: Catalog, object_type: ObjectType, summary: SyncSummary) -> int:
     if not (await catalog.access(object_type)).has_records:
         return 0
-    total = await records.count(catalog.client, object_type, Query())
+    counted = partial(
+        catalog.once, ("size", object_type.id), partial(records.count, catalog.client, object_type, Query())
+    )
+    if refused := await catalog.refusal_of(counted()):
+        summary.warnings.append(f"{object_type.table} cannot be counted, and is left out. {refused}")
+        return 0
+    total = await counted()
     if total == SEARCH_DEPTH:
         summary.warnings.append(
             f"{object_type.table}: HubSpot counts no further than {total:,}; there may be more."
