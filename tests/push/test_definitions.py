@@ -86,7 +86,16 @@ def test_a_real_accounts_definitions(world):
 
 
 def found(*where):
-    return crmferry.read("contacts", where=where, columns="city").read_all()["city"].to_pylist()
+    crmferry.export("contacts", "found.csv", where=where, columns="city")
+    return [row["city"] for row in read_csv("found.csv")]
+
+
+def test_a_filter_takes_spaces_between_options_that_hubspot_does_not_list(world):
+    definition = {"name": "teams", "label": "Teams", "type": "enumeration", "fieldType": "checkbox"}
+    world.account.define_property("contacts", definition | {"externalOptions": True, "options": []})
+    world.push("contacts", [{"email": "a@example.com", "teams": "1; 2", "city": "Oslo"}])
+    world.wait(60)
+    assert found('teams = "2; 1"') == ["Oslo"]
 
 
 def test_a_filter_names_options_by_any_part_of_their_labels(world):

@@ -133,6 +133,8 @@ class ConditionReader:
         if choices and operator == "contains":
             named = choices.meant(text) or [each for each in choices.all if fold(text) in fold(each.label)]
             return [text, *(choice.value for choice in named)]
+        if column.multiple:
+            return [";".join(part.strip() for part in text.split(";"))]
         if column.type in (Type.DATE, Type.TIMESTAMP):
             moment = parse_time(text, f"--where {column.name}", self.now, self.zone)
             if column.type == Type.DATE:
