@@ -18,9 +18,17 @@ class Completer:
     """It empties the lists that it is given: decoded records are large, and must not outlive their page."""
 
     def __init__(
-        self, client: Client, object_type: ObjectType, shape: Shape, *, batch_size: int, may_lag: bool
+        self,
+        client: Client,
+        object_type: ObjectType,
+        shape: Shape,
+        *,
+        batch_size: int,
+        may_lag: bool,
+        confirms: bool,
     ) -> None:
-        self.names = list(dict.fromkeys([*shape.names, MERGED_IDS])) if shape.names or shape.history else []
+        reads = shape.names or shape.history or confirms
+        self.names = list(dict.fromkeys([*shape.names, MERGED_IDS])) if reads else []
         """The properties to ask for."""
         self.search_values = SearchValues(client, shape, may_lag)
         self.bin = RecycleBin(client, object_type)

@@ -68,6 +68,8 @@ class Scan:
     """Only the records that search finds for this."""
     may_lag: bool = False
     """Whether records may come from search, which can be behind, although a list could give them."""
+    confirms: bool = False
+    """Whether to ask about each record that search finds even if no value is wanted, since it may have gone."""
     presliced: bool = False
     """The spans are already small, so no search is spent on cutting them. They are begun in the order given."""
     serial: bool = False
@@ -95,7 +97,12 @@ class _Scanner:
         self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
         self._list_size = min(scan.shape.page_size, scan.page_size)
         self._completer = Completer(
-            client, scan.type, scan.shape, batch_size=self._list_size, may_lag=scan.may_lag
+            client,
+            scan.type,
+            scan.shape,
+            batch_size=self._list_size,
+            may_lag=scan.may_lag,
+            confirms=scan.confirms,
         )
         self._seekable: bool | None = False
         """Whether a list can start at any id. While that is being probed, it is None, and splits hope for it."""

@@ -42,7 +42,7 @@ class Reading:
             object_type,
             shape,
             query=query,
-            may_lag=query is not None,
+            confirms=query is not None,
             serial=self.limit is not None,
             page_size=min(self.plan.options.batch_size or SEARCH_PAGE, SEARCH_PAGE),
             on_total=partial(runtime.current().progress.expect, self.plan.entry.name),
