@@ -337,4 +337,89 @@ def test_status_shows_a_table_that_the_last_run_failed_to_make(small):
     status = world.status(max_lag="1h")
     assert (status.lagging, status.tables["deals"].state) == (["deals"], "failed")
     assert "deals" in status.runs[0].error
+    assert world.audit().needs_sync == ["The last sync could not make deals"]
     assert copy.sql(world, "SELECT table_name FROM sync_status WHERE last_error LIKE '%500%'") == [("deals",)]
+
+
+@pytest.mark.parametrize("columns", ["id", "id,city"])
+def test_a_filtered_export_has_no_value_or_record_on_searchs_word(small, columns):
+    world = small(700, index_lag=600, switches={"search_values": "stale"})
+    *_, edited, erased, archived = world.account.ids("contacts")
+    world.account.update("contacts", edited, {"city": "Just now"})
+    world.account.erase("contacts", erased)
+    if columns == "id":
+        world.account.archive("contacts", archived)
+    rows = crmferry.read("contacts", created_since="2000-01-01", columns=columns).read_all()
+    assert rows["id"].to_pylist() == world.account.ids("contacts")
+    assert columns == "id" or rows["city"].to_pylist() == [
+        world.value("contacts", id_, "city") for id_ in world.account.ids("contacts")
+    ]
+
+
+def test_a_filtered_export_that_is_pushed_back_untouched_reverts_nothing(small):
+    world = small(450, index_lag=600, switches={"search_values": "stale"})
+    for id_ in world.account.ids("contacts")[250:]:
+        world.account.update("contacts", id_, {"city": "Just now"})
+    world.wait(5)
+    crmferry.export("contacts", "out.parquet", created_since="2000-01-01", columns="id,city")
+    assert not world.push("contacts", "out.parquet", yes=True).needs_attention
+    assert world.values("contacts", "city").count("Just now") == 200
+
+
+def test_a_run_that_only_loads_does_not_make_loaded_tables_look_fresh(small):
+    world = small(3)
+    options = {"tables": "contact*", "history": "contacts.city"}
+    world.sync(**options)
+    world.wait(2 * HOUR)
+    world.sync(**options | {"tables": "contact*,deals"}, mode="initial")
+    assert sorted(world.status(max_lag="1h").lagging) == [
+        "contact_associations",
+        "contacts",
+        "property_history",
+    ]
+
+
+def test_lists_that_fall_short_of_their_total_are_reported_and_keep_their_rows(small):
+    world, tables = small(3), "lists,list_memberships"
+    list_id = world.account.lists.create("Some", members=world.account.ids("contacts"))
+    before = {name: each.rows for name, each in world.sync(tables=tables).tables.items()}
+    odd = Answer(
+        body=lambda body: body | {"lists": [x for x in body["lists"] if x["listId"] != str(list_id)]}
+    )
+    world.sandbox.inject(Fault(odd, "/lists/2026-09/search"))
+    assert not world.sync(tables=tables).needs_attention
+
+    always(world, odd, "/lists/2026-09/search")
+    summary = world.sync(tables=tables)
+    for name, rows in before.items():
+        assert_partial(world, summary, name, "but gives")
+        assert summary.tables[name].rows == rows
+        assert crmferry.export(name, "out.csv").needs_attention
+    audit = world.audit()
+    assert (audit.needs_attention, audit.differences) == (True, 0)
+
+
+def test_a_list_whose_read_was_cut_short_is_still_checked_against_its_total(small):
+    world = small(2600, latency=0.5)
+    ids = world.account.ids("contacts")
+    list_id = world.account.lists.create("All", members=ids)
+    path = f"/{list_id}/memberships"
+    world.sandbox.inject(Fault(Answer(body=without(ids[7], "recordId")), path))
+    world.sandbox.inject(Fault("503", path, None, after=8))
+    with pytest.raises(crmferry.IncompleteError):
+        world.sync(tables="list_memberships")
+    world.sandbox.clear_faults()
+    assert not world.sync(tables="list_memberships").needs_attention
+    assert copy.sql(world, f"SELECT count(*) FROM list_memberships WHERE list_id = '{list_id}'") == [(2600,)]
+
+
+def test_a_property_that_was_made_or_edited_since_the_last_sync_is_pending(small):
+    world = small(3)
+    world.account.add_property("contacts", "size", "enumeration", options=["s", "m"])
+    world.wait(60)
+    world.sync(tables="contacts,propert*")
+    world.account.add_property("contacts", "fresh")
+    world.account.change_property("contacts", "size", options=["m", "l"])
+    summary = world.audit()
+    assert (summary.needs_attention, summary.tables["properties"].pending) == (False, 1)
+    assert summary.tables["property_options"].pending >= 2

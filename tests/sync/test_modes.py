@@ -1,3 +1,6 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -132,6 +135,47 @@ def test_polling_outlasts_an_outage_and_reads_metadata_hourly(make_world):
     assert polls.ends[-1] - began > 5 * HOUR
     assert polls.summaries[1].api_calls < polls.summaries[0].api_calls
     copy.assert_records_exact(world, "contacts")
+
+
+def test_a_poll_rereads_just_the_look_ups_that_lack_a_value_and_gives_true_ages(make_world):
+    world = make_world(contacts=3, others=False, contact_properties=41, counts={"deals": 8})
+    account, lags, calls = world.account, [], []
+    account.add_property("deals", "size", "enumeration", options=["s"])
+
+    def between(polls):
+        lags.append({name: each.lag_seconds for name, each in world.status().tables.items()})
+        calls.append(len(world.sandbox.calls))
+        if polls == 2:
+            stages = account.pipelines["deals"][0]["stages"]
+            stages.append(stages[0] | {"id": "new_stage"})
+            account.owners.append(account.owners[0] | {"id": "4711"})
+            account.change_property("deals", "size", options=["s", "xl"])
+            account.lists.create("New", members=account.ids("contacts"))
+            for id_ in account.ids("deals")[:5]:
+                account.update(
+                    "deals", id_, {"dealstage": "new_stage", "hubspot_owner_id": "4711", "size": "xl"}
+                )
+
+    tables = "deals,deal_pipeline*,owners,property_options,forms,lists,list_memberships"
+    with ThreadPoolExecutor(1) as other:  # `status` runs a loop of its own
+        poll(
+            world,
+            200,
+            lambda polls: other.submit(copy_context().run, between, polls).result(),
+            tables=tables,
+            every="60s",
+        )
+    joined = """SELECT count(*) FROM deals d JOIN deal_pipeline_stages s ON s.id = d.dealstage
+        JOIN owners o ON o.id = d.hubspot_owner_id
+        JOIN property_options p ON (p.property, p.value) = ('size', d.size)"""
+    assert copy.sql(world, joined) == [(5,)]
+    assert copy.sql(world, "FROM list_memberships ANTI JOIN lists ON lists.id = list_id") == []
+    minutes = {name: [round(each[name] / 60) for each in lags] for name in lags[0]}
+    assert minutes["deals"] == minutes["lists"] == [0, 0, 0, 0]
+    assert minutes["owners"] == minutes["deal_pipeline_stages"] == [0, 1, 0, 1]
+    assert minutes["forms"] == minutes["property_options"] == [0, 1, 2, 3]
+    last = [call.path for call in world.sandbox.calls[calls[2] :]]
+    assert not [path for path in last if re.search("/(owners|pipelines|properties)/", path)]
 
 
 def test_polling_waits_for_the_quota_to_reset(make_world):

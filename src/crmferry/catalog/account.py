@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -34,6 +35,7 @@ class Catalog:
     def __init__(self, client: Client, expected_account: int | None = None) -> None:
         self.client = client
         self._expected_account = expected_account
+        self._opened = asyncio.get_running_loop().time()
         self.customs_refusal: RefusedError | None = None
         self._known: dict[Hashable, Any] = {}
         self._asking: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -41,6 +43,11 @@ class Catalog:
         self._lasting: dict[str, Refusal] = {}
         """The refusals that are worth remembering, by what was refused."""
         self._recalled: dict[str, Refusal] = {}
+
+    @property
+    def opened(self) -> datetime:
+        """By HubSpot's clock. No answer is older."""
+        return self.client.now() - timedelta(seconds=asyncio.get_running_loop().time() - self._opened)
 
     async def once(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
         """An endpoint's own trouble is kept like an answer. `refusal_of` tells it from the end of the run."""
@@ -312,15 +319,13 @@ class Catalog:
             object_type, "pipelines", partial(metadata.pipelines, self.client, object_type)
         )
 
-    async def _lookup(
-        self, name: str, needs: tuple[str, ...], fetch: Callable[[Client], Awaitable[list[dict[str, Any]]]]
-    ) -> list[dict[str, Any]]:
+    async def _lookup(self, name: str, needs: tuple[str, ...], fetch: Callable[[Client], Awaitable[T]]) -> T:
         return await self.once(name, partial(self._unless_withheld, name, needs, partial(fetch, self.client)))
 
     async def owners(self) -> list[dict[str, Any]]:
         return await self._lookup("owners", metadata.OWNERS_SCOPES, metadata.owners)
 
-    async def lists(self) -> list[dict[str, Any]]:
+    async def lists(self) -> lists.Found:
         return await self._lookup("lists", lists.SCOPES, lists.lists)
 
     async def forms(self) -> list[dict[str, Any]]:

@@ -141,3 +141,12 @@ def spell_unparsed(texts: Mapping[str, str] | None) -> str | None:
 
 def read_unparsed(cell: str | None) -> dict[str, str]:
     return msgspec.json.decode(cell, type=dict[str, str]) if cell else {}
+
+
+def moment(value: object) -> datetime | None:
+    """A time from one of HubSpot's answers, or None if it is no time."""
+    try:
+        found: datetime | None = parse(None if value is None else str(value), Type.TIMESTAMP)
+    except ValueError:
+        return None
+    return found

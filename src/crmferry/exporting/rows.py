@@ -23,7 +23,7 @@ from crmferry.exporting.sorting import Sorter
 from crmferry.hubspot import records
 from crmferry.hubspot.records import SEARCH_DEPTH, Filter, Query
 from crmferry.reading.batches import Shape
-from crmferry.reading.lookups import DESCRIBING, described_types, read_lookup
+from crmferry.reading.lookups import read_lookup, shortfalls
 from crmferry.summaries.completeness import Completeness
 
 
@@ -117,9 +117,8 @@ async def _read_passing(reading: Reading) -> None:
             case Events():
                 await read_events(reading, entry)
             case Lookup():
-                if entry.name in DESCRIBING:
-                    for fault in (await described_types(catalog, plan.options.sensitive))[1]:
-                        reading.fall_short(fault)
+                for reason in await shortfalls(catalog, entry.table, plan.options.sensitive):
+                    reading.fall_short(reason)
                 await filtered(await read_lookup(catalog, entry.table, sensitive=plan.options.sensitive))
     finally:
         runtime.current().progress.finish(entry.name)

@@ -39,11 +39,22 @@ class _Lists(Answer, rename="camel"):
     lists: list[dict[str, Any]]
     has_more: bool = False
     offset: int = 0
+    total: int | None = None
 
 
-async def lists(client: Client) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
-    offset = 0
+class Found(list[dict[str, Any]]):
+    shortfall: str | None = None
+    """Why these are not all the lists, if they are not."""
+
+
+async def lists(client: Client) -> Found:
+    found = await _lists(client)
+    # A list that is made or deleted between two pages shifts the rest.
+    return await _lists(client) if found.shortfall else found
+
+
+async def _lists(client: Client) -> Found:
+    found, offset = Found(), 0
     while True:
         # HubSpot's own client requires the two empty filters, although its guide does not.
         body = {
@@ -57,6 +68,8 @@ async def lists(client: Client) -> list[dict[str, Any]]:
         page = await client.send(call, _Lists)
         found += checked(page.lists, _List, call.path)
         if not page.has_more:
+            if (given := len({each["listId"] for each in found})) < (page.total or 0):
+                found.shortfall = f"HubSpot counts {page.total:,} lists at {call.path}, but gives {given:,}."
             return found
         if page.offset <= offset:
             raise stuck(call.path)

@@ -39,6 +39,7 @@ class Property(msgspec.Struct, rename="camel", frozen=True):
     group_name: str | None = None
     description: str | None = None
     created_at: Any = None
+    updated_at: Any = None
     options: tuple[Option, ...] = ()
     calculated: bool | None = None
     calculation_formula: str | None = None

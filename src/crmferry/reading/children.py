@@ -1,6 +1,5 @@
 """Tables that are read one parent at a time: a list's members, and a form's submissions."""
 
-import contextlib
 import hashlib
 from array import array
 from collections import Counter
@@ -15,9 +14,9 @@ import pyarrow as pa
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.schema import Column, Table, Type
+from crmferry.catalog.schema import Column, Table
 from crmferry.catalog.tables import FORM_SUBMISSIONS, LIST_MEMBERSHIPS
-from crmferry.catalog.values import EPOCH, parse
+from crmferry.catalog.values import EPOCH, moment
 from crmferry.errors import HubSpotError, RefusedError, UnavailableError
 from crmferry.hubspot import lists
 from crmferry.hubspot.paging import stuck
@@ -127,14 +126,9 @@ class Family:
         }
 
 
-def _moment(value: object) -> datetime | None:
-    with contextlib.suppress(ValueError):
-        moment: datetime | None = parse(None if value is None else str(value), Type.TIMESTAMP)
-        return moment
-    return None
-
-
-async def _lists(catalog: Catalog, _: Completeness) -> dict[str, int | None]:
+async def _lists(catalog: Catalog, completeness: Completeness) -> dict[str, int | None]:
+    if shortfall := (await catalog.lists()).shortfall:
+        completeness.note("partial", shortfall)
     sizes = {str(each["listId"]): lists.size_of(each) or "" for each in await catalog.lists()}
     return {id_: int(size) if size.isdecimal() else None for id_, size in sizes.items()}
 
@@ -143,7 +137,7 @@ _Member = tuple[str, int, datetime | None]
 
 
 def _members_in(list_id: str, results: list[dict[str, Any]]) -> list[_Member]:
-    return [(list_id, int(each["recordId"]), _moment(each.get("membershipTimestamp"))) for each in results]
+    return [(list_id, int(each["recordId"]), moment(each.get("membershipTimestamp"))) for each in results]
 
 
 async def _members(catalog: Catalog, list_id: str, bookmark: Bookmark | None) -> Stretches:
@@ -248,7 +242,7 @@ def _submission(form_id: str, given: dict[str, Any], twins: Counter[str]) -> _Su
         twins[content] += 1
         id_ = f"{content}-{twins[content]}"
     email = values.get("email", "").strip().lower() or None
-    at = _moment(given.get("submittedAt")) or EPOCH
+    at = moment(given.get("submittedAt")) or EPOCH
     return _Submission(form_id, str(id_), at, given.get("pageUrl") or None, email, spelled.decode())
 
 

@@ -68,6 +68,13 @@ async def lookup_items(
     return _properties(described, column_names) if table == tables.PROPERTIES else _options(described)
 
 
+async def shortfalls(catalog: Catalog, table: Table, sensitive: bool) -> list[str]:
+    """Why a look-up that could be read lacks some rows, if it does."""
+    if table.name in DESCRIBING:
+        return (await described_types(catalog, sensitive))[1]
+    return list(filter(None, [(await catalog.lists()).shortfall])) if table.name == tables.LISTS.name else []
+
+
 async def described_types(
     catalog: Catalog, sensitive: bool
 ) -> tuple[dict[ObjectType, list[Property]], list[str]]:

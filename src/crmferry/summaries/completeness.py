@@ -28,7 +28,7 @@ class Completeness:
     never_served: list[str] = field(default_factory=list)
     """The parts that HubSpot is known to give to nobody. The table is complete without them."""
     as_of: datetime | None = None
-    """When it was read, if that was before this run began."""
+    """When its oldest part was read, where that can be before this run began."""
 
     @property
     def needs_attention(self) -> bool:
@@ -49,6 +49,10 @@ class Completeness:
         self.scopes = list(dict.fromkeys([*self.scopes, *scopes]))
         if reason not in self.reasons and len(self.reasons) < _MOST_REASONS:
             self.reasons.append(reason)
+
+    def read_at(self, moment: datetime) -> None:
+        """Record the age of a part. The oldest stands."""
+        self.as_of = min(moment, self.as_of or moment)
 
     def pass_over(self, part: str) -> None:
         """Name a part that HubSpot never serves."""

@@ -44,6 +44,7 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
         await run.for_each(run.children, follow)
         await run.for_each(run.links, partial(load_links, run))
     await _note_types_with_records(run)
+    await lookups.catch_up(run, polling=deadline is not None)
     await reread_due_links(run)
     if options.mode != "initial" and options.sweep != "off":
         with contextlib.suppress(TimeoutError):
@@ -61,6 +62,7 @@ async def _note_types_with_records(run: Run) -> None:
 
 async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:
     state, mode = table.state, options.mode
+    table.references.since = run.catalog.opened if run.lookups else None
     if mode == "incremental" and state.watermark is None:
         state.watermark = state.since = run.starts.get(table.type.table, run.started)
     resync = mode == "resync" or (run.markers.get(table.name) == "none" and mode != "initial")
@@ -77,6 +79,8 @@ async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:
         await fill(run, table)
     if mode != "initial" and not from_scratch:
         await _follow(run, table, options.sweep != "off")
+    for name in [table.name, *run.read_through(table)]:
+        run.completeness[name].read_at(state.watermark or run.started)
 
 
 async def _follow(run: Run, table: Records, sweeps: bool) -> None:

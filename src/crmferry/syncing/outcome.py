@@ -52,7 +52,7 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
                 found.note("partial", stopped)
             table.last_state, table.last_error = found.state, found.reason or None
             if found.state == "complete":
-                table.last_success = found.as_of or run.started
+                table.last_success = min(found.as_of or run.started, run.started)
     troubled = {name: each for name, each in _reported(run).items() if each.needs_attention}
     state.copy.absent = {name: each.reason for name, each in troubled.items() if name not in state.tables}
 

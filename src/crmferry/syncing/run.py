@@ -137,12 +137,16 @@ class Run:
 
         await tasks.for_each(tables, guarded, self.workers)
 
+    def read_through(self, source: Records) -> list[str]:
+        """The tables that are read by way of these records."""
+        fed = [source.fed.name] if isinstance(source, Fed) else []
+        return fed + [links.name for links in self.links if links.source is source]
+
     def _pass_on(self, source: Records) -> None:
         """What is read by way of some records is no more complete than they are."""
         self.doubt(source, Doubts(sorted(source.unanswered)))
         found = self.completeness[source.name]
-        fed = [source.fed.name] if isinstance(source, Fed) else []
-        for name in fed + [links.name for links in self.links if links.source is source]:
+        for name in self.read_through(source):
             for reason in found.reasons:
                 if found.state == "partial":
                     self.fall_short(name, reason)

@@ -48,7 +48,11 @@ async def audit(options: AuditOptions) -> AuditSummary:
         for name in run.completeness.keys() - writer.state.tables.keys():
             del run.completeness[name]
         summary = AuditSummary(destination=writer.destination.name, account_id=account.id)
-        summary.needs_sync = [] if include else [f"{name} was dropped" for name in writer.state.dropped]
+        if not include:
+            summary.needs_sync += (f"{name} was dropped" for name in writer.state.dropped)
+            summary.needs_sync += (
+                f"The last sync could not make {name}" for name in writer.state.copy.absent
+            )
         types = dict.fromkeys(entry.type for entry in entries if isinstance(entry, Objects | Links))
         sources = await tasks.gather(
             _source(run, each, Objects(each) in entries, summary.needs_sync) for each in types
@@ -144,6 +148,9 @@ async def _source(
             needs_sync.append(
                 f"{object_type.table}.{held.name} is sensitive or excluded, and has yet to be purged"
             )
+    if state.ours and state.last_state == "partial":  # adding them was put off
+        lacking = set(state.withheld).intersection(each.name for each in wanted.properties)
+        needs_sync += (f"{object_type.table} has no column for {name}" for name in sorted(lacking))
     stored = ((state.columns.get(each.name), each) for each in wanted.properties)
     columns = [column.column(each) for column, each in stored if column and column.filled]
     return object_type.table, columns

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from crmferry.catalog.schema import Table
-from crmferry.catalog.values import EPOCH
+from crmferry.catalog.values import EPOCH, moment
 from crmferry.reading.links import LinkPage
+from crmferry.reading.lookups import DESCRIBING, described_types
 from crmferry.spans import EVERYTHING, Span
 from crmferry.syncing.auditing.findings import Findings, Kind
 from crmferry.syncing.copy.children import Children
@@ -22,14 +23,28 @@ async def audit_lookup(run: Run, findings: Findings, table: Table) -> None:
     held = await run.writer.ask(run.store.destination.count, table)
     findings.of(table.name).checked = held + len(diff.missing)
     synced = run.store.state.tables[table.name].last_success
+    redefined = await _redefined(run, synced) if synced and table.name in DESCRIBING else set()
 
     def is_pending(kind: Kind, row: Mapping[str, Any]) -> bool:
+        if (row.get("table_name"), row.get("property") or row.get("name")) in redefined:
+            return True
         changed = row.get("updated_at") or row.get("created_at")
         return bool(kind != "extra" and synced and changed and changed >= synced)
 
     findings.add_rows(diff, is_pending)
     if findings.repair:
         await run.writer.put(run.store.mend, diff)
+
+
+async def _redefined(run: Run, since: datetime) -> set[tuple[str, str]]:
+    """The tables' properties that were made or edited lately. Their rows have no dates of their own."""
+    described, _ = await described_types(run.catalog, run.store.state.copy.choices.sensitive)
+    return {
+        (object_type.table, each.name)
+        for object_type, definitions in described.items()
+        for each in definitions
+        if (moment(each.updated_at or each.created_at) or EPOCH) >= since
+    }
 
 
 async def audit_links(run: Run, findings: Findings, table: Links) -> None:

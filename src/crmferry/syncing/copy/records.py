@@ -22,6 +22,7 @@ from crmferry.spans import Span
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.cells import differing_cells
 from crmferry.syncing.copy.departures import Departure
+from crmferry.syncing.copy.references import References
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.state import TableState
 
@@ -71,6 +72,7 @@ class Records:
         self.still_defined: dict[str, datetime] = {}
         """The properties that an answer has left out, and when HubSpot was last asked whether they exist."""
         self.asking = asyncio.Lock()
+        self.references = References()
 
     @property
     def state(self) -> TableState:
@@ -194,6 +196,7 @@ class Records:
             self._tick(rows, held.keys() - set(updated))
         if len(new) + len(updated) < rows.num_rows:
             rows = rows_of(rows, new + updated)
+        self.references.note(self.columns, rows)
 
         tally = self.store.tallies[self.name]
         tally.inserted += len(new)

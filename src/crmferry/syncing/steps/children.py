@@ -27,6 +27,8 @@ async def follow_children(run: Run, table: Children, *, whole: bool, only_new: b
     if polling:
         run.catalog.forget(f"{table.family.parent}s")
     table.sizes = await table.family.parents(run.catalog, completeness)
+    for reason in completeness.reasons:
+        run.fall_short(table.name, reason)
     if completeness.state == "complete" and (gone := known.keys() - table.sizes.keys()):
         await run.writer.put(run.store.mend, await run.writer.ask(table.orphans))
         for parent in gone:
@@ -115,8 +117,14 @@ async def read_parents(
             # The cursor may have expired.
             await read(id_)
             return
-        if family is MEMBERS or not bookmark:
+        if bookmark and family is MEMBERS and left == math.inf and await lacks_rows(id_):
+            await read(id_)  # only a read from the start is checked against the total
+        elif family is MEMBERS or not bookmark:
             mark_read(id_)
+
+    async def lacks_rows(id_: str) -> bool:
+        await run.writer.commit()
+        return await run.writer.ask(table.held, id_) < (table.sizes.get(id_) or 0)
 
     completeness = run.completeness[table.name]
     never_served, unread = await family.for_each(
