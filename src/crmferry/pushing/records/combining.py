@@ -44,7 +44,7 @@ class Combiner:
             if overruled := [name for name, value in draft.values.items() if write.values.get(name) != value]:
                 labels = " and ".join(map(self._context.label, overruled))
                 notes.append(
-                    f"{labels} is not written, since row {author[overruled[0]]} gives this record another."
+                    f"Not written: {labels}, since row {author[overruled[0]]} gives this record another value."
                 )
             elif row != first:
                 notes.append(f"Same record as row {first}.")

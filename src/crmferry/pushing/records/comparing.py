@@ -124,7 +124,7 @@ class Comparer:
                 self.emptied += len(draft.emptied)
                 labels = " and ".join(context.label(each.name) for each in draft.emptied[:5])
                 draft.notes.append(
-                    f"{labels} is blank here and stays in HubSpot. To clear it, use --clear-blanks."
+                    f"HubSpot keeps its {labels}. To clear what is blank here, use --clear-blanks."
                 )
 
     def _keep_edits(self, draft: Draft, history: Record, done: Sequence[Entry]) -> None:

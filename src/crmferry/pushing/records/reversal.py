@@ -168,7 +168,7 @@ class Retract(Archive):
                     f"The push created it, but run {later[record.id]} has changed it since. Undo that first."
                 )
             elif edited:
-                reason = f"The push created it, but {' and '.join(edited)} has been edited since."
+                reason = f"The push created it, but someone has since edited its {' and '.join(edited)}."
             elif work := filled.get(record.id) or linked.get(record.id):
                 reason = f"The push created it, but it has since been given {work}."
             else:
