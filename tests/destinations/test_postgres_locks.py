@@ -3,7 +3,9 @@
 import contextlib
 import threading
 from decimal import Decimal
+from functools import partial
 
+import psycopg
 import pytest
 
 from crmferry.destinations.postgres import altering
@@ -117,3 +119,22 @@ def test_a_rewrite_that_takes_too_long_is_cancelled_and_its_cause_named(place):
     [warning] = place.world.sync(tables="contacts").warnings
     assert f"your index {place.schema}.by_size. Readers would have had to wait too long. Drop" in warning
     assert place.sql("SELECT max(size) FROM contacts") == [("7",)]
+
+
+@pytest.mark.integration
+def test_a_postgres_warehouse_puts_its_schema_changes_off_too(make_world, request):
+    world = make_world(contacts=1, others=False, contact_properties=41)
+    [first], account = world.account.ids("contacts"), world.account
+    account.add_property("contacts", "size")
+    place = place_for("dlt-postgres", world, request)
+    place.connect = partial(psycopg.connect, place.url, autocommit=True)
+    world.sync(tables="contacts")
+    account.add_property("contacts", "age", "number")
+    account.change_property("contacts", "size", type="number")
+    account.update("contacts", first, {"age": "3", "size": "7", "city": "Oslo"})
+    with reading(place, place.name("contacts")) as pid:
+        summary = world.sync(tables="contacts")
+    assert [f"process {pid}," in warning for warning in summary.warnings] == [True, True]
+    assert [(row["city"], row["size"]) for row in place.stored("contacts")] == [("Oslo", "7")]
+    assert not world.sync(tables="contacts").warnings
+    assert [(row["age"], row["size"]) for row in place.stored("contacts")] == [(3, 7)]

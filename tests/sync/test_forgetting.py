@@ -6,7 +6,7 @@ import pytest
 
 import crmferry
 from tests.support import copy
-from tests.support.places import KINDS, place_for
+from tests.support.places import place_for
 from tests.support.world import DAY, HOUR
 
 TABLES = "contacts,form_submissions"
@@ -158,9 +158,8 @@ def test_a_removed_property_keeps_its_values_through_later_polls_and_the_next_ru
     assert not world.audit().needs_attention
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in KINDS if kind.values[0] in ("duckdb", "events", "postgres", "dlt-duckdb")]
-)
+@pytest.mark.integration
+@pytest.mark.parametrize("kind", ["duckdb", "events", "postgres", "dlt-duckdb"])
 def test_a_computed_propertys_history_follows_a_retype_and_an_exclusion(world, request, kind):
     place = place_for(kind, world, request)
     world.account.add_property("contacts", "rank", "number", computed=True)
@@ -207,6 +206,7 @@ def test_a_stamp_moves_on_just_the_submissions_that_lose_a_value(world):
     assert copy.sql(world, query) == [("ada@example.com",)]
 
 
+@pytest.mark.integration
 def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_is_lost(world, request):
     place = place_for("duckdb", world, request)
     world.account.add_property("contacts", "illness", sensitivity="sensitive")
@@ -224,6 +224,7 @@ def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_
     assert "Flu" not in str(submissions(place))
 
 
+@pytest.mark.integration
 def test_a_form_that_is_swept_in_pieces_loses_no_row_when_its_cursor_shifts(world, monkeypatch):
     bury(world, 330)
     world.sync(tables="form_submissions")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
@@ -56,6 +56,13 @@ class Blocked(Exception):  # noqa: N818 - it is no error
 
     Its text says what, and how to clear the way.
     """
+
+    @classmethod
+    def in_use(cls, holders: Sequence[str]) -> Self:
+        return cls(
+            f"The table is in use{' by ' * bool(holders)}{' and '.join(holders)}, and other readers would have had to "
+            "wait. The next sync tries again. To clear the way, end that transaction."
+        )
 
 
 @runtime_checkable

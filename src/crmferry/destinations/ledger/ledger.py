@@ -20,7 +20,7 @@ from crmferry.destinations.ledger.outbox import Definition
 from crmferry.destinations.ledger.outlet import Change, Outlet, Postponed, Stream, Warehouse
 from crmferry.destinations.ledger.reconciling import Reconciler
 from crmferry.destinations.ledger.shipping import Shipper
-from crmferry.destinations.limits import parts
+from crmferry.destinations.limits import part_name, parts
 from crmferry.errors import DestinationError, UsageError
 from crmferry.files import scratch_folder
 
@@ -153,6 +153,8 @@ class Ledger:
         self._folder.forget(table)
 
     def add_columns(self, table: str, columns: Sequence[Column]) -> None:
+        if isinstance(self._outlet, Warehouse) and not is_local(table):
+            self._outlet.check_unused(part_name(table, columns[0].part))
         definition = self._folder.book.tables[table]
         definition.columns += ((each.name, each.type, each.part) for each in columns)
         if lapsed := {each.name: each.part for each in columns if definition.lapsed.pop(each.name, None)}:

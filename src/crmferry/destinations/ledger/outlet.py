@@ -89,6 +89,9 @@ class Warehouse(_Receiver, Protocol):
 
     def drop(self, names: Collection[str]) -> None: ...
 
+    def check_unused(self, name: str) -> None:
+        """Raise `Blocked` if to alter this stored table now would hold up its readers."""
+
     def check_retype(self, table: str, column: Column) -> None:
         """Raise `Blocked` if something of the user's is in the way. It changes nothing."""
 

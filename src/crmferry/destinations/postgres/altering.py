@@ -98,26 +98,24 @@ def briefly(
             failure = error
             raise Blocked from None
     if failure:
-        raise Blocked(_explanation(server, failure, table, dependents, attached))
+        raise _explanation(server, failure, table, dependents, attached)
 
 
 def _explanation(
     server: Server, error: psycopg.Error, table: Relation, dependents: Sequence[str], attached: Sequence[str]
-) -> str:
+) -> Blocked:
     yours = " and ".join([*(f"view {name}" for name in dependents), *attached])
     if isinstance(error, errors.LockNotAvailable) or not yours:
         server.run("SELECT pg_stat_clear_snapshot()")
-        holders = [holder for (holder,) in server.query(_HOLDERS, [table.name, *dependents])]
-        return (
-            f"The table is in use{' by ' * bool(holders)}{' and '.join(holders)}, and other readers would have had to "
-            "wait. The next sync tries again. To clear the way, end that transaction."
-        )
+        return Blocked.in_use([holder for (holder,) in server.query(_HOLDERS, [table.name, *dependents])])
     why = (
         "Readers would have had to wait too long."
         if isinstance(error, errors.QueryCanceled)
         else cause(error)
     )
-    return f"It is used by your {yours}. {why[0].upper()}{why[1:]} Drop that, sync, and create it again."
+    return Blocked(
+        f"It is used by your {yours}. {why[0].upper()}{why[1:]} Drop that, sync, and create it again."
+    )
 
 
 def drop(server: Server, table: Relation) -> None:

@@ -26,6 +26,7 @@ from crmferry.destinations.warehouse.loading import Load, Loader
 from crmferry.destinations.warehouse.notes import NOTES
 from crmferry.destinations.warehouse.odd_values import OddValues
 from crmferry.destinations.warehouse.packages import Net, packages, padded
+from crmferry.destinations.warehouse.postgres import PostgresStore
 from crmferry.destinations.warehouse.sql import SqlStore
 from crmferry.destinations.warehouse.store import Between, Store
 from crmferry.errors import UsageError
@@ -61,7 +62,9 @@ class DltWarehouse:
         self._store: Store = (
             {"delta": Delta, "iceberg": Iceberg}[kind.table_format](loader, client)
             if kind.table_format
-            else (ClickHouse if name == "clickhouse" else SqlStore)(kind, loader, client)
+            else {"clickhouse": ClickHouse, "postgres": PostgresStore}.get(name, SqlStore)(
+                kind, loader, client
+            )
         )
         # dlt shortens every name to the lesser of the two.
         longest = min(
@@ -80,7 +83,14 @@ class DltWarehouse:
         with self._explained():
             self._store.drop(names)
 
+    def check_unused(self, name: str) -> None:
+        with self._explained():
+            holders = self._store.holders(name) if isinstance(self._store, PostgresStore) else []
+        if holders:
+            raise Blocked.in_use(holders)
+
     def check_retype(self, table: str, column: Column) -> None:
+        self.check_unused(part_name(table, column.part))
         with self._explained():
             obstacle = self._store.obstacle(part_name(table, column.part), column)
         if obstacle:

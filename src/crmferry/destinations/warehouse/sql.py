@@ -189,10 +189,12 @@ class SqlStore:
         self._run(self._retyping(name, column))
 
     def _retyping(self, name: str, column: Column) -> str:
-        type_ = self._client.type_mapper.to_destination_type(
-            self._loader.column_schema(column), {"name": name}
-        )
+        type_ = self._type(name, column)
         return self._kind.retype.format(table=self._table(name), column=self._column(column.name), type=type_)
+
+    def _type(self, name: str, column: Column) -> str:
+        schema = self._loader.column_schema(column)
+        return str(self._client.type_mapper.to_destination_type(schema, {"name": name}))
 
     def _forget_schema(self, *, staging: bool) -> None:
         """dlt makes no table or column for a schema that it has seen before, even if they have been dropped since."""
