@@ -21,8 +21,12 @@ class _Selector(selectors.DefaultSelector):
         self._loop = loop
 
     def select(self, timeout=None):
-        self._loop.step(timeout)
+        self._loop.step(timeout, self._woken)
         return super().select(0)
+
+    def _woken(self):
+        """Another thread may be about to wake the loop, as the caller of `crmferry.read` does."""
+        return bool(super().select(10))
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -48,7 +52,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._main = self._main or task
         return task
 
-    def step(self, timeout):
+    def step(self, timeout, woken):
         self.steps += 1
         if self.steps == self._kill_at_step:
             self.kill()
@@ -56,7 +60,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self._clock.now = max(self._clock.now, self._origin + self._stop_after)
             self._stop_after = None
             self._main.cancel()
-        elif timeout is None:
+        elif timeout is None and not woken():
             raise RuntimeError("Every task is waiting, and nothing can wake them.")
         elif timeout:
             self._clock.advance(max(timeout, 1e-6))
