@@ -139,6 +139,14 @@ def test_records_deleted_just_before_a_load_are_not_taken_from_search(small, how
     )
 
 
+def test_records_erased_where_only_search_reads_are_not_kept(small):
+    world = small(3000, index_lag=600, switches={"search_values": "stale", "opaque_cursors": True})
+    for id_ in world.account.ids("contacts")[-400:]:
+        world.account.erase("contacts", id_)
+    assert not world.sync(tables="contacts").needs_attention
+    assert copy.ids(world, "contacts") == world.account.ids("contacts")
+
+
 def test_a_filtered_export_leaves_out_records_that_were_just_archived(small):
     world = small(700, index_lag=600)
     world.account.archive("contacts", world.account.ids("contacts")[-2])

@@ -1,6 +1,7 @@
 """Checks a table against search's totals. They show deletes and restores, which move no date, and what a list omits."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -82,6 +83,9 @@ async def count_listed(run: Run, table: Records) -> None:
     """Fetch what the table's listing left out."""
     horizon = run.started - INDEX_LAG
     if table.unconfirmed:  # then search's word may also have put too many in
+        # An erasure is in no recycle bin, and stays in search's total for a while. Only asking by id shows it.
+        sample = table.unconfirmed[:: min(PAGE, math.ceil(len(table.unconfirmed) / PAGE))]
+        await _take(run, table, Unlisted(list(sample)))
         with contextlib.suppress(RefusedError):
             await count(run, table, horizon, await count_in_hubspot(run, table, horizon))
     old = await run.writer.ask(table.ids, Within(CREATED_AT, [(None, horizon)]))
