@@ -190,8 +190,8 @@ def sharing_the_limits(world):
     copy.assert_exact(world, "contacts")
 
 
-@scenario("search_values", contacts=450)
-def exporting_with_a_filter(world):
+@scenario("search_values", given={"opaque_cursors": True}, contacts=2500, slow=True)
+def exporting_and_loading_through_search(world):
     edited, misfit, *_ = ids = world.account.ids("contacts")
     for id_ in ids[:3]:
         world.do("account.update", "contacts", id_, {"city": "Quito", "score_formula": "1"})
@@ -204,6 +204,10 @@ def exporting_with_a_filter(world):
     ]
     filled = crmferry.read("contacts", where="number_of_seats is not empty").read_all()["id"].to_pylist()
     assert filled == [id_ for id_ in ids if world.value("contacts", id_, "number_of_seats")]
+    world.sync(tables="contacts")
+    world.wait(601)
+    world.sync(tables="contacts", sweep="off")
+    copy.assert_records_exact(world, "contacts")
 
 
 @scenario("not_found_body list_search_needs_filters membership_batch_limit", contacts=4)
