@@ -204,6 +204,7 @@ def exporting_and_loading_through_search(world):
     ]
     filled = crmferry.read("contacts", where="number_of_seats is not empty").read_all()["id"].to_pylist()
     assert filled == [id_ for id_ in ids if world.value("contacts", id_, "number_of_seats")]
+    world.do("account.update", "contacts", ids[-1], {"jobtitle": "Not yet indexed"}, lag=300)
     world.sync(tables="contacts")
     world.wait(601)
     world.sync(tables="contacts", sweep="off")
