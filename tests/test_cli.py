@@ -91,10 +91,10 @@ def test_a_wrong_call_is_logged_as_json_too(cli, mistake):
 
 
 def test_an_interrupt_is_logged_as_json_too(cli, monkeypatch):
-    def interrupt(options):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("crmferry.sync.run", interrupt)
+    monkeypatch.setattr("crmferry.account.Verb.start", interrupt)
     code, _, err = cli("sync", "--log-format=json")
     assert (code, json.loads(err)["exit_code"]) == (130, 130)
 

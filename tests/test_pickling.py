@@ -19,6 +19,8 @@ ARGUMENTS = {
     "status": 400,
     "body": {"category": "VALIDATION_ERROR"},
     "scopes": ["forms"],
+    "readers": {},
+    "likely": None,
     "resets_at": datetime(2027, 1, 4, tzinfo=UTC),
 }
 SUMMARIES = {

@@ -7,18 +7,19 @@ from random import Random
 import crmferry
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.report import Figure, Target, expect
-from crmferry import runtime
 from tests.support.world import DAY, HOUR, World
 
 PROFESSIONAL_QUOTA = 625_000
 EDITS_A_POLL = 5
 
 
-class _Editing(runtime.Progress):
+class _Editing:
     def __init__(self, world: World) -> None:
         self.world, self.random, self.polls = world, Random(0), 0
 
-    def poll_done(self, summary: object) -> None:
+    def __call__(self, event: crmferry.Event) -> None:
+        if not isinstance(event, crmferry.Polled):
+            return
         self.polls += 1
         for id_ in self.random.sample(self.world.account.ids("contacts"), EDITS_A_POLL):
             self.world.account.update("contacts", id_, {"city": f"Poll {self.polls}"})
@@ -31,8 +32,8 @@ def polling(bench: Bench) -> Iterator[Figure]:
     with world.active():
         world.sync()
         loaded = world.sandbox.call_count
-        with runtime.using(progress=editing), world.cut_short(stop_after=DAY):
-            world.sync(every="5m")
+        with world.cut_short(stop_after=DAY):
+            world.sync(every="5m", on_progress=editing)
         tables = crmferry.status(world.destination).tables
     expect("Every poll was made", editing.polls >= DAY // 300 - 1, True)
     now = datetime.fromtimestamp(world.clock(), UTC)

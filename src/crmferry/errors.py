@@ -6,6 +6,7 @@ CrmferryError
 │   ├── DisconnectedError
 │   └── ReaderGoneError
 ├── DataError             a value cannot be delivered as it was asked for
+├── JobCancelledError     the job was cancelled from Python
 ├── IncompleteError       some tables failed; the others were finished
 └── HubSpotError
     ├── AuthenticationError   the credential is wrong or has expired
@@ -69,6 +70,10 @@ class DataError(CrmferryError):
 
 class IncompleteError(CrmferryError):
     """Some tables failed. The others were finished, and `summary` describes both."""
+
+
+class JobCancelledError(CrmferryError):
+    """The job was cancelled. A sync or a push goes on from there when it is run again."""
 
 
 class HubSpotError(CrmferryError):

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from crmferry import runtime
 from crmferry.errors import UsageError
 
 
 def folder(name: str = "") -> Path:
-    home = os.environ.get("CRMFERRY_HOME")
+    home = runtime.current().home or os.environ.get("CRMFERRY_HOME")
     return (Path(home).expanduser() if home else user_data_path("crmferry", appauthor=False)) / name
 
 

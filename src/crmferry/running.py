@@ -16,19 +16,20 @@ from crmferry.errors import UsageError, nearest
 from crmferry.exporting.export import export
 from crmferry.files import replacing
 from crmferry.jobs import placeholders
-from crmferry.jobs.file import COMMANDS, Job, load_job
+from crmferry.jobs.file import COMMANDS, SavedJob, load_job
 from crmferry.options.common import ConnectionOptions, checked_value, split_pairs
 from crmferry.options.connect import DEFAULT_PROFILE
 from crmferry.options.jobs import RunOptions
+from crmferry.profiles.choice import profile_name
 from crmferry.pushing.push import push
 from crmferry.reading.search_values import INDEX_LAG
-from crmferry.session import profile_name
+from crmferry.session import Session
 from crmferry.summaries.common import Summary
 from crmferry.syncing.auditing.audit import audit
 from crmferry.syncing.polls import sync
 
 FORMAT = 1
-_RUNNERS: dict[str, Callable[[Any], Awaitable[Summary]]] = {
+_RUNNERS: dict[str, Callable[[Session, Any], Awaitable[Summary]]] = {
     "sync": sync,
     "export": export,
     "push": push,
@@ -43,12 +44,12 @@ class _Success(msgspec.Struct):
     started: datetime
 
 
-async def run(options: RunOptions) -> Summary:
+async def run(session: Session, options: RunOptions) -> Summary:
     job = load_job(Path(options.job_file), options.job)
     used = set(placeholders.names_in(dict(job.settings)))
     given = _given_values(job, used, options)
-    profile = _profile(job, given, options)
-    record = _record_of(job, profile, given)
+    profile = "" if session.secret else _profile(job, given, options)
+    record = _record_of(job, await _account_name(session) if session.secret else profile, given)
     now = datetime.fromtimestamp(runtime.current().clock(), UTC)
     values = {
         "profile": profile or DEFAULT_PROFILE,
@@ -58,11 +59,11 @@ async def run(options: RunOptions) -> Summary:
     } | given
 
     declared = {field.name: field.type for field in fields(COMMANDS[job.command])}
-    settings = {
+    settings: dict[str, Any] = {
         name: checked_value(name, declared[name], value, from_text=True)
         for name, value in placeholders.filled(job.settings, values.__getitem__).items()
     } | _overrides(job, options)
-    summary = await _RUNNERS[job.command](COMMANDS[job.command](**settings))
+    summary = await _RUNNERS[job.command](session, COMMANDS[job.command](**settings))
 
     rehearsal = any(map(settings.get, _REHEARSALS.values()))
     keeps_record = "last_success" in used and "last_success" not in given
@@ -73,7 +74,7 @@ async def run(options: RunOptions) -> Summary:
     return summary
 
 
-def _given_values(job: Job, used: set[str], options: RunOptions) -> dict[str, str]:
+def _given_values(job: SavedJob, used: set[str], options: RunOptions) -> dict[str, str]:
     """The placeholders' values from --set, or else from the environment."""
     given = dict(split_pairs(options.set, "--set", "NAME=VALUE"))
     if unused := sorted(given.keys() - used):
@@ -88,16 +89,22 @@ def _given_values(job: Job, used: set[str], options: RunOptions) -> dict[str, st
     return values
 
 
-def _profile(job: Job, given: Mapping[str, str], options: RunOptions) -> str:
+def _profile(job: SavedJob, given: Mapping[str, str], options: RunOptions) -> str:
     """The profile that the job will use. Empty if it will use the variables."""
     own = placeholders.filled_value(job.settings.get("profile"), lambda name: given.get(name, ""))
     return profile_name(ConnectionOptions(profile=options.profile or own or None)) or ""
 
 
-def _overrides(job: Job, options: RunOptions) -> dict[str, object]:
+async def _account_name(session: Session) -> str:
+    """Stands in for a profile's name, since one program may run a job on several accounts."""
+    async with session.catalog(ConnectionOptions()) as catalog:
+        return f"account {(await catalog.account()).id}"
+
+
+def _overrides(job: SavedJob, options: RunOptions) -> dict[str, object]:
     overrides: dict[str, object] = {"profile": options.profile} if options.profile else {}
-    if options.yes and job.command == "push":
-        overrides["yes"] = True
+    if job.command == "push":
+        overrides |= {"approve": options.approve} | ({"yes": True} if options.yes else {})
     if options.dry_run:
         if job.command not in _REHEARSALS:
             raise UsageError(f"--dry-run is for jobs that push or sync, and {job.name} is an {job.command}.")
@@ -105,7 +112,7 @@ def _overrides(job: Job, options: RunOptions) -> dict[str, object]:
     return overrides
 
 
-def _record_of(job: Job, profile: str, values: Mapping[str, object]) -> Path:
+def _record_of(job: SavedJob, profile: str, values: Mapping[str, object]) -> Path:
     """A job has a last success for each profile and each set of values, since each reads other records."""
     identity = repr((str(job.file.resolve()), job.name, profile, sorted(values.items())))
     return home.folder("jobs") / f"{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:32]}.json"

@@ -1,18 +1,21 @@
-"""The one seam to time, chance, the network and the screen, and the bridge from blocking code."""
+"""What a job takes from the world, such as time, chance and the network, and the thread that it runs on."""
 
 import asyncio
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from crmferry.errors import JobCancelledError
 from crmferry.secrecy import redacted, without_secrets
+from crmferry.summaries.progress import Tracker
 
 if TYPE_CHECKING:
     import httpx2
@@ -35,30 +38,6 @@ def _redacted_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
 logging.setLogRecordFactory(_redacted_record)
 
 
-class Progress:
-    """Hears how far each task has come. This one tells nobody."""
-
-    def expect(self, task: str, total: int) -> None:
-        """The task has about `total` records to go through."""
-
-    def advance(self, task: str, records: int) -> None:
-        """The task has gone through this many more."""
-
-    def finish(self, task: str) -> None:
-        """The task is over."""
-
-    def poll_done(self, summary: object) -> None:
-        """One poll of a sync that goes on has ended."""
-
-    def can_ask(self) -> bool:
-        """Whether there is a person to show a plan to."""
-        return False
-
-    async def approves(self, plan: object) -> bool | None:
-        """Whether a person who is shown this plan agrees to it. None if there is nobody to ask."""
-        return None
-
-
 @dataclass(frozen=True)
 class Runtime:
     """What a run takes from the world. Waiting and intervals come from the event loop."""
@@ -67,7 +46,8 @@ class Runtime:
     random: Random = field(default_factory=Random)
     new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
     transport: "Callable[[], httpx2.AsyncBaseTransport | None]" = lambda: None
-    progress: Progress = field(default_factory=Progress)
+    progress: Tracker = field(default_factory=Tracker)
+    home: Path | None = None
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set once the job is told to stop, for the threads that its cancellation cannot reach."""
 
@@ -91,11 +71,15 @@ def using(**parts: Any) -> Iterator[None]:
 
 
 class Job(Generic[T]):
-    """A coroutine on a loop and thread of its own, so that it also works inside a notebook's loop."""
+    """A running job. Wait for its summary with `result`, or `await` it.
+
+    It has a loop and a thread of its own, so it neither needs nor holds up the caller's loop.
+    """
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self._task: Future[asyncio.Task[Any]] = Future()
-        self.outcome: Future[T] = Future()
+        self._outcome: Future[T] = Future()
+        self._outcome.set_running_or_notify_cancel()
         self._stopping = threading.Event()
         with using(stopping=self._stopping):
             threading.Thread(target=copy_context().run, args=(self._run, coroutine), daemon=True).start()
@@ -106,32 +90,52 @@ class Job(Generic[T]):
                 task = runner.get_loop().create_task(coroutine)
                 self._task.set_result(task)
                 result = runner.get_loop().run_until_complete(task)
-            self.outcome.set_result(result)
+            self._outcome.set_result(result)
         except BaseException as error:
-            self.outcome.set_exception(without_secrets(error))
+            if isinstance(error, asyncio.CancelledError) and self._stopping.is_set():
+                error = JobCancelledError(
+                    "Cancelled. A sync or push goes on from here when you run it again."
+                )
+            self._outcome.set_exception(without_secrets(error))
+
+    def done(self) -> bool:
+        return self._outcome.done()
+
+    def cancel(self) -> None:
+        """Stop it as Ctrl-C would, from any thread. It first saves what it has done, so `result` waits for that."""
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self.call(self._task.result().cancel)
+
+    def result(self) -> T:
+        """Wait for it to end, and give its summary or raise its error."""
+        self.wait()
+        return self._outcome.result()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._awaited().__await__()
+
+    async def _awaited(self) -> T:
+        outcome = asyncio.wrap_future(self._outcome)
+        try:
+            return await asyncio.shield(outcome)
+        except asyncio.CancelledError:
+            self.cancel()
+            await asyncio.gather(outcome, return_exceptions=True)
+            raise
 
     def call(self, function: Callable[[], object]) -> None:
         """Call a function on the job's loop, unless the job is over."""
         with contextlib.suppress(RuntimeError):
             self._task.result().get_loop().call_soon_threadsafe(function)
 
-    def stop(self) -> None:
-        self._stopping.set()
-        self.call(self._task.result().cancel)
-
     def wait(self, *also: Future[Any]) -> None:
         """Wait for the job or another future. An interrupt stops the job, and is raised once that has ended."""
         try:
             # Windows delivers no Ctrl-C to a wait that has no time limit.
-            while not wait([self.outcome, *also], timeout=0.2, return_when=FIRST_COMPLETED).done:
+            while not wait([self._outcome, *also], timeout=0.2, return_when=FIRST_COMPLETED).done:
                 pass
         except BaseException:
-            self.stop()
-            wait([self.outcome])
+            self.cancel()
+            wait([self._outcome])
             raise
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    job = Job(coroutine)
-    job.wait()
-    return job.outcome.result()

@@ -4,33 +4,52 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
+from crmferry.errors import UsageError
 from crmferry.hubspot.client import Client, connect
+from crmferry.hubspot.credentials import Grant, Key
+from crmferry.hubspot.limiter import Windows
 from crmferry.options.common import ConnectionOptions
 from crmferry.profiles.choice import credentials_for
-from crmferry.profiles.choice import profile_name as profile_name
 from crmferry.summaries.common import Summary
 
 S = TypeVar("S", bound=Summary)
 
 
-def open_client(options: ConnectionOptions) -> AbstractAsyncContextManager[Client]:
-    return connect(credentials_for(options), options.connections, options.quota_reserve)
+@dataclass(frozen=True)
+class Session:
+    """What a job gets from its `Account`."""
 
+    secret: Key | Grant | None
+    url: str | None
+    windows: dict[object, Windows]
+    """Those of each credential. An account that was given none may use several, by way of profiles."""
 
-@contextlib.asynccontextmanager
-async def open_account(options: ConnectionOptions) -> AsyncIterator[Catalog]:
-    """The account is named meanwhile, which costs the job no time, unless it must be checked first."""
-    async with open_client(options) as client, tasks.group() as group:
-        catalog = Catalog(client, options.account)
-        naming = group.create_task(catalog.account())
-        if options.account is not None or client.credentials.account_id is not None:
-            await naming
-        yield catalog
+    def client(self, options: ConnectionOptions) -> AbstractAsyncContextManager[Client]:
+        if self.secret and options.profile:
+            raise UsageError(
+                f"This Account has a credential of its own, so it cannot use the profile {options.profile}."
+            )
+        credentials = credentials_for(options, self.secret, self.url)
+        windows = self.windows.setdefault(
+            (credentials.url, credentials.profile or credentials.secret), Windows()
+        )
+        return connect(credentials, windows, options.connections, options.quota_reserve)
+
+    @contextlib.asynccontextmanager
+    async def catalog(self, options: ConnectionOptions) -> AsyncIterator[Catalog]:
+        """The account is named meanwhile, which costs the job no time, unless it must be checked first."""
+        async with self.client(options) as client, tasks.group() as group:
+            catalog = Catalog(client, options.account)
+            naming = group.create_task(catalog.account())
+            if options.account is not None or client.credentials.account_id is not None:
+                await naming
+            yield catalog
 
 
 def metered(summary: S, client: Client) -> S:

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from fnmatch import fnmatchcase
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -11,6 +11,13 @@ from crmferry.errors import UsageError, nearest
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _INTERVAL = re.compile(r"([0-9]{1,9}) ?([dhms])", re.IGNORECASE)
+
+
+def spelled(given: str | int | date | timedelta | tzinfo) -> str:
+    """A Python program's value, as it would be typed after a flag."""
+    if isinstance(given, timedelta):
+        return f"{given.total_seconds():.0f}s"
+    return given.isoformat() if isinstance(given, date) else str(given)
 
 
 def listed(given: str | Iterable[str] | None) -> Iterable[str]:
@@ -33,10 +40,10 @@ def matches(pattern: str, name: str) -> bool:
     return fnmatchcase(name.lower(), "*".join(map(glob.escape, literal_parts)))
 
 
-def split_spec(spec: str | None, flag: str) -> list[tuple[str, str]]:
+def split_spec(spec: str | int | date | None, flag: str) -> list[tuple[str, str]]:
     """A SPEC as (table pattern, value), with the exact names first, since they win."""
     pairs = []
-    for item in split_list(spec):
+    for item in split_list(None if spec is None else spelled(spec)):
         pattern, paired, value = (part.strip() for part in item.partition("="))
         if paired and not (pattern and value):
             raise UsageError(f"{flag} cannot use {item!r}. Give one value, or pairs such as contacts=VALUE.")
@@ -44,15 +51,17 @@ def split_spec(spec: str | None, flag: str) -> list[tuple[str, str]]:
     return sorted(pairs, key=lambda pair: (is_wildcard(pair[0]), pair[0] in ("%", "*")))
 
 
-def parse_interval(text: str, flag: str) -> timedelta:
+def parse_interval(given: str | timedelta, flag: str) -> timedelta:
+    text = spelled(given)
     found = _INTERVAL.fullmatch(text.strip())
     if not found or int(found[1]) == 0:
         raise UsageError(f"{flag} cannot use {text!r}. Give a whole number and d, h, m or s, such as 5m.")
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2].lower()])
 
 
-def parse_zone(name: str) -> ZoneInfo:
+def parse_zone(given: str | tzinfo) -> ZoneInfo:
     """UTC, `local`, or an IANA name in any case."""
+    name = spelled(given)
     if name.lower() == "local":
         from tzlocal import get_localzone_name
 
@@ -68,9 +77,9 @@ def parse_zone(name: str) -> ZoneInfo:
         ) from None
 
 
-def parse_time(text: str, flag: str, now: datetime, zone: tzinfo = UTC) -> datetime:
+def parse_time(given: str | date | timedelta, flag: str, now: datetime, zone: tzinfo = UTC) -> datetime:
     """A TIME: an ISO date or time, `now`, an age, or milliseconds since 1970."""
-    text = text.strip()
+    text = spelled(given).strip()
     try:
         if text.lower() == "now":
             return now

@@ -5,14 +5,13 @@ import errno
 import io
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crmferry import files, runtime
+from crmferry import files, runtime, tasks
 from crmferry.errors import DestinationError
 
 _PATIENCE_SECONDS = 3.0
@@ -37,17 +36,9 @@ class Patience:
 
     def wait_for(self, write: Callable[[], None]) -> None:
         """Nothing can interrupt a blocked write, but a daemon thread can be left behind. A pool's cannot."""
-        outcome: Future[None] = Future()
-
-        def run() -> None:
-            try:
-                write()
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        if not self.is_out:
-            threading.Thread(target=run, name="crmferry-stdout", daemon=True).start()
+        if self.is_out:
+            return None
+        outcome = tasks.DAEMONS.submit(write)
         while not self.is_out:
             if wait([outcome], _TICK_SECONDS).done:
                 return outcome.result()

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -61,6 +63,31 @@ async def uninterrupted(job: Awaitable[T]) -> T:
 async def off_loop(function: Callable[..., T], *arguments: object) -> T:
     """Run a function in a thread, and to its end, so that nothing is closed under its feet."""
     return await uninterrupted(asyncio.to_thread(function, *arguments))
+
+
+class _Daemons(ThreadPoolExecutor):
+    """A pool's own threads are waited for when the process ends."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: object, **_: object) -> Future[T]:
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                outcome.set_result(function(*arguments))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="crmferry-daemon", daemon=True).start()
+        return outcome
+
+
+DAEMONS = _Daemons()
+
+
+async def abandonable(function: Callable[..., T], *arguments: object) -> T:
+    """Run a function that may block for ever, such as a question, in a thread that can be left behind."""
+    return await asyncio.get_running_loop().run_in_executor(DAEMONS, function, *arguments)
 
 
 async def seen_through(job: Coroutine[Any, Any, T], begun: Callable[[], bool], patience: float) -> T:

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 
 import crmferry
-from crmferry import session
-from crmferry.options.common import ConnectionOptions
 from tests.support.processes import served
 from tests.support.pushing import people
 
@@ -96,9 +94,9 @@ def test_a_terminal_shows_the_steps_and_hides_the_key(tmp_path):
 
 def test_the_flag_wins_over_the_variables_which_win_over_the_default(world, login, use_oauth):
     login(world.sandbox.token, "--profile", "Acme")
-    assert session.profile_name(ConnectionOptions()) == "acme"
+    assert crmferry.check().profile == "acme"
     use_oauth(world.sandbox)
-    assert (session.profile_name(ConnectionOptions()), crmferry.check().credential) == (None, "oauth")
+    assert (crmferry.check().profile, crmferry.check().credential) == (None, "oauth")
     os.environ["HUBSPOT_TOKEN"] = "pat-na1-mistyped"
     with pytest.raises(crmferry.AuthenticationError, match="does not accept the key"):
         crmferry.check()

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import crmferry
-from crmferry import api, secrecy
+from crmferry import secrecy
+from crmferry.account import Method
 from crmferry.cli import COMMANDS
 from crmferry.jobs.file import COMMANDS as JOBS
 
@@ -30,7 +31,7 @@ SLIPS = {
     "spaced settings": ("Server=127.0.0.1;Password = 5eec;", "5eec"),
     "settings": ("host=127.0.0.1 port=9 password='5eec 7e74'", "5eec"),
 }
-VERBS = [verb for verb in vars(api).values() if isinstance(verb, api.Verb)]
+VERBS = [verb for verb in vars(crmferry.Account).values() if isinstance(verb, Method)]
 NEEDED = {
     "table": "owners",
     "object": "contacts",

@@ -90,8 +90,13 @@ def test_what_happens_at_the_prompt_counts_as_if_it_had_come_first(any_world):
         world.account.merge("contacts", survivor, merged)
         world.account.create("contacts", {"email": "new@example.com", "city": "Theirs"})
 
-    with at_the_prompt(meanwhile):
-        world.push("contacts", [*people(6, city="Mine"), {"email": "new@example.com"}], results="results.csv")
+    approve = at_the_prompt(meanwhile)
+    world.push(
+        "contacts",
+        [*people(6, city="Mine"), {"email": "new@example.com"}],
+        results="results.csv",
+        approve=approve,
+    )
     results = read_csv("results.csv")
     assert [row["_status"][0] for row in results] == list("ruurrur")
     assert (results[2]["_status"], "from City 0 to Theirs" in results[0]["_message"]) == ("unchanged", True)
@@ -105,15 +110,17 @@ def test_what_happens_at_the_prompt_counts_as_if_it_had_come_first(any_world):
 
 
 def test_a_company_that_appears_at_the_prompt_is_not_doubled(world):
-    with at_the_prompt(lambda: world.account.create("companies", {"domain": "acme.example"})):
-        summary = world.push("companies", [{"domain": "acme.example", "name": "Acme"}], key="domain")
+    approve = at_the_prompt(lambda: world.account.create("companies", {"domain": "acme.example"}))
+    summary = world.push(
+        "companies", [{"domain": "acme.example", "name": "Acme"}], key="domain", approve=approve
+    )
     assert (counts(summary), len(world.account.ids("companies"))) == ({"rejected": 1}, 1)
 
 
 def test_a_record_that_is_edited_at_the_prompt_is_not_archived(world):
     edited, _ = contacts(world, 2)
-    with at_the_prompt(lambda: world.account.update("contacts", edited, {"phone": "1"})):
-        summary = world.push("contacts", people(2), mode="archive")
+    approve = at_the_prompt(lambda: world.account.update("contacts", edited, {"phone": "1"}))
+    summary = world.push("contacts", people(2), mode="archive", approve=approve)
     assert (counts(summary), world.account.ids("contacts")) == ({"archived": 1, "rejected": 1}, [edited])
 
 
@@ -125,8 +132,8 @@ def test_what_is_edited_at_the_prompt_of_an_undo_is_left_alone(world):
         for id_ in (updated, created):
             world.account.update("contacts", id_, {"city": "Theirs"})
 
-    with at_the_prompt(meanwhile):
-        summary = world.undo(yes=False)
+    approve = at_the_prompt(meanwhile)
+    summary = world.undo(yes=False, approve=approve)
     assert ({each.id for each in summary.left_alone}, summary.restored, summary.archived) == (
         {updated, created},
         1,
@@ -135,11 +142,17 @@ def test_what_is_edited_at_the_prompt_of_an_undo_is_left_alone(world):
     assert world.values("contacts", "city") == ["City 1", "Theirs", "Theirs"]
 
 
-def test_someone_who_opts_out_at_the_prompt_is_not_resubscribed(world):
+@pytest.mark.parametrize("of_all", [False, True])
+def test_someone_who_opts_out_at_the_prompt_is_not_resubscribed(world, of_all):
+    subscriptions, email = world.account.subscriptions, "a@example.com"
     rows = [{"email": "a@example.com", "subscription_id": 123, "is_subscribed": True}]
-    with at_the_prompt(lambda: world.account.subscriptions.unsubscribe_all("a@example.com")):
-        assert counts(world.push("subscriptions", rows)) == {"rejected": 1}
-    assert world.account.subscriptions.status("a@example.com", 123).state == "NOT_SPECIFIED"
+    approve = at_the_prompt(
+        lambda: (
+            subscriptions.unsubscribe_all(email) if of_all else subscriptions.set(email, 123, "UNSUBSCRIBED")
+        )
+    )
+    assert counts(world.push("subscriptions", rows, approve=approve)) == {"rejected": 1}
+    assert subscriptions.status(email, 123).state != "SUBSCRIBED"
 
 
 @pytest.mark.parametrize("author", [Author.person(), Author.workflow(), Author.integration()], ids=str)

@@ -99,8 +99,8 @@ class Pushing(RuleBasedStateMachine):
         if dies:
             world.after_calls(0, lambda: world.loop.call_later(dies[1] * 0.03, world.kill), dies[0])
         summary = None
-        with world.cut_short(), at_the_prompt(meanwhile) if at_prompt else contextlib.nullcontext():
-            summary = run(yes=not at_prompt)
+        with world.cut_short():
+            summary = run(yes=not at_prompt, approve=at_the_prompt(meanwhile))
         world.sandbox.before_call = None
         world.sandbox.clear_faults()
         for value in edited:
@@ -127,7 +127,9 @@ class Pushing(RuleBasedStateMachine):
             row[cell[1]] = typed
         name = write_csv(f"{next(self.serial)}.csv" if as_copy else name, rows)
         results = f"{next(self.serial)}.csv"
-        if self.troubled(lambda yes: self.world.push("contacts", name, results=results, yes=yes), **trouble):
+        if self.troubled(
+            lambda **asking: self.world.push("contacts", name, results=results, **asking), **trouble
+        ):
             self.files.append(results)
 
     @rule(
@@ -145,7 +147,9 @@ class Pushing(RuleBasedStateMachine):
             options |= {"link": ["companies.domain=firm"] * linked, "ignore_unknown": True}
             self.deal_pushes.append((rows, options))
         rows, options = self.deal_pushes[which]
-        summary = self.troubled(lambda yes: self.world.push("deals", rows, yes=yes, **options), **trouble)
+        summary = self.troubled(
+            lambda **asking: self.world.push("deals", rows, **asking, **options), **trouble
+        )
         if summary:
             self.check_verdicts_are_true(rows, summary)
         if reworked:
@@ -155,10 +159,10 @@ class Pushing(RuleBasedStateMachine):
     @rule(which=PICK, trouble=TROUBLE)
     def a_run_is_undone(self, which, trouble):
         if runs := [run.run for run in reversed(crmferry.runs().runs) if not run.undone]:
-            self.troubled(lambda yes: self.undo(runs[which % len(runs)], yes), **trouble)
+            self.troubled(lambda **asking: self.undo(runs[which % len(runs)], **asking), **trouble)
 
-    def undo(self, run, yes):
-        summary = self.world.undo(run, yes=yes)
+    def undo(self, run, **asking):
+        summary = self.world.undo(run, **asking)
         [past] = crmferry.runs(run).runs
         assert (past.undone, past.partly_undone) == (not summary.left_alone, bool(summary.left_alone))
         return summary
@@ -199,7 +203,7 @@ class Pushing(RuleBasedStateMachine):
         changed = True
         while changed:
             # The oldest first, since later runs then stand in its way.
-            left = [self.undo(run.run, yes=True) for run in reversed(crmferry.runs().runs) if not run.undone]
+            left = [self.undo(run.run) for run in reversed(crmferry.runs().runs) if not run.undone]
             changed = any(each.restored or each.archived for each in left)
         for (row, name), values in self.theirs.items():
             assert self.world.value("contacts", self.ids[row], name) == values[-1]

@@ -1,7 +1,6 @@
 import pytest
 
 import crmferry
-from crmferry import runtime
 from crmferry.sandbox import Fault
 from tests.support.pushing import counts, read_csv
 
@@ -61,22 +60,6 @@ def test_nobody_who_opted_out_is_resubscribed(world):
     ]
     assert subscriptions.unsubscribed_from_all("gone@example.com")
     assert "cannot be undone" in world.undo().irreversible[0]
-
-
-def test_an_opt_out_while_the_plan_waits_for_approval_is_respected(world):
-    class Slow(runtime.Progress):
-        async def approves(self, plan):
-            world.wait(300)
-            world.account.subscriptions.set("a@example.com", int(world.kind["id"]), "UNSUBSCRIBED")
-            return True
-
-    with runtime.using(progress=Slow()):
-        summary = world.push(
-            "subscriptions",
-            [{"email": "a@example.com"}],
-            value={"subscription_id": world.kind["id"], "is_subscribed": True},
-        )
-    assert (counts(summary), world.status("a@example.com")) == ({"rejected": 1}, "UNSUBSCRIBED")
 
 
 def test_an_opt_out_is_not_overruled_by_a_later_row(world):

@@ -3,7 +3,6 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from crmferry import runtime
 from crmferry.summaries.push import Counts
 
 ANSWERS = {
@@ -60,17 +59,13 @@ def edit_csv(name, saved_as=None, drop=(), **cells):
 
 
 def at_the_prompt(meanwhile):
-    """Plans are shown to a person, who agrees once this has happened."""
+    """An `approve` that agrees once this has happened."""
 
-    class Person(runtime.Progress):
-        def can_ask(self):
-            return True
+    def approve(plan):
+        meanwhile()
+        return True
 
-        async def approves(self, plan):
-            meanwhile()
-            return True
-
-    return runtime.using(progress=Person())
+    return approve
 
 
 def oldest_read(calls, id_of=None):

@@ -6,7 +6,7 @@ import selectors
 
 class Clock:
     def __init__(self, now=1_798_970_400.0):  # 2027-01-03 10:00 UTC
-        self.now = now
+        self.now = self.began = now
 
     def __call__(self):
         return self.now
@@ -35,9 +35,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self, clock, kill_at_step=None, kill_at_write=None, stop_after=None):
         self._writes_left = kill_at_write
         self._clock = clock
-        self._origin = clock.now
+        self._origin = clock.began  # the same for every loop, as the real monotonic clock is
         self._kill_at_step = kill_at_step
-        self._stop_after = stop_after
+        self._stop_after = None if stop_after is None else self.time() + stop_after
         self._main = None
         self.steps = 0
         self.dead = False

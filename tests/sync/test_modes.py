@@ -8,7 +8,6 @@ import duckdb
 import pytest
 
 import crmferry
-from crmferry import runtime
 from crmferry.sandbox import Fault
 from tests.support import copy
 from tests.support.world import DAY, HOUR
@@ -85,20 +84,21 @@ def test_a_marker_is_searched_beside_the_modified_date(make_world):
     copy.assert_records_exact(world, "contacts")
 
 
-class Polls(runtime.Progress):
+class Polls:
     def __init__(self, world, between=lambda polls: None):
         self.world, self.between, self.summaries, self.ends = world, between, [], []
 
-    def poll_done(self, summary):
-        self.summaries.append(summary)
-        self.ends.append(self.world.clock())
-        self.between(len(self.summaries))
+    def __call__(self, event):
+        if isinstance(event, crmferry.Polled):
+            self.summaries.append(event.summary)
+            self.ends.append(self.world.clock())
+            self.between(len(self.summaries))
 
 
 def poll(world, seconds, between=lambda polls: None, **options):
     polls = Polls(world, between)
-    with runtime.using(progress=polls), world.cut_short(stop_after=seconds):
-        world.sync(**options)
+    with world.cut_short(stop_after=seconds):
+        world.sync(on_progress=polls, **options)
     return polls
 
 

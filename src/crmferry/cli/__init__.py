@@ -10,7 +10,7 @@ from types import FrameType
 
 from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
-from crmferry import api
+from crmferry import Account
 from crmferry.errors import UsageError
 from crmferry.options.connect import LoginOptions
 from crmferry.options.sync import DEFAULT_INTERVAL
@@ -20,19 +20,19 @@ from crmferry.secrecy import notice
 COMMANDS = {
     "demo": ("demo", "See it work on a pretend account. No HubSpot key is needed."),
     "login": ("connect", LoginOptions.__doc__),
-    "check": ("connect", api.check.__doc__),
-    "sync": ("jobs", api.sync.__doc__),
-    "audit": ("jobs", api.audit.__doc__),
-    "status": ("jobs", api.status.__doc__),
-    "export": ("export", api.export.__doc__),
-    "describe": ("jobs", api.describe.__doc__),
-    "docs": ("jobs", api.docs.__doc__),
-    "push": ("jobs", api.push.__doc__),
-    "runs": ("jobs", api.runs.__doc__),
-    "undo": ("jobs", api.undo.__doc__),
-    "run": ("jobs", api.run.__doc__),
-    "profiles": ("jobs", api.profiles.__doc__),
-    "logout": ("jobs", api.logout.__doc__),
+    "check": ("connect", Account.check.__doc__),
+    "sync": ("jobs", Account.sync.__doc__),
+    "audit": ("jobs", Account.audit.__doc__),
+    "status": ("jobs", Account.status.__doc__),
+    "export": ("export", Account.export.__doc__),
+    "describe": ("jobs", Account.describe.__doc__),
+    "docs": ("jobs", Account.docs.__doc__),
+    "push": ("jobs", Account.push.__doc__),
+    "runs": ("jobs", Account.runs.__doc__),
+    "undo": ("jobs", Account.undo.__doc__),
+    "run": ("jobs", Account.run.__doc__),
+    "profiles": ("jobs", Account.profiles.__doc__),
+    "logout": ("jobs", Account.logout.__doc__),
     "completion": ("completion", "Print a script for completion in bash, zsh or fish."),
     "sandbox": (
         "sandbox",
@@ -53,8 +53,6 @@ app = App(
     help_format="plaintext",
     version=_version,
     default_parameter=Parameter(negative=()),
-    result_action="return_value",
-    suppress_keyboard_interrupt=False,
 )
 for _order, (_name, (_module, _help)) in enumerate(COMMANDS.items()):
     app.command(f"crmferry.cli.{_module}:{_name}", name=_name, help=_help, sort_key=_order)
@@ -101,10 +99,14 @@ def _mistake(error: CycloptsError, arguments: Sequence[str]) -> UsageError:
     return UsageError(message)
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], account: Account | None = None) -> int:
     """Run one command line, and return its exit code."""
     try:
-        code: int | None = app(_with_default_interval(arguments), exit_on_error=False, print_error=False)
+        words = _with_default_interval(arguments)
+        command, given, unparsed = app.parse_args(words, exit_on_error=False, print_error=False)
+        code: int | None = command(
+            *given.args, **given.kwargs, **dict.fromkeys(unparsed, account or Account())
+        )
     except Exception as error:
         from crmferry.cli.output import Output, fail
 

@@ -4,16 +4,15 @@ import contextlib
 import getpass
 import os
 import sys
-import threading
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from functools import partial
 
-from crmferry import api
-from crmferry.cli.jobs import command
+from crmferry import Account
+from crmferry.cli.jobs import command, keywords
 from crmferry.cli.output import Output, perform
 from crmferry.errors import UsageError
 from crmferry.options.connect import CheckOptions, LoginOptions
+from crmferry.tasks import DAEMONS
 from crmferry.text import printable
 
 
@@ -42,8 +41,7 @@ class _Terminal:
     def next_line(self) -> Future[str | None]:
         # A read cannot be called off, so one that still waits for a pasted address serves the next question.
         if self._line is None or self._line.done():
-            line = self._line = Future()
-            threading.Thread(target=lambda: line.set_result(_read_line()), daemon=True).start()
+            self._line = DAEMONS.submit(_read_line)
         return self._line
 
     def _answer(self, prompt: str) -> str:
@@ -65,10 +63,10 @@ def _read_line() -> str | None:
     return line.decode("utf-8-sig", errors="replace").strip() if line else None
 
 
-def _login(options: LoginOptions, output: Output) -> int:
+def _login(account: Account, options: LoginOptions, output: Output) -> int:
     from crmferry.connecting import login
 
-    return perform(lambda: login.login(options, _Terminal()), output)
+    return perform(lambda _: login.login(options, _Terminal()), output)
 
 
 login = command(LoginOptions, _login)
@@ -80,8 +78,9 @@ class _CheckFlags(CheckOptions):
     """Instead, try each undocumented behaviour that crmferry relies on, for a bug report."""
 
 
-def _check(options: _CheckFlags, output: Output) -> int:
-    return perform(partial((api.probe if options.probe else api.check).run, options), output)
+def _check(account: Account, options: _CheckFlags, output: Output) -> int:
+    verb = account.probe if options.probe else account.check
+    return perform(lambda _: verb(**keywords(options, CheckOptions)), output)
 
 
 check = command(_CheckFlags, _check)

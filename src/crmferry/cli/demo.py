@@ -1,12 +1,10 @@
 """`crmferry demo`: the real commands, on the sandbox."""
 
 import contextlib
-import os
 import shlex
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 import duckdb
 
@@ -55,15 +53,12 @@ def demo() -> int:
         portal_id=_ACCOUNT_ID,
         keep_calls=False,
     )
-    with (
-        sandbox.serve() as url,
-        tempfile.TemporaryDirectory() as home,
-        patch.dict(os.environ, HUBSPOT_API_URL=url, HUBSPOT_TOKEN=sandbox.token, CRMFERRY_HOME=home),
-    ):
+    with sandbox.serve() as url, tempfile.TemporaryDirectory() as home:
+        account = crmferry.Account(token=sandbox.token, api_url=url, home=home)
         for title, command in _tour(sandbox.account):
             _heading(title)
             say(f"$ crmferry {command}", "dim")
-            if exit_code := cli.run(shlex.split(command)):
+            if exit_code := cli.run(shlex.split(command), account):
                 return exit_code
     _heading("To connect your own account")
     say(f"1. In HubSpot, make a Service Key with read scopes: {WHERE_KEYS_ARE}.")

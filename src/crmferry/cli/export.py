@@ -2,11 +2,10 @@
 
 import re
 import sys
-from dataclasses import fields
 from functools import partial
 
-from crmferry import api
-from crmferry.cli.jobs import command
+from crmferry import Account
+from crmferry.cli.jobs import command, keywords, run_verb
 from crmferry.cli.output import Output, perform
 from crmferry.cli.prompts import agrees, interactive
 from crmferry.cli.screen import console
@@ -15,6 +14,7 @@ from crmferry.errors import UsageError
 from crmferry.files import is_stream
 from crmferry.options.export import ExportOptions, ReadOptions
 from crmferry.summaries.common import Summary
+from crmferry.summaries.progress import Listener
 
 _PREVIEW_ROWS = 20
 _LONGEST_CELL = 32
@@ -24,26 +24,26 @@ _TELLING = re.compile(
 )
 
 
-def _export(options: ExportOptions, output: Output) -> int:
+def _export(account: Account, options: ExportOptions, output: Output) -> int:
     from crmferry.exporting.export import target_of
 
     path = target_of(options)
     if path is None and output.json:
         raise UsageError("--json prints the summary to standard output, so name a file for the data.")
     if not (options.file or options.format or options.raw or options.delimiter) and sys.stdout.isatty():
-        return perform(partial(_preview, options), output)
+        return perform(partial(_preview, account, options), output)
     must_ask = path and path.exists() and not is_stream(path) and interactive() and not options.yes
     if must_ask and not agrees(f"{path} exists. Replace it?"):
         raise UsageError(f"{path} was left as it is.")
-    return perform(partial(api.export.run, options), output)
+    return run_verb("export", account, options, output)
 
 
-def _preview(options: ExportOptions) -> Summary:
+def _preview(account: Account, options: ExportOptions, listener: Listener) -> Summary:
     from crmferry.catalog.values import spell
 
     limit = _PREVIEW_ROWS + 1 if options.limit is None else options.limit
-    given = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
-    rows = api.read(**given | {"limit": limit}).read_all()
+    given = keywords(options, ReadOptions) | {"limit": limit}
+    rows = account.read(**given, on_progress=listener).read_all()
     more = options.limit is None and rows.num_rows > _PREVIEW_ROWS
     cells = {
         name: [_short(spell(value)) for value in values]

@@ -17,6 +17,7 @@ from crmferry.cli.logs import json_line, log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
 from crmferry.options.common import ANY_CASE
 from crmferry.summaries.common import Summary
+from crmferry.summaries.progress import Listener
 from crmferry.text import printable
 
 _GROUP = Group("Output", sort_key=9)
@@ -89,9 +90,8 @@ def interrupted(exit_code: int, output: Output) -> int:
     return exit_code
 
 
-def perform(job: Callable[[], Summary], output: Output) -> int:
+def perform(job: Callable[[Listener], Summary], output: Output) -> int:
     """Run a job with progress and logs, show its summary, and return the exit code."""
-    from crmferry import runtime
     from crmferry.cli.progress import display
     from crmferry.cli.show import show
 
@@ -105,10 +105,9 @@ def perform(job: Callable[[], Summary], output: Output) -> int:
     try:
         with (
             logging_to_stderr(output.level, as_json=output.log_format == "json"),
-            display(quiet=output.quiet or output.log_format == "json", on_poll=report) as progress,
-            runtime.using(progress=progress),
+            display(quiet=output.quiet or output.log_format == "json", on_poll=report) as listener,
         ):
-            summary = job()
+            summary = job(listener)
         with contextlib.suppress(BrokenPipeError):  # the exit code still says how the job went
             report(summary)
     except BrokenPipeError:

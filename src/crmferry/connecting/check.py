@@ -11,12 +11,12 @@ from crmferry.hubspot.account import learn_quota
 from crmferry.hubspot.scopes import lacking_scopes
 from crmferry.options.connect import CheckOptions
 from crmferry.reading.access import refusal
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.summaries.connect import CheckSummary, TableAccess, Verdict
 
 
-async def check(options: CheckOptions) -> CheckSummary:
-    async with open_account(options) as catalog:
+async def check(session: Session, options: CheckOptions) -> CheckSummary:
+    async with session.catalog(options) as catalog:
         client, account = catalog.client, await catalog.account()
         Memory(client).clear()  # so that the next sync sees what this does
         granted, entries = await client.granted_scopes(), await catalog.entries()

@@ -10,11 +10,12 @@ from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.client import connect
 from crmferry.hubspot.credentials import DEFAULT_URL, WHERE_KEYS_ARE, Credentials, Grant, Key
+from crmferry.hubspot.limiter import Windows
 from crmferry.options.connect import LoginOptions
 from crmferry.profiles import store
 from crmferry.profiles.choice import overriding_variable, url_variable, variable
 from crmferry.profiles.store import Saved
-from crmferry.runtime import run_blocking
+from crmferry.runtime import Job
 from crmferry.session import metered
 from crmferry.summaries.common import Summary
 from crmferry.summaries.connect import LoginSummary
@@ -33,10 +34,10 @@ def login(options: LoginOptions, person: Person) -> LoginSummary:
         code = consent.obtain_code(options, url, secret.client_id, person)
     else:
         secret, code = _ask_for_key(person), ""
-    secret, account, cost = run_blocking(_verify(Credentials(secret, url, options.profile), code, options))
+    secret, account, cost = Job(_verify(Credentials(secret, url, options.profile), code, options)).result()
     if before and (before.account_id, before.api_url) != (account.id, url):
         _confirm_move(options, before, f"account {account.id} at {url}", person)
-    saved = run_blocking(_save(options, secret, url, account))
+    saved = Job(_save(options, secret, url, account)).result()
     if name := overriding_variable():
         cost.warnings.append(
             f"{name} is set, and wins over this profile. Unset it, or use --profile {options.profile}."
@@ -74,7 +75,7 @@ def _ask_for_app(options: LoginOptions, person: Person) -> Grant:
 async def _verify(
     credentials: Credentials, code: str, options: LoginOptions
 ) -> tuple[Key | Grant, Account, Summary]:
-    async with connect(credentials, connections=1, quota_reserve=0) as client:
+    async with connect(credentials, Windows(), connections=1, quota_reserve=0) as client:
         if client.oauth:
             await client.oauth.redeem(code, consent.redirect_uri(options.port))
         account = await identify(client, options.account)

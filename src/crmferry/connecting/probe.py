@@ -19,7 +19,7 @@ from crmferry.hubspot.types import BY_TABLE
 from crmferry.options.connect import CheckOptions
 from crmferry.reading.batches import Shape
 from crmferry.reading.search_values import SearchValues
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.summaries.connect import Finding, ProbeSummary
 
 _CONTACTS = BY_TABLE["contacts"]
@@ -179,8 +179,8 @@ _BEHAVIOURS: list[tuple[str, Callable[[_Trials], Awaitable[bool | None]], str]] 
 ]
 
 
-async def probe(options: CheckOptions) -> ProbeSummary:
-    async with open_account(options) as catalog:
+async def probe(session: Session, options: CheckOptions) -> ProbeSummary:
+    async with session.catalog(options) as catalog:
         sample = await records.list_page(catalog.client, _CONTACTS, ["email"], None, 20)
         trials = _Trials(
             catalog, catalog.client, await catalog.properties(_CONTACTS), sample.results if sample else []

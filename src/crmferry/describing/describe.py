@@ -13,14 +13,14 @@ from crmferry.hubspot.metadata import is_key
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 from crmferry.options.export import DescribeOptions
 from crmferry.reading.access import refusal
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.summaries.export import ColumnInfo, Description, TableInfo
 
 log = logging.getLogger(__name__)
 
 
-async def describe(options: DescribeOptions) -> Description:
-    async with open_account(options) as catalog:
+async def describe(session: Session, options: DescribeOptions) -> Description:
+    async with session.catalog(options) as catalog:
         if options.table is None:
             tables = await describe_tables(catalog, await catalog.entries())
             if refused := catalog.customs_refusal:

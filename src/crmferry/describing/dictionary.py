@@ -22,14 +22,14 @@ from crmferry.jobs.file import load_job
 from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.export import DocsOptions
 from crmferry.reading.access import refusal
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.spelling import split_list
 from crmferry.summaries.export import DocsSummary, TableInfo
 
 _WRITERS = {".docx": "word", ".md": "markdown"}
 
 
-async def docs(options: DocsOptions) -> DocsSummary:
+async def docs(session: Session, options: DocsOptions) -> DocsSummary:
     path = Path(os.fspath(options.file))
     ending = path.suffix.lower() or (".md" if is_stream(path) else "")
     if ending not in _WRITERS:
@@ -38,7 +38,7 @@ async def docs(options: DocsOptions) -> DocsSummary:
     job = load_job(Path(options.job_file), options.job) if options.job else None
     if job and not options.profile and not has_placeholder(profile := job.settings.get("profile")):
         options = replace(options, profile=profile)
-    async with open_account(options) as catalog:
+    async with session.catalog(options) as catalog:
         of_job = await job_tables(catalog, job) if job else {}
         chosen = (
             of_job

@@ -10,7 +10,7 @@ from crmferry.catalog.names import Entry, Objects
 from crmferry.catalog.schema import ID, Column
 from crmferry.catalog.values import spell
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
-from crmferry.jobs.file import Job
+from crmferry.jobs.file import SavedJob
 from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.common import split_pairs
 from crmferry.spelling import is_wildcard, matches, split_list
@@ -27,7 +27,7 @@ def _listed(value: Any) -> list[str]:
     ]
 
 
-async def job_tables(catalog: Catalog, job: Job) -> dict[Entry, bool]:
+async def job_tables(catalog: Catalog, job: SavedJob) -> dict[Entry, bool]:
     """The tables that the job reads or writes, as far as its placeholders let that be known."""
     settings = job.settings
     names = [name for key in ("table", "object", "tables") for name in split_list(settings.get(key))]
@@ -41,7 +41,7 @@ async def job_tables(catalog: Catalog, job: Job) -> dict[Entry, bool]:
     return await catalog.choose(names, excluded)
 
 
-async def job_section(catalog: Catalog, job: Job, entry: Entry | None) -> list[Block]:
+async def job_section(catalog: Catalog, job: SavedJob, entry: Entry | None) -> list[Block]:
     settings = job.settings
     plain = [
         [name, ", ".join(_listed(value))]

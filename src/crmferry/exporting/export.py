@@ -20,7 +20,7 @@ from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.files import is_stdout, is_stream
 from crmferry.options.export import ExportOptions, Format
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.summaries.export import ExportSummary
 from crmferry.text import printable
 
@@ -65,10 +65,10 @@ def _format(options: ExportOptions, path: Path | None) -> Format:
     return format_
 
 
-async def export(options: ExportOptions) -> ExportSummary:
+async def export(session: Session, options: ExportOptions) -> ExportSummary:
     path = target_of(options)
     format_ = _format(options, path)
-    async with open_account(options) as catalog:
+    async with session.catalog(options) as catalog:
         plan = await make_plan(catalog, options)
         origin = None
         if path and format_ != "jsonl" and not options.raw and has_key(plan):

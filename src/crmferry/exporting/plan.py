@@ -17,6 +17,7 @@ from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.errors import UsageError
 from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
+from crmferry.options.common import Time
 from crmferry.options.export import ReadOptions
 from crmferry.reading.feeds import needs_history
 from crmferry.spelling import is_wildcard, listed, matches, parse_time, parse_zone, split_list
@@ -168,11 +169,11 @@ def _find(finder: Finder, name: str, flag: str) -> Column:
     )
 
 
-def _since(reader: ConditionReader, text: str | None, flag: str, column: Column) -> list[Condition]:
-    if text is None:
+def _since(reader: ConditionReader, since: Time | None, flag: str, column: Column) -> list[Condition]:
+    if since is None:
         return []
     dated = _find(reader.finder, column.name, flag)
-    return [Condition(dated, ">=", (parse_time(text, flag, reader.now, reader.zone),))]
+    return [Condition(dated, ">=", (parse_time(since, flag, reader.now, reader.zone),))]
 
 
 def _search(entry: Entry, text: str, every: Sequence[Column]) -> Search:

@@ -2,9 +2,10 @@
 
 import asyncio
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,16 +16,18 @@ from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.options.export import ReadOptions
 from crmferry.runtime import Job
-from crmferry.session import open_account
+from crmferry.session import Session
 
 
-def open_reader(options: ReadOptions) -> pa.RecordBatchReader:
+def open_reader(
+    session: Session, options: ReadOptions, start: Callable[[Coroutine[Any, Any, None]], Job[None]]
+) -> pa.RecordBatchReader:
     """Mistakes in the options are raised here. Records are then read only a little ahead of the caller."""
     schema: Future[pa.Schema] = Future()
     wanted: asyncio.Queue[Future[pa.Table]] = asyncio.Queue()
 
     async def produce() -> None:
-        async with open_account(options) as catalog:
+        async with session.catalog(options) as catalog:
             plan = await make_plan(catalog, options)
             layout = Layout(plan, for_people=False)
             schema.set_result(layout.schema)
@@ -43,13 +46,13 @@ def open_reader(options: ReadOptions) -> pa.RecordBatchReader:
             job.call(partial(wanted.put_nowait, rows))
             job.wait(rows)
             if not rows.done():
-                return job.outcome.result()
+                return job.result()
             yield from rows.result().to_batches()
 
-    job = Job(produce())
+    job = start(produce())
     job.wait(schema)
     if not schema.done():
-        job.outcome.result()
+        job.result()
     stream = batches()
-    weakref.finalize(stream, job.stop)  # a reader that is dropped early stops its calls
+    weakref.finalize(stream, job.cancel)  # a reader that is dropped early stops its calls
     return pa.RecordBatchReader.from_batches(schema.result(), stream)

@@ -29,7 +29,7 @@ from crmferry.errors import (
 )
 from crmferry.hubspot import VERSION, decoding, failures
 from crmferry.hubspot.credentials import Credentials, Grant, Key
-from crmferry.hubspot.limiter import Budget, Limiter, Turn, header_number
+from crmferry.hubspot.limiter import Budget, Limiter, Turn, Windows, header_number
 from crmferry.hubspot.oauth import AccessTokens
 from crmferry.hubspot.page_sizes import PageSizes
 from crmferry.hubspot.quota import Quota
@@ -128,7 +128,7 @@ class Client:
     """The connections, limits and learned quirks that all of a run's calls share."""
 
     def __init__(
-        self, http: httpx2.AsyncClient, credentials: Credentials, connections: int, quota_reserve: float
+        self, http: httpx2.AsyncClient, credentials: Credentials, limiter: Limiter, quota_reserve: float
     ) -> None:
         self._http = http
         self._runtime = runtime.current()
@@ -145,8 +145,8 @@ class Client:
         self.credentials = credentials
         secret = credentials.secret
         self.oauth = AccessTokens(credentials, secret, self._post_form) if isinstance(secret, Grant) else None
-        self.connections = connections
-        self.limiter = Limiter(connections)
+        self.connections = limiter.connections
+        self.limiter = limiter
         self.quota = Quota(quota_reserve, self.now)
         self.opened = asyncio.get_running_loop().time()
         self.calls = 0
@@ -405,9 +405,11 @@ def _open_http(url: str, connections: int) -> httpx2.AsyncClient:
 
 
 @contextlib.asynccontextmanager
-async def connect(credentials: Credentials, connections: int, quota_reserve: float) -> AsyncIterator[Client]:
+async def connect(
+    credentials: Credentials, windows: Windows, connections: int, quota_reserve: float
+) -> AsyncIterator[Client]:
     async with _open_http(credentials.url, connections) as http:
-        client = Client(http, credentials, connections, quota_reserve)
+        client = Client(http, credentials, Limiter(windows, connections), quota_reserve)
         try:
             yield client
         except CrmferryError as error:

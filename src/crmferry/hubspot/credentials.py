@@ -75,7 +75,7 @@ class Credentials:
         return f"`crmferry login{oauth}{f' --profile {self.profile}' if self.profile else ''}`"
 
 
-def check_url(url: str) -> None:
+def check_url(url: str, name: str = "HUBSPOT_API_URL") -> None:
     """Refuse an address that would carry the key unencrypted past this machine."""
     try:
         parts = urlsplit(url)
@@ -86,7 +86,7 @@ def check_url(url: str) -> None:
         valid = False
     if not valid:
         raise UsageError(
-            f"HUBSPOT_API_URL must be an https address such as {EU_URL}, with no user name or query. "
+            f"{name} must be an https address such as {EU_URL}, with no user name or query. "
             "Plain http is allowed only to this machine, for the sandbox."
         )
 

@@ -3,11 +3,18 @@
 import asyncio
 import contextlib
 import math
-from bisect import bisect_left, bisect_right
-from collections.abc import AsyncIterator, Mapping
+import threading
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _SHARE = 0.9
 # HubSpot counts a call when it arrives, which is a little after we send it.
@@ -24,6 +31,19 @@ class Budget(Enum):
     ASSOCIATIONS = "associations"
 
 
+_shared = threading.RLock()
+
+
+def _guarded(method: Callable[P, T]) -> Callable[P, T]:
+    """For what an account's jobs share, since each runs on a thread of its own."""
+
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _shared:
+            return method(*args, **kwargs)
+
+    return guarded
+
+
 def _now() -> float:
     return asyncio.get_running_loop().time()
 
@@ -33,13 +53,38 @@ def header_number(headers: Mapping[str, str], name: str) -> int | None:
     return int(value) if value.isdecimal() else None
 
 
+class _Line:
+    """A lock that goes by order of arrival, for tasks that may be on different threads."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Future[None]] = deque()
+
+    @contextlib.asynccontextmanager
+    async def front(self) -> AsyncIterator[None]:
+        ours: Future[None] = Future()
+        ours.set_running_or_notify_cancel()
+        with _shared:
+            self._waiting.append(ours)
+            must_wait = len(self._waiting) > 1
+        try:
+            if must_wait:
+                await asyncio.wrap_future(ours)
+            yield
+        finally:
+            with _shared:
+                was_first = self._waiting[0] is ours
+                self._waiting.remove(ours)
+                if was_first and self._waiting:
+                    self._waiting[0].set_result(None)
+
+
 class _Window:
     """A log of send times. A token bucket would let twice the limit into one rolling window."""
 
     def __init__(self, size: int, seconds: float) -> None:
         self.size = size
         self.seconds = seconds
-        self.queue = asyncio.Lock()
+        self.line = _Line()
         self.paused_until = 0.0
         self._reserved = 0  # places that are kept for calls which have yet to leave
         self._reserved_at = -math.inf
@@ -52,6 +97,7 @@ class _Window:
             # In short steps, since an answer may widen the window meanwhile.
             await asyncio.sleep(min(delay, 0.25))
 
+    @_guarded
     def _delay(self, calls: int) -> float:
         now = _now()
         del self._sent[: bisect_right(self._sent, now - 2 * self.seconds)]
@@ -65,27 +111,33 @@ class _Window:
             opens = self._sent[-size] + self.seconds if len(self._sent) >= size else now
         return max(opens, self.paused_until) - now
 
+    @_guarded
     def spare(self) -> int:
         ours = len(self._sent) - bisect_right(self._sent, _now() - self.seconds)
         return max(
             0, self.size - self._reserved - ours - (self._others if _now() < self._others_until else 0)
         )
 
+    @_guarded
     def add(self, at: float) -> None:
-        self._sent.append(at)
+        insort(self._sent, at)
 
+    @_guarded
     def reserve(self, places: int) -> None:
         self._reserved += places
         self._reserved_at = _now()
 
+    @_guarded
     def release(self, places: int) -> None:
         self._reserved -= places
 
+    @_guarded
     def remove(self, at: float) -> None:
         index = bisect_left(self._sent, at)
         if self._sent[index : index + 1] == [at]:
             del self._sent[index]
 
+    @_guarded
     def see_use(self, used: int, sent_at: float) -> None:
         """HubSpot had counted `used` calls at the one sent at `sent_at`. Those beyond ours are others'."""
         ours = len(self._sent) - bisect_left(self._sent, sent_at - self.seconds)
@@ -123,17 +175,32 @@ class _Reservation:
 _reservation: ContextVar[_Reservation | None] = ContextVar("crmferry_reservation", default=None)
 
 
-class Limiter:
-    def __init__(self, connections: int) -> None:
-        self._connections = asyncio.Semaphore(connections)
-        self._general = _Window(int(100 * _SHARE), 10 + _TRANSIT)
-        self._associations = _Window(int(100 * _SHARE), 10 + _TRANSIT)
-        self._windows = {
-            Budget.GENERAL: (self._general,),
+class Windows:
+    """The rolling limits of one credential, which all of an account's jobs share."""
+
+    def __init__(self) -> None:
+        self.general = _Window(int(100 * _SHARE), 10 + _TRANSIT)
+        self.associations = _Window(int(100 * _SHARE), 10 + _TRANSIT)
+        self.by_budget = {
+            Budget.GENERAL: (self.general,),
             Budget.SEARCH: (_Window(_SEARCHES_A_SECOND, 1), _Window(1, _SEARCH_SPACING)),
             # Whether association calls also count as general ones is undocumented, so they do here.
-            Budget.ASSOCIATIONS: (self._associations, self._general),
+            Budget.ASSOCIATIONS: (self.associations, self.general),
         }
+
+
+class Limiter:
+    """Gives one job's calls their turns. Only the first in each of its queues stands in line with other jobs'."""
+
+    def __init__(self, windows: Windows, connections: int) -> None:
+        self.connections = connections
+        self._connections = asyncio.Semaphore(connections)
+        self._general, self._associations, self._windows = (
+            windows.general,
+            windows.associations,
+            windows.by_budget,
+        )
+        self._queues: defaultdict[_Window, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._held: dict[tuple[object, Budget], Turn] = {}
 
     def rate(self, budget: Budget) -> float:
@@ -160,7 +227,7 @@ class Limiter:
         else:
             if outer:
                 outer.end()  # places are not held while more are waited for
-            async with self._general.queue:
+            async with self._queues[self._general], self._general.line.front():
                 await self._general.room(calls)
                 self._general.reserve(calls)
         own = _Reservation(self._general, calls)
@@ -196,6 +263,7 @@ class Limiter:
     async def _take(self, budget: Budget) -> Turn:
         windows = self._windows[budget]
         reservation = _reservation.get()
+        unreserved = []
         async with contextlib.AsyncExitStack() as queues:
             for window in windows:
                 if reservation and reservation.window is window and reservation.places:
@@ -204,10 +272,20 @@ class Limiter:
                     while (pause := window.paused_until - _now()) > 1e-6:
                         await asyncio.sleep(pause)
                     continue
-                await queues.enter_async_context(window.queue)
-                await window.room()
+                await queues.enter_async_context(self._queues[window])
+                async with window.line.front():
+                    await window.room()
+                unreserved.append(window)
             # The connection comes last, so that calls waiting on one budget never starve another.
             await self._connections.acquire()
+            try:
+                # Other jobs were not kept waiting for that, so one of them may have taken the room.
+                for window in unreserved:
+                    await queues.enter_async_context(window.line.front())
+                    await window.room()
+            except BaseException:
+                self._connections.release()
+                raise
             turn = Turn(windows, _now())
             for window in windows:
                 window.add(turn.at)

@@ -4,13 +4,13 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
 from crmferry.errors import UsageError, nearest
 from crmferry.jobs.placeholders import check_placeholders, has_placeholder
-from crmferry.options.common import Options, checked_value, flag_of, refuse_secrets
+from crmferry.options.common import Options, checked_value, flag_of, flags_of, refuse_secrets
 from crmferry.options.export import ExportOptions
 from crmferry.options.push import PushOptions
 from crmferry.options.sync import DEFAULT_INTERVAL, AuditOptions, SyncOptions
@@ -26,7 +26,7 @@ _JOB_HEADER = re.compile(r"^[ \t]*\[\s*jobs\s*\.", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Job:
+class SavedJob:
     name: str
     file: Path
     command: str
@@ -34,7 +34,7 @@ class Job:
     """By the name of the option, with placeholders still in them."""
 
 
-def load_job(path: Path, name: str) -> Job:
+def load_job(path: Path, name: str) -> SavedJob:
     path = path.expanduser()
     text = _read(path)
     try:
@@ -54,7 +54,7 @@ def load_job(path: Path, name: str) -> Job:
         found = list(_mistakes(table, settings))
         mistakes += ((("jobs", job, *key), mistake) for key, mistake in found)
         if isinstance(table, dict) and not found:
-            loaded[job] = Job(job, path, settings.pop("command"), settings)
+            loaded[job] = SavedJob(job, path, settings.pop("command"), settings)
     if mistakes:
         lines = (f"  {_line(text, place)}{'.'.join(place)}: {mistake}" for place, mistake in mistakes)
         raise UsageError("\n".join([f"{path} has mistakes, so nothing was run:", *lines]))
@@ -92,7 +92,7 @@ def _mistakes(table: object, settings: dict[str, Any]) -> Iterator[tuple[tuple[s
     if command not in COMMANDS:
         yield ("command",), f"It must be one of {', '.join(COMMANDS)}."
         return
-    options = {field.name: field for field in fields(COMMANDS[command])}
+    options = {field.name: field for field in flags_of(COMMANDS[command])}
     sound = True
     for key, value in table.items():
         name = _name(key)

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
 from datetime import date, timedelta, tzinfo
 from functools import reduce
+from inspect import iscoroutinefunction
 from operator import or_
 from os import PathLike
 from types import UnionType
@@ -15,15 +16,22 @@ from cyclopts import Group, Parameter, convert
 
 from crmferry.errors import UsageError
 from crmferry.secrecy import notice
+from crmferry.spelling import spelled
+from crmferry.summaries.progress import Listener
+from crmferry.summaries.push import PushSummary, UndoSummary
 
 if TYPE_CHECKING:
     Names = str | Sequence[str]
     Pairs = Names | Mapping[str, object]
     Location = str | PathLike[str]
+    Time = str | date | timedelta
+    Interval = str | timedelta
+    Zone = str | tzinfo
+    Start = str | int | date
 else:
     # The command line takes plain text, and a list may be given several times.
     Names = Pairs = list[str]
-    Location = str
+    Location = Time = Interval = Zone = Start = str
 
 DEFAULT_DESTINATION = "hubspot.duckdb"
 DEFAULT_JOB_FILE = "crmferry.toml"
@@ -34,6 +42,7 @@ _WANTED = {
     list[str]: "text or a list of texts",
 }
 _STRIIM_MODES = {"automated": "auto", "initialload": "initial", "incrementalload": "incremental"}
+_FUNCTIONS = ("on_progress", "approve")
 _ADDRESSES = ("destination", "source")
 _DATA = ("query", "parameter", "set", "search")
 CONNECTION = Parameter(group=Group("Connection", sort_key=8))
@@ -116,10 +125,7 @@ def checked_value(name: str, annotation: Any, value: object, *, from_text: bool 
     if from_text and type(value) is int and kinds[0] is str:
         value = str(value)
     value = os.fspath(value) if isinstance(value, PathLike) else value
-    value = (
-        value.isoformat() if isinstance(value, date) else str(value) if isinstance(value, tzinfo) else value
-    )
-    value = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
+    value = spelled(value) if isinstance(value, date | timedelta | tzinfo) else value
     if kinds[0] == list[str] and isinstance(value, str | Mapping):
         value = [value] if isinstance(value, str) else [f"{left}={right}" for left, right in value.items()]
     try:
@@ -129,13 +135,31 @@ def checked_value(name: str, annotation: Any, value: object, *, from_text: bool 
         raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}.") from None
 
 
+def flags_of(options: "type[Options]") -> list[Field[Any]]:
+    """The options that the command line and a job file can give, which are all but the functions."""
+    return [each for each in fields(options) if each.name not in _FUNCTIONS]
+
+
 @dataclass(frozen=True)
 class Options:
+    on_progress: Listener | None = field(default=None, kw_only=True, repr=False)
+    """A function that is told how far the job has come. It is called on the job's thread."""
+
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not field.default:
-                object.__setattr__(self, field.name, checked_value(field.name, field.type, value))
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is each.default:
+                continue
+            if each.name not in _FUNCTIONS:
+                object.__setattr__(self, each.name, checked_value(each.name, each.type, value))
+            elif not callable(value) or iscoroutinefunction(value):
+                raise UsageError(f"{each.name} must be a plain function, which takes one argument.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AskingOptions(Options):
+    approve: Callable[[PushSummary | UndoSummary], bool] | None = field(default=None, repr=False)
+    """A function that is shown the plan before anything is written, and returns whether to go ahead."""
 
 
 @dataclass(frozen=True, kw_only=True)

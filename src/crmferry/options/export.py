@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from crmferry.errors import UsageError
-from crmferry.options.common import DEFAULT_JOB_FILE, ConnectionOptions, Location, Names, check_range
+from crmferry.options.common import (
+    DEFAULT_JOB_FILE,
+    ConnectionOptions,
+    Location,
+    Names,
+    Time,
+    Zone,
+    check_range,
+)
 
 Format = Literal["csv", "jsonl", "parquet", "xlsx"]
 
@@ -25,15 +33,15 @@ class ReadOptions(ConnectionOptions):
     Give it again for more; all must hold."""
     search: str | None = None
     """Records with a name, email or other searchable property that begins with this."""
-    created_since: str | None = None
+    created_since: Time | None = None
     """A date, a time, or an age such as `30d`."""
-    modified_since: str | None = None
+    modified_since: Time | None = None
     """A date, a time, or an age such as `12h`."""
     sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """A property to sort by, with a leading `-` for descending. By default, `id`."""
     limit: int | None = None
     """Stop after this many records."""
-    timezone: str = "UTC"
+    timezone: Zone = "UTC"
     """The zone of datetimes, in the output and in conditions: `UTC`, `local` or an IANA name."""
     bigint: Names | None = None
     """Numbers to give as integers."""

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from crmferry.options.common import DEFAULT_JOB_FILE, Location, Options, Pairs
+from crmferry.options.common import DEFAULT_JOB_FILE, AskingOptions, Location, Pairs
 
 
 @dataclass(frozen=True)
-class RunOptions(Options):
+class RunOptions(AskingOptions):
     """Run a job that is saved in crmferry.toml."""
 
     job: str

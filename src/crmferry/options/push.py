@@ -8,11 +8,13 @@ from cyclopts import Group, Parameter
 
 from crmferry.errors import UsageError
 from crmferry.options.common import (
+    AskingOptions,
     ConnectionOptions,
     Location,
     Names,
     Options,
     Pairs,
+    Zone,
     check_range,
     flag_of,
     split_pairs,
@@ -37,7 +39,7 @@ _SAFETY = Parameter(group=Group("Safety", sort_key=3))
 
 
 @dataclass(frozen=True)
-class PushOptions(ConnectionOptions):
+class PushOptions(ConnectionOptions, AskingOptions):
     """Write a file or a query to HubSpot. Try it with --dry-run first; `undo` takes it back."""
 
     writes: ClassVar[bool] = True
@@ -74,7 +76,7 @@ class PushOptions(ConnectionOptions):
     """The decimal mark."""
     duration_unit: Annotated[Literal["ms", "seconds", "minutes"] | None, _SOURCE] = None
     """What a plain number counts in a column of durations, such as a call's."""
-    timezone: Annotated[str | None, _SOURCE] = None
+    timezone: Annotated[Zone | None, _SOURCE] = None
     """The zone of times that have no offset. By default, the account's."""
     map: Annotated[Pairs | None, _MAPPING] = None
     """COLUMN=PROPERTY, for a column whose header is no property's name or label."""
@@ -161,7 +163,7 @@ class PushOptions(ConnectionOptions):
 
 
 @dataclass(frozen=True)
-class UndoOptions(ConnectionOptions):
+class UndoOptions(ConnectionOptions, AskingOptions):
     """Take back a push: restore old values, archive what it created, and remove the links that it added."""
 
     writes: ClassVar[bool] = True

@@ -9,9 +9,11 @@ from crmferry.errors import UsageError
 from crmferry.options.common import (
     DEFAULT_DESTINATION,
     ConnectionOptions,
+    Interval,
     Location,
     Names,
     Options,
+    Start,
     check_range,
 )
 from crmferry.spelling import parse_interval, split_list
@@ -44,13 +46,13 @@ class SyncOptions(ConnectionOptions):
     mode: Mode = "auto"
     """`auto` loads, then follows changes; `initial` only loads; `incremental` only follows;
     `resync` rereads everything."""
-    start: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    start: Annotated[Start | None, Parameter(allow_leading_hyphen=True)] = None
     """Where `--mode incremental` begins at a table's first run: `now`, `0` or a time, for all tables
     or as `contacts=2026-06-01;%=now`. The other modes load everything, which covers any start."""
     marker: str | None = None
     """A date property that also marks a change, for all tables or as `deals=closedate`.
     `none` rereads the table at each run."""
-    every: str | None = None
+    every: Interval | None = None
     """Poll until stopped, at this interval (5m if none is given)."""
     sweep: Sweep = "auto"
     """The recheck that finds changed links and computed values: within a twentieth of the daily quota,
@@ -109,5 +111,5 @@ class StatusOptions(Options):
     """As it was given to `sync`."""
     tables: Names | None = None
     """The tables to show and to hold to `--max-lag`. By default, all that the copy has."""
-    max_lag: str | None = None
+    max_lag: Interval | None = None
     """Exit 3 if a table's last good sync is older than this, such as `1h`."""

@@ -1,4 +1,4 @@
-"""Which credential a job uses: --profile, else the variables, else the default profile."""
+"""Which credential a job uses: its `Account`'s, else --profile, else the variables, else the default profile."""
 
 import os
 
@@ -52,9 +52,15 @@ def profile_name(options: ConnectionOptions) -> str | None:
     return saved_profile(options.profile, changes=options.writes)
 
 
-def credentials_for(options: ConnectionOptions) -> Credentials:
-    name = profile_name(options)
-    return _from_profile(name) if name else _from_variables()
+def credentials_for(options: ConnectionOptions, secret: Key | Grant | None, url: str | None) -> Credentials:
+    """A `secret` and a `url` that are given in code win over all others."""
+    url = url or url_variable()
+    if secret is None and (name := profile_name(options)):
+        return _from_profile(name, url)
+    secret, url = secret or _from_variables(), url or DEFAULT_URL
+    return Credentials(
+        secret, url, keeper=VariablesKeeper(secret, url) if isinstance(secret, Grant) else None
+    )
 
 
 def _no_such_profile(name: str) -> UsageError:
@@ -63,11 +69,11 @@ def _no_such_profile(name: str) -> UsageError:
     return UsageError(f"There is no profile {name}.{hint} To make it, run `crmferry login --profile {name}`.")
 
 
-def _from_profile(name: str) -> Credentials:
+def _from_profile(name: str, url: str | None) -> Credentials:
     slot = store.profile(name)
     if (saved := slot.read()) is None:
         raise _no_such_profile(name)
-    if (url := url_variable()) and url != saved.api_url:
+    if url and url != saved.api_url:
         raise UsageError(
             f"The profile {name} is for {saved.api_url}, but HUBSPOT_API_URL is {url}. A saved credential goes "
             "only to its own host: unset HUBSPOT_API_URL, or log in there under another profile."
@@ -75,14 +81,12 @@ def _from_profile(name: str) -> Credentials:
     return Credentials(slot.secret(saved), saved.api_url, name, saved.account_id, ProfileKeeper(name, saved))
 
 
-def _from_variables() -> Credentials:
-    url = url_variable() or DEFAULT_URL
+def _from_variables() -> Key | Grant:
     if token := variable("HUBSPOT_TOKEN"):
-        return Credentials(Key(token), url)
+        return Key(token)
     missing = [name for name in _OAUTH_VARIABLES if not variable(name)]
     if not missing:
-        grant = Grant(*map(variable, _OAUTH_VARIABLES))
-        return Credentials(grant, url, keeper=VariablesKeeper(grant, url))
+        return Grant(*map(variable, _OAUTH_VARIABLES))
     if len(missing) < len(_OAUTH_VARIABLES):
         raise UsageError(f"For OAuth, also set {' and '.join(missing)}, or run `crmferry login --oauth`.")
     raise UsageError(

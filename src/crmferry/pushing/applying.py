@@ -9,10 +9,11 @@ from crmferry import runtime, tasks
 from crmferry.errors import UsageError
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.writes import BATCH
+from crmferry.options.common import AskingOptions
 from crmferry.pushing.journal import Run
 from crmferry.pushing.plan import Action, Plan, Write
 from crmferry.pushing.sending import Operation, Outcome, Sender
-from crmferry.summaries.push import Verdict
+from crmferry.summaries.push import PushSummary, UndoSummary, Verdict
 
 PLANNING = "comparing"
 WRITING = "writing"
@@ -20,17 +21,12 @@ LARGE = 3 * BATCH
 """With fewer rows, a plan is made and written before its reads are old, and a trial saves nothing."""
 
 
-async def ask(plan: object, needs_consent: str | None) -> bool:
-    """Raise unless the plan may go ahead, which with nobody to ask it may, unless it `needs_consent`.
-
-    Returns whether somebody was asked.
-    """
-    approved = await runtime.current().progress.approves(plan)
-    if approved is None and needs_consent:
+async def ask(options: AskingOptions, plan: PushSummary | UndoSummary, needs_consent: str | None) -> None:
+    """Raise unless the plan may go ahead, which with nobody to ask it may, unless it `needs_consent`."""
+    if options.approve is None and needs_consent:
         raise UsageError(f"This would {needs_consent}. See what with --dry-run, and go ahead with --yes.")
-    if approved is False:
+    if options.approve and not await tasks.abandonable(options.approve, plan):
         raise UsageError("Cancelled. Nothing was written.")
-    return bool(approved)
 
 
 class Applier:

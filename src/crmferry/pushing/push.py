@@ -30,7 +30,7 @@ from crmferry.pushing.sending import Operation, expiry
 from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.surveying import survey_source
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.spelling import parse_zone
 from crmferry.summaries.push import CHANGES_KEPT, Counts, PushSummary
 
@@ -76,9 +76,9 @@ class Kind(Protocol):
         """Find out what became of the writes that are left in doubt."""
 
 
-async def push(options: PushOptions) -> PushSummary:
+async def push(session: Session, options: PushOptions) -> PushSummary:
     zone = parse_zone(options.timezone) if options.timezone else None
-    async with open_account(options) as catalog, contextlib.AsyncExitStack() as stack:
+    async with session.catalog(options) as catalog, contextlib.AsyncExitStack() as stack:
         object_type = await _object_type(catalog, options.object)
         table = object_type.table if object_type else subscriptions.NAME
         account = await catalog.account()
@@ -161,7 +161,7 @@ class _Steps:
     async def _plan_and_apply(self, run: Run, rows: int) -> None:
         client, options, progress = self.catalog.client, self.options, runtime.current().progress
         applier = Applier(client, run, self.plan, await self.kind.prepare(self.source, run, self.plan))
-        may_ask = not options.yes and progress.can_ask()
+        may_ask = not options.yes and options.approve is not None
         is_guarded = options.max_creates is not None or options.max_changes is not None
         # Where nothing hangs on the whole plan, a batch is written straight after its read, and not read twice.
         writes_early = rows > LARGE and not (options.dry_run or may_ask or is_guarded)
@@ -175,13 +175,12 @@ class _Steps:
         _check_guards(options, self.plan.totals)
         if options.dry_run:
             return
-        was_asked = False
         if self.plan.totals and not options.yes:
             preview = replace(self.summary, dry_run=True, results=None)
-            was_asked = await ask(metered(preview, client), self.kind.needs_consent)
+            await ask(options, metered(preview, client), self.kind.needs_consent)
         run.begin()
         self.summary.run = run.id
-        await applier.finish(None if was_asked else expiry(began))
+        await applier.finish(None if may_ask else expiry(began))
         await self.kind.settle(applier)
         self.summary.warnings += applier.warnings
         self._sum_up()

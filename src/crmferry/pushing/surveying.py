@@ -9,6 +9,7 @@ from itertools import islice
 from crmferry import tasks
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse
+from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import CALL_DURATION
 from crmferry.hubspot.records import HISTORY_PAGE
 from crmferry.pushing.cell import Cell
@@ -42,7 +43,7 @@ async def survey_source(source: Source, fields: Iterable[Field], conventions: Co
         known = {each.reader.way for each in fields if stamp in (field, each)} & doubt.readers.keys()
         reader = await _borne_out(source, field, doubt.readers, known) or doubt.likely
         if reader is None:
-            raise doubt
+            raise UsageError(str(doubt))  # without its readers, which cannot be pickled
         field.reader = reader
     return content, count
 

@@ -22,15 +22,15 @@ from crmferry.pushing.records.reversal import RemoveLink, Restore, Retract
 from crmferry.pushing.records.table import ObjectTable, describe_link
 from crmferry.pushing.runs import LAST, named
 from crmferry.pushing.sending import Outcome, Sender
-from crmferry.session import metered, open_account
+from crmferry.session import Session, metered
 from crmferry.summaries.push import LeftAlone, PastRun, TakenBack, UndoSummary
 
 _SHOWN = 10
 _Inverse = Retract | Restore | RemoveLink
 
 
-async def undo(options: UndoOptions) -> UndoSummary:
-    async with open_account(options) as catalog, contextlib.AsyncExitStack() as stack:
+async def undo(session: Session, options: UndoOptions) -> UndoSummary:
+    async with session.catalog(options) as catalog, contextlib.AsyncExitStack() as stack:
         account = await catalog.account()
         journal = stack.enter_context(open_journal(account.id, catalog.client.now(), create=False))
         past = _chosen(journal, options.run, account.id)
@@ -41,7 +41,7 @@ async def undo(options: UndoOptions) -> UndoSummary:
             if options.dry_run:
                 return metered(preview, catalog.client)
             if preview.restored or preview.archived or preview.unlinked:
-                await ask(preview, f"undo run {past.run}")
+                await ask(options, preview, f"undo run {past.run}")
         now = catalog.client.now()
         run = Run(journal=journal, id=journal.new_run(now), table=past.object, started=now, undoes=past.run)
         run.begin()

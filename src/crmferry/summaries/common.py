@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 
 @dataclass(kw_only=True)
@@ -14,6 +15,13 @@ class Summary:
     """By HubSpot's clock."""
     seconds: float = 0.0
     warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain dicts, lists, texts and numbers, just as `--json` prints it."""
+        import msgspec
+
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
 
     @property
     def needs_attention(self) -> bool:

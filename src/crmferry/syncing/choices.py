@@ -18,7 +18,7 @@ from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BY_TABLE, ObjectType
-from crmferry.options.common import flag_of
+from crmferry.options.common import Start, flag_of
 from crmferry.options.sync import SyncOptions
 from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.syncing.copy.columns import Wanted
@@ -123,7 +123,7 @@ async def _check_field(catalog: Catalog, field: str) -> None:
 
 
 async def per_table(
-    catalog: Catalog, spec: str | None, flag: str, entries: Collection[Entry]
+    catalog: Catalog, spec: Start | None, flag: str, entries: Collection[Entry]
 ) -> dict[Entry, tuple[str, bool]]:
     """A SPEC's value for each of the tables that it covers, and whether it names that table."""
     values: dict[Entry, tuple[str, bool]] = {}

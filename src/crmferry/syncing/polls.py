@@ -21,8 +21,9 @@ from crmferry.hubspot.account import Account
 from crmferry.hubspot.client import Client
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
-from crmferry.session import open_client
+from crmferry.session import Session
 from crmferry.spelling import parse_interval, split_list
+from crmferry.summaries.progress import Polled
 from crmferry.summaries.sync import SyncSummary
 from crmferry.syncing import outcome, preparation
 from crmferry.syncing.engine import bring_up_to_date
@@ -36,9 +37,9 @@ _AFTER_RESET = 60.0
 _RECONNECT_WAITS = (1, 2, 4, 8, 15, 30)
 
 
-async def sync(options: SyncOptions) -> SyncSummary:
+async def sync(session: Session, options: SyncOptions) -> SyncSummary:
     Address.of(options).check(migrates=options.migrate_schema, resends=options.resend is not None)
-    async with open_client(options) as client:
+    async with session.client(options) as client:
         if options.estimate:
             catalog = Catalog(client, options.account)
             return await estimate(catalog, options, await _survey(catalog, options))
@@ -112,7 +113,7 @@ async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSu
         next_poll = clock() + interval
         try:
             summary = await _sync_once(catalog, options, resend, next_poll)
-            runtime.current().progress.poll_done(summary)
+            runtime.current().progress.tell(Polled(summary))
         except ReaderGoneError:
             raise
         except QuotaError as error:

@@ -16,8 +16,8 @@ from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import RefusedError, ScopeError, UnavailableError
 from crmferry.hubspot.client import Client
 from crmferry.reading.scan import Doubts
-from crmferry.runtime import Progress
 from crmferry.summaries.completeness import Completeness, State
+from crmferry.summaries.progress import Tracker
 from crmferry.summaries.sync import Skipped
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.fed import Fed
@@ -54,7 +54,7 @@ class Run:
     starts: dict[str, datetime] = field(default_factory=dict)
     completeness: defaultdict[str, Completeness] = field(default_factory=lambda: defaultdict(Completeness))
     warnings: list[str] = field(default_factory=list)
-    progress: Progress = field(default_factory=lambda: runtime.current().progress)
+    progress: Tracker = field(default_factory=lambda: runtime.current().progress)
     began: float = field(default_factory=lambda: asyncio.get_running_loop().time())
 
     @property

@@ -12,7 +12,7 @@ from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import AuditOptions
 from crmferry.reading.feeds import Feed
-from crmferry.session import open_account
+from crmferry.session import Session
 from crmferry.spans import EVERYTHING
 from crmferry.spelling import split_list
 from crmferry.summaries.sync import AuditSummary
@@ -31,10 +31,10 @@ from crmferry.syncing.writer import open_writer
 _WORKERS = 10
 
 
-async def audit(options: AuditOptions) -> AuditSummary:
+async def audit(session: Session, options: AuditOptions) -> AuditSummary:
     address, include = Address.of(options), split_list(options.tables)
     async with (
-        open_account(options) as catalog,
+        session.catalog(options) as catalog,
         open_writer(address, create=False, read_only=not options.repair, audit=True) as writer,
     ):
         if not include:
