@@ -304,3 +304,45 @@ def test_an_emptied_cell_of_an_export_names_the_way_to_clear_it(world):
     summary = world.push("contacts", edit_csv("out.csv", city=""))
     assert ("--clear-blanks" in summary.warnings[0], world.value("contacts", id_, "city")) == (True, "City 0")
     assert counts(world.push("contacts", "out.csv", clear_blanks=True)) == {"updated": 1}
+
+
+def test_an_export_archives_no_record_that_has_been_edited_since(world):
+    edited, _ = contacts(world, 2)
+    crmferry.export("contacts", "out.csv", columns="id,city")
+    world.account.update("contacts", edited, {"lifecyclestage": "customer"})
+    assert counts(world.push("contacts", "out.csv", mode="archive", yes=True)) == {
+        "archived": 1,
+        "rejected": 1,
+    }
+    assert world.account.ids("contacts") == [edited]
+    assert world.push("contacts", "out.csv", mode="archive", yes=True, overwrite=True).archived == 1
+
+
+@pytest.mark.parametrize("again", ["out.csv", "results.csv"])
+def test_a_link_that_a_colleague_has_removed_is_not_brought_back(world, again):
+    [id_], firm = contacts(world, 1), world.account.create("companies", {})
+    crmferry.export("contacts", "out.csv", columns="id,city")
+    link = {"link": "companies.id=firm"}
+    assert world.push("contacts", edit_csv("out.csv", firm=firm), results="results.csv", **link).updated == 1
+    world.account.unlink("contacts", id_, "companies", firm)
+    assert "removed since" in world.push("contacts", again, **link).remarks[0].message
+    assert not world.account.links("contacts")
+    assert world.push("contacts", again, overwrite=True, **link).updated == 1
+
+
+def test_a_cell_whose_history_no_longer_reaches_the_export_is_not_guessed_at(world):
+    id_ = world.account.create("deals", deal("Busy", amount="1"))
+    crmferry.export("deals", "out.csv", columns="id,amount")
+    for amount in range(2, 30):
+        world.wait(1)
+        world.account.update("deals", id_, {"amount": str(amount)}, source=Author.workflow())
+    [problem] = world.push("deals", "out.csv").problems
+    assert ("export it afresh" in problem.message, world.values("deals", "amount")) == (True, ["29"])
+
+
+def test_an_untouched_row_of_an_export_does_not_cancel_an_edit_in_another(world):
+    contacts(world, 1)
+    crmferry.export("contacts", "out.csv", columns="id,city")
+    [row] = read_csv("out.csv")
+    world.push("contacts", write_csv("out.csv", [row | {"city": "Mine"}, row]))
+    assert world.values("contacts", "city") == ["Mine"]

@@ -92,3 +92,49 @@ def test_a_created_record_is_left_alone_while_a_later_push_hides_an_edit(world):
     assert second.run in world.undo(first.run).left_alone[0].reason
     assert [world.undo(each.run).needs_attention for each in (second, first)] == [False, True]
     assert world.values("contacts", "city") == ["Theirs"]
+
+
+@pytest.mark.parametrize("call", range(3))
+def test_every_cell_is_restored_after_a_move_backward_that_was_killed_and_resumed(world, call):
+    world.account.create("contacts", people(1, lifecyclestage="customer")[0])
+    rows = people(1, lifecyclestage="lead", city="New")
+    world.sandbox.inject(Fault("lost_answer", path="/batch/update", after=call))
+    world.after_calls(call, world.kill, "/batch/update")
+    with world.cut_short():
+        world.push("contacts", rows, allow_backward=True)
+    assert world.push("contacts", rows, allow_backward=True).updated == 1
+    assert not world.undo().needs_attention
+    assert [world.values("contacts", name) for name in ("city", "lifecyclestage")] == [
+        ["City 0"],
+        ["customer"],
+    ]
+
+
+def test_a_link_that_someone_has_made_the_primary_one_stays(world):
+    id_ = world.account.create("contacts", people(1)[0])
+    old, new = (world.account.create("companies", {}) for _ in range(2))
+    world.account.link("contacts", id_, "companies", old, primary=True)
+    world.push("contacts", people(1, firm=new), link="companies.id=firm")
+    world.account.link("contacts", id_, "companies", new, primary=True)
+    assert "Primary" in world.undo().left_alone[0].reason
+    assert {link[2] for link in world.account.links("contacts")} == {old, new}
+
+
+@pytest.mark.parametrize(("email", "archived"), [("ada@acme.example", 1), ("ada@example.com", 0)])
+def test_a_created_company_stays_if_it_has_a_contact_that_hubspot_would_not_have_linked(
+    world, email, archived
+):
+    [company] = world.push("companies", [{"domain": "acme.example"}], key="domain").examples
+    world.account.link(
+        "contacts", world.account.create("contacts", {"email": email}), "companies", company.id
+    )
+    assert world.undo().archived == archived
+
+
+@pytest.mark.parametrize("ours_wins", [True, False])
+def test_an_update_is_followed_into_a_merge_only_if_its_record_won(world, ours_wins):
+    ours, other = (world.account.create("contacts", row) for row in people(2))
+    world.push("contacts", people(1, city="City 1"))
+    world.account.merge("contacts", *((ours, other) if ours_wins else (other, ours)))
+    assert world.undo().needs_attention != ours_wins
+    assert world.values("contacts", "city") == ["City 0" if ours_wins else "City 1"]

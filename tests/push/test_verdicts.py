@@ -48,9 +48,9 @@ def test_deals_that_a_workflow_edits_after_a_lost_answer_are_not_doubled(any_wor
         assert world.account.history("deals", int(row["_id"]), "dealname")[-1][0] == row["dealname"]
 
 
-def killed_once_made(world, name, rows, **options):
-    world.sandbox.inject(Fault("lost_answer", path="/batch/create"))
-    world.after_calls(0, lambda: world.loop.call_later(1, world.kill), "/batch/create")
+def killed_once_made(world, name, rows, path="/batch/create", **options):
+    world.sandbox.inject(Fault("lost_answer", path=path))
+    world.after_calls(0, lambda: world.loop.call_later(0.06, world.kill), path)
     with world.cut_short():
         world.push(name, rows, **options)
     world.wait(LATER)
@@ -243,3 +243,55 @@ def test_previews_and_past_runs_show_names_labels_and_the_accounts_times(world, 
         assert all(
             text in out for text in ("Big one", f"Deal Stage: {change}", "2027-02-01 10:00 EST", "Acme")
         ), out
+
+
+@pytest.mark.parametrize("has", [None, "a", "c"])
+def test_options_that_several_rows_add_are_all_added(world, has):
+    world.account.add_property(
+        "contacts", "topics", "enumeration", options=["a", "b", "c"], field_type="checkbox"
+    )
+    if has:
+        world.account.create("contacts", people(1, topics=has)[0])
+    summary = world.push("contacts", [people(1, topics=each)[0] for each in (";a", ";b", ";c")])
+    assert sorted(world.values("contacts", "topics")[0].split(";")) == ["a", "b", "c"]
+    assert "Not written" not in str(summary)
+
+
+def test_a_record_that_a_killed_blind_push_made_is_credited_and_can_be_undone(world):
+    known = world.account.create("contacts", people(1, city="Old")[0])
+    world.wait(LATER)
+    killed_once_made(world, "contacts", people(2), "/batch/upsert", compare=False)
+    assert counts(world.push("contacts", people(2), compare=False)) == {"updated": 1, "created": 1}
+    assert (world.undo().archived, world.account.ids("contacts")) == (1, [known])
+
+
+def test_a_row_that_is_mended_after_a_killed_insert_makes_no_second_record(world):
+    killed_once_made(world, "deals", write_csv("in.csv", [deal("Acme")]), mode="insert")
+    rows = [deal(name, description="Mended") for name in ("Acme", "Other")]
+    assert counts(world.push("deals", write_csv("in.csv", rows), mode="insert")) == {
+        "rejected": 1,
+        "created": 1,
+    }
+
+
+def test_the_results_of_an_insert_can_be_mended_and_inserted(world):
+    world.push(
+        "deals", [deal("Good"), deal("Bad", dealstage="Nonsense")], mode="insert", results="results.csv"
+    )
+    summary = world.push("deals", edit_csv("results.csv", dealstage="appointmentscheduled"), mode="insert")
+    assert counts(summary) == {"unchanged": 1, "created": 1}
+
+
+def test_a_lifecycle_stage_is_put_back_if_its_move_backward_is_refused(world):
+    world.account.create("contacts", people(1, lifecyclestage="customer")[0])
+    refusal = Answer(400, {"status": "error", "category": "VALIDATION_ERROR", "message": "Not today"})
+    world.sandbox.inject(Fault(refusal, path="/batch/update", after=2))
+    assert world.push("contacts", people(1, lifecyclestage="lead"), allow_backward=True).rejected == 1
+    assert world.values("contacts", "lifecyclestage") == ["customer"]
+
+
+def test_a_byte_order_mark_that_has_become_letters_is_no_part_of_a_header(world):
+    assert (
+        world.push("contacts", write_csv("in.csv", [{"ï»¿email": "a@example.com", "city": "Oslo"}])).created
+        == 1
+    )

@@ -83,6 +83,10 @@ class Field:
         except (ValueError, OverflowError) as error:
             raise self.error(str(error)) from None
 
+    def adds(self, cell: Cell) -> bool:
+        """Whether the cell adds options to a multiple checkbox, and replaces none."""
+        return self.column.multiple and isinstance(cell, str) and cell.startswith(";")
+
     def holds(self, cell: Cell, current: str | None) -> bool:
         """Whether the cell says what HubSpot has. Such a cell is neither validated nor sent."""
         if cell is None:

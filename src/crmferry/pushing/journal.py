@@ -134,11 +134,9 @@ class Journal:
 
     def store(self, run: str, writes: Sequence[Write], now: datetime, *, done: bool) -> None:
         """Writes that are `done` hold the record's id, and the values as HubSpot stored them."""
-        rows = []
-        for write in writes:
-            if write.action == "update":
-                write = self._merged_with_earlier(run, write)
-            rows.append((run, write.unit, write.action, done, write.id, now.timestamp(), encode(write)))
+        rows = [
+            (run, each.unit, each.action, done, each.id, now.timestamp(), encode(each)) for each in writes
+        ]
         with self._db:
             self._db.executemany(
                 "INSERT INTO writes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, unit) DO UPDATE SET "
@@ -152,14 +150,16 @@ class Journal:
                     ((identity, write.id, run) for write in writes for identity in write.identities),
                 )
 
-    def _merged_with_earlier(self, run: str, write: Write) -> Write:
-        """A crash can leave a lifecycle stage blank on its way back, with the other cells written."""
-        if write.old is None or write.old.get(LIFECYCLE) != "":
+    def merged_with_earlier(self, run: str, write: Write) -> Write:
+        """A crash can leave an update made in part, and a lifecycle stage blank on its way back."""
+        if write.action != "update" or write.old is None:
             return write
         found = self._db.execute("SELECT write FROM writes WHERE run = ? AND unit = ?", (run, write.unit))
         for (stored,) in found:
             earlier = decode_write(stored)
-            old = write.old | (earlier.old or {})
+            old = (earlier.old or {}) | write.old
+            if write.old.get(LIFECYCLE) == "":
+                old[LIFECYCLE] = (earlier.old or {}).get(LIFECYCLE, "")
             return msgspec.structs.replace(write, values=earlier.values | write.values, old=old)
         return write
 
@@ -238,6 +238,10 @@ class Run:
     """Identities that the journal gets with the run."""
     _begun: bool = False
 
+    def __post_init__(self) -> None:
+        self.is_resumed = self.journal.has_writes(self.id)
+        """Whether it had written before it was cut short."""
+
     def begin(self) -> None:
         if not self._begun:
             self.journal.begin(self)
@@ -246,12 +250,18 @@ class Run:
 
     def intend(self, writes: Sequence[Write], now: datetime) -> None:
         self.begin()
-        self.journal.store(self.id, writes, now, done=False)
+        self._store(writes, now, done=False)
 
     def confirm(self, writes: Sequence[Write], now: datetime) -> None:
         if writes:
-            self.journal.store(self.id, writes, now, done=True)
+            self._store(writes, now, done=True)
+
+    def _store(self, writes: Sequence[Write], now: datetime, *, done: bool) -> None:
+        if self.is_resumed:
+            writes = [self.journal.merged_with_earlier(self.id, write) for write in writes]
+        self.journal.store(self.id, writes, now, done=done)
 
     def withdraw(self, writes: Sequence[Write]) -> None:
-        if writes:
+        # An update may stand for an earlier one as well, which was made in part.
+        if writes := [each for each in writes if not (self.is_resumed and each.action == "update")]:
             self.journal.withdraw(self.id, writes)

@@ -39,6 +39,8 @@ class Write(Struct, omit_defaults=True):
     values: dict[str, str] = {}
     old: dict[str, str] | None = None
     """What `values` replace, if that was read."""
+    additions: list[str] = []
+    """Those of one row's `values` that add options to what the record's earlier rows give."""
     premises: dict[str, str] = {}
     """The record's other values that the write is right only with, such as its key and its currency."""
     updated_at: datetime | None = None

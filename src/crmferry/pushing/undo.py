@@ -17,6 +17,7 @@ from crmferry.pushing.journal import Entry, Journal, Run
 from crmferry.pushing.journal_file import exclusively, open_journal
 from crmferry.pushing.plan import Action, Write
 from crmferry.pushing.records.columns import Columns, finder_for
+from crmferry.pushing.records.operations import UNCONFIRMED
 from crmferry.pushing.records.recovery import recover
 from crmferry.pushing.records.reversal import RemoveLink, Restore, Retract
 from crmferry.pushing.records.table import ObjectTable, describe_link
@@ -101,9 +102,8 @@ class _Undo:
         recovery = await recover(table, dry_run=not self._sender)
         for entry, message in recovery.unknown:
             if entry.run == run:
-                reason = (
-                    f"Whether the push created it is not known. {message.replace('same command', 'push')}"
-                )
+                advice = message if message == UNCONFIRMED else message.replace("same command", "push")
+                reason = f"Whether the push created it is not known. {advice}"
                 self._summary.left_alone.append(LeftAlone(id=None, name=entry.write.name, reason=reason))
         # A dry run has not told the journal of the records that were found.
         found = [each for each in recovery.made if each.run == run and each.write.action == "create"]
@@ -172,7 +172,7 @@ class _Undo:
         if archives := count("archive"):
             yield f"What it archived ({archives:,}) can be restored only from HubSpot's recycle bin, within 90 days."
         if blind := count("update", "upsert"):
-            yield f"Updates made with --no-compare cannot be undone, and there were {blind:,}."
+            yield f"Updates made with --no-compare cannot be undone, and there were about {blind:,}."
         if changes := count("subscription"):
             yield f"Subscription changes ({changes:,}) cannot be undone, since each is a person's own choice."
 

@@ -36,7 +36,11 @@ class Combiner:
             return replace(lone, links=joined(lone.links), rows=[first])
         write, author = _combined(drafts)
         for row, draft in drafts:
-            own = {name: value for name, value in write.values.items() if author[name] == row}
+            own = {
+                name: value
+                for name, value in write.values.items()
+                if author[name] == row or name in draft.additions
+            }
             status = _STATUS_OF.get(write.action) if row == first else None
             status = status or ("updated" if own or draft.links else None)
             described = write.action == "update" or self._may_be_shown(row)
@@ -92,6 +96,11 @@ def _combined(drafts: Drafts) -> tuple[Write, dict[str, int]]:
             del values[name]
             author[name] = row
         for name, value in draft.values.items():
+            if name in draft.additions and name in values:
+                value = ";".join(dict.fromkeys([*values[name].split(";"), *filter(None, value.split(";"))]))
+                for _, earlier in drafts:
+                    if earlier is draft or earlier.values.get(name) == values[name]:
+                        earlier.values[name] = value
             if values.get(name) != value:
                 values[name], author[name] = value, row
         old |= draft.old or {}

@@ -3,6 +3,7 @@
 Such a file's cells differ also where others have edited since. The record's history tells the two apart.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,17 +14,23 @@ from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.journal import Entry
+from crmferry.pushing.plan import Link
 from crmferry.pushing.records.cell_rules import CellRules, Cells
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.dating import ANY_TIME, Period
 from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.history import AT_CREATION, FEWEST_KEPT, Past, past_of
+from crmferry.pushing.records.history import AT_CREATION, CLOCK_ERROR, FEWEST_KEPT, Past, past_of
 from crmferry.pushing.records.lookup import created_at, updated_at
+from crmferry.pushing.records.table import describe_link
 from crmferry.pushing.sameness import same
 
 _SAME_CALL = timedelta(minutes=3)
 _SAME_EXPORT = timedelta(seconds=1)
 _OVERWRITE = "To write yours anyway, use --overwrite."
+_AFRESH = (
+    "Your edits cannot be told from other people's, so export it afresh. --overwrite would also write the cells "
+    "that you did not edit."
+)
 _MOST_READ_AHEAD = 20
 
 
@@ -86,13 +93,65 @@ class Comparer:
     def _check_is_same_record(self, draft: Draft, record: Record) -> None:
         assert draft.period is not None
         if draft.led_to_survivor:
-            raise RowError(
-                f"Since the export, it has been merged into {record.id}. To write to that, use --overwrite."
-            )
+            raise RowError(f"Since the export, it has been merged into {record.id}. {_AFRESH}")
         if draft.key_field and not draft.by_id and created_at(record) > draft.period.until:
             raise RowError(
-                f"The record that has this {draft.key_field.name} is newer than the row. {_OVERWRITE}"
+                f"The record that has this {draft.key_field.name} is newer than the row. {_AFRESH}"
             )
+
+    def _dated(self, draft: Draft) -> Period | None:
+        """The row's own date, unless other people's work does not count."""
+        dating = self._context.dating
+        if draft.record and dating.is_dated and not self._options.overwrite and dating.has_date(draft.row):
+            period = dating.period(draft.row, draft.record, by_id=draft.by_id)
+            return None if period == ANY_TIME else period
+        return None
+
+    def _done_to(self, record: Record) -> list[Entry]:
+        return self._context.journal.done_to(self._context.type.table, [record.id])[record.id]
+
+    def meant(self, draft: Draft, record: Record) -> list[str]:
+        """The row's cells that overrule an earlier row's, even if they agree with HubSpot."""
+        if self._context.layout.own_export:
+            with contextlib.suppress(RowError):
+                if (period := self._dated(draft)) and updated_at(record) <= period.since:
+                    return []  # they agree because they are untouched
+        return [field.name for field, cell in draft.given if not field.adds(cell)]
+
+    def check_is_as_exported(self, draft: Draft, record: Record) -> None:
+        """Before a record is archived."""
+        period, edited = self._dated(draft), updated_at(record)
+        if (
+            period
+            and edited > period.until
+            and all(each.write.updated_at != edited for each in self._done_to(record))
+        ):
+            raise RowError(
+                f"Since the export, it has been edited, last at {self._context.time(edited)}. "
+                "To archive it anyway, use --overwrite."
+            )
+
+    def not_removed_since(self, draft: Draft, links: list[Link]) -> list[Link]:
+        """Links have no history. But one that we made after the row's date, and is missing, someone has removed."""
+        period = self._dated(draft) if links else None
+        if not (period and draft.record):
+            return links
+        done = self._done_to(draft.record)
+        undone = {each.undoes for each in done}
+        made = {
+            (link.table, link.id)
+            for each in done
+            if each.write.action in ("link", "create")
+            and each.at >= period.since - CLOCK_ERROR
+            and not (each.undone or each.run in undone)
+            for link in each.write.links
+        }
+        removed = [link for link in links if (link.table, link.id) in made]
+        draft.notes += [
+            f"Its link to {describe_link(link)} was pushed before, and has been removed since. {_OVERWRITE}"
+            for link in removed
+        ]
+        return [link for link in links if link not in removed]
 
     async def keep_edits(self, drafts: Sequence[Draft]) -> None:
         """Drop the cells that are only out of date, and reject the rows that would undo someone's work."""
@@ -172,6 +231,8 @@ class _Judge:
         # The user's edits start from what earlier pushes of this same row wrote.
         start = pushed.write.values[name] if pushed else exported
         is_ours = pushed is not None and same(start, now, field.column)
+        if not (pushed or overwrite) and self._is_forgotten(name):
+            raise field.error(f"it has changed more often since the export than HubSpot remembers. {_AFRESH}")
         if field.holds(cell, exported):
             if pushed and is_ours:
                 # Typed back into the file that made the edit, or never edited in this copy. Nobody else's is at stake.
@@ -195,6 +256,10 @@ class _Judge:
             )
         self._check_brings_nothing_back(field, cell)
         return True
+
+    def _is_forgotten(self, name: str) -> bool:
+        pasts = past_of(self.history, name)
+        return len(pasts) >= FEWEST_KEPT and pasts[0].at > self.period.until
 
     def _pushed(self, name: str) -> Entry | None:
         """The last write of this cell from the same export, unless it has been undone."""

@@ -15,5 +15,3 @@ class Context(ObjectTable):
     layout: Layout
     dating: Dating
     run: Run
-    is_resumed: bool
-    """Whether the run had written before it was cut short."""

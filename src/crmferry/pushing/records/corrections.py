@@ -73,7 +73,7 @@ class Corrections:
         """Reject the new rows that resemble an orphan."""
         context, dating = self._context, self._context.dating
         new = [draft for draft in drafts if not (draft.line or draft.key)]
-        if not new or context.options.mode != "upsert" or context.options.again:
+        if not new or context.options.again:
             return
         if not (context.options.is_file or dating.is_dated):
             return
@@ -95,8 +95,14 @@ class Corrections:
     async def _orphans(self) -> _Orphans:
         context = self._context
         journal, table = context.journal, context.type.table
-        upserts = [run for run in reversed(journal.runs()) if (run.object, run.mode) == (table, "upsert")]
-        runs = [run.run for run in upserts if (run.created or not run.finished) and run.run != context.run.id]
+        mode = context.options.mode
+        alike_runs = [run for run in reversed(journal.runs()) if (run.object, run.mode) == (table, mode)]
+        # An insert's rows are meant to be new, unless its file was mended after a run that did not finish.
+        runs = [
+            run.run
+            for run in alike_runs
+            if (not run.finished or (run.created and mode == "upsert")) and run.run != context.run.id
+        ]
         present, has_ids, exported = await tasks.off_loop(self._contents) if runs else (set(), False, None)
         orphans: deque[Write] = deque(maxlen=_MOST_ORPHANS)
         is_kept = has_ids
@@ -132,6 +138,11 @@ class Corrections:
             if not same(value, now.get(name), context.columns[name])
         ]
         had = f", which had {' and '.join(changed[:3])}" if changed else ""
+        if context.options.mode == "insert":
+            return RowError(
+                f"An unfinished push made record {id_} of a row like this one{had}. If it is that record, leave this "
+                "row out, or undo that run. If it is a new one, push it alone with --again."
+            )
         return context.layout.keys[0].error(
             f"it is blank, and an earlier push made record {id_} of a row like this one{had}. If it is that "
             f"record, put {id_} in this cell. If it is a new one, push only the new rows, with --mode insert."

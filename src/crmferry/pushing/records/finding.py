@@ -10,6 +10,7 @@ from crmferry.pushing.fields import RowError
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.draft import Draft, each_open
+from crmferry.pushing.records.keys import RESULT_ID
 from crmferry.pushing.records.lookup import created_at
 from crmferry.pushing.records.recovery import Recovery
 from crmferry.pushing.records.table import name_of, naming
@@ -37,7 +38,7 @@ class RecordFinder:
         found = await self._look_up(drafts, remembered, history)
         each_open(drafts, lambda draft: self._assign(draft, found, remembered.get(draft.identity)))
         ids = {draft.record.id for draft in drafts if draft.record}.union(remembered.values())
-        written = self._written(ids) if self._context.is_resumed else {}
+        written = self._written(ids) if self._context.run.is_resumed else {}
 
         def check(draft: Draft) -> None:
             ours = remembered.get(draft.identity)
@@ -51,7 +52,7 @@ class RecordFinder:
 
     def _remembered(self, drafts: Sequence[Draft]) -> dict[str, int]:
         """The records that earlier runs made of these rows, by identity."""
-        even_with_key = self._mode in ("insert", "archive") or self._context.is_resumed
+        even_with_key = self._mode in ("insert", "archive") or self._context.run.is_resumed
         identities = [draft.identity for draft in drafts if even_with_key or not draft.key_field]
         recovered = {each: self._recovered[each] for each in identities if each in self._recovered}
         return self._context.journal.remembered(self._lookup.type.table, identities) | recovered
@@ -109,7 +110,7 @@ class RecordFinder:
                     f"It has been merged into {record.id}, which may be another person or company. "
                     "Archive that by its own id."
                 )
-        elif not draft.key or (self._mode == "insert" and ours in (record.id, *record.merged_ids)):
+        elif not draft.key or (self._mode == "insert" and self._is_ours(draft, record, ours)):
             draft.as_of = created_at(record)
             if draft.written and draft.written.action == "create":
                 draft.decide("created")
@@ -118,6 +119,11 @@ class RecordFinder:
         elif self._mode == "insert":
             raise RowError(f"Record {record.id} already exists. Use --mode upsert to update it.")
 
+    @staticmethod
+    def _is_ours(draft: Draft, record: Record, ours: int | None) -> bool:
+        is_result = draft.key_field is not None and draft.key_field.mapped.header == RESULT_ID
+        return is_result or ours in (record.id, *record.merged_ids)
+
     def _check_absent(self, draft: Draft, made: Write | None) -> None:
         """`made` is what this run did with the row before it was cut short."""
         context = self._context
@@ -125,7 +131,7 @@ class RecordFinder:
             identity = draft.archived_identity
             if id_ := context.journal.remembered(context.type.table, [identity]).get(identity):
                 # A resumed push is the same run, and takes the credit.
-                is_ours = context.is_resumed and id_ in self._written({id_})
+                is_ours = context.run.is_resumed and id_ in self._written({id_})
                 draft.decide(
                     *(("archived", "") if is_ours else ("unchanged", "An earlier run archived it.")), id_=id_
                 )

@@ -76,6 +76,7 @@ class Identifier:
 
     def _needs_no_lookup(self, key: Field) -> bool:
         options = self._options
-        if options.compare or options.mode not in ("upsert", "update"):
+        # A resumed run looks, to see which rows it has written.
+        if options.compare or options.mode not in ("upsert", "update") or self._context.run.is_resumed:
             return False
         return key.column == ID or (options.mode == "upsert" and self._context.lookup.is_unique(key.column))

@@ -14,6 +14,8 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing.mapping import Headers, Mapped, is_read_only
 from crmferry.pushing.records.columns import is_id
 
+RESULT_ID = "_id"
+
 
 def choose_keys(
     object_type: ObjectType,
@@ -71,10 +73,10 @@ def _named_id(ids: Sequence[Mapped], name: str) -> Mapped:
 
 def _result_id(headers: Headers) -> Mapped | None:
     """The ids that a results file gives its rows."""
-    position = headers.position("_id")
+    position = headers.position(RESULT_ID)
     if position is None or headers.position("_status") is None:
         return None
-    return Mapped(ID, "_id", position)
+    return Mapped(ID, RESULT_ID, position)
 
 
 def _mapped_to(name: str, mapped: Sequence[Mapped]) -> Mapped | None:

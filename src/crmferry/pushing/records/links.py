@@ -17,6 +17,8 @@ from crmferry.pushing.plan import Link, Write
 from crmferry.pushing.records.table import ObjectTable, describe_link
 from crmferry.pushing.sending import Operation, Outcome, Sorted
 
+PRIMARY = "primary"
+"""The premise of a new link that names the primary one which its record had."""
 Existing = Mapping[tuple[int, str], Sequence[Target]]
 """By record id and target table."""
 
@@ -59,6 +61,10 @@ def lacking(link: Link, existing: Sequence[Target]) -> Link | None:
     return replace(link, types=types) if types else None
 
 
+def _primary(existing: Sequence[Target]) -> int | None:
+    return next((each.id for each in existing if any(kind.primary for kind in each.types)), None)
+
+
 def still_needed(id_: int, links: Iterable[Link], existing: Existing) -> list[Link]:
     needed = []
     for link in links:
@@ -66,7 +72,7 @@ def still_needed(id_: int, links: Iterable[Link], existing: Existing) -> list[Li
         lacks = lacking(link, there)
         if lacks is None:
             continue
-        primary = next((each.id for each in there if any(kind.primary for kind in each.types)), None)
+        primary = _primary(there)
         if primary and any(kind.primary for kind in lacks.types):
             raise RowError(f"Its primary link to {link.table} is {primary}, and a push never replaces that.")
         needed.append(lacks)
@@ -100,8 +106,10 @@ class AddLink(OnLinks):
                         f"HubSpot did not say which links to {link.table} it has, so none was added."
                     )
                 if lacks := still_needed(id_, [link], existing):
+                    there = existing[id_, link.table]
+                    premises = {PRIMARY: str(primary)} if (primary := _primary(there)) else {}
                     due.append(
-                        replace(write, links=lacks, kept=types_between(link, existing[id_, link.table]))
+                        replace(write, links=lacks, kept=types_between(link, there), premises=premises)
                     )
                 else:
                     outcomes.append(Outcome(write, "updated" if tried else "unchanged"))

@@ -138,7 +138,7 @@ class Update(_OnRecords):
         self._allow_backward = allow_backward
 
     def reads(self, writes: Sequence[Write]) -> int:
-        return int(writes[0].old is not None)
+        return int(any(write.old is not None for write in writes))
 
     async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
         table, outcomes, due = self.table, [], []
@@ -152,7 +152,7 @@ class Update(_OnRecords):
         found = await table.lookup.by_id(
             (write.id or 0 for write in writes), sorted({*names, *naming(table.type)})
         )
-        for write in writes:
+        for write in await self.after_merges(writes, found):
             record = found.get(write.id or 0)
             if record is None or record.id != write.id:
                 outcomes.append(Outcome(write, "rejected", why_absent(write, record) or ""))
@@ -164,6 +164,10 @@ class Update(_OnRecords):
                 old = {name: record.properties.get(name) or "" for name in values}
                 due.append(replace(write, values=values, old=old))
         return outcomes, due
+
+    async def after_merges(self, writes: Sequence[Write], found: dict[int, Record]) -> Sequence[Write]:
+        """A plan is not followed into a merge, since the survivor may be another person or company."""
+        return writes
 
     def has(self, record: Record, name: str, value: str | None) -> bool:
         return same(record.properties.get(name), value, self.table.columns[name])
@@ -230,8 +234,11 @@ class Update(_OnRecords):
 
         clears = [step(write, records[unit].properties.get(LIFECYCLE), "") for unit, write in stuck.items()]
         cleared = [stuck[each.write.unit] for each in await sender.apply(update, clears) if each.made]
-        if cleared:
-            await sender.apply(update, [step(write, "", write.values[LIFECYCLE]) for write in cleared])
+        moves = await sender.apply(update, [step(each, "", each.values[LIFECYCLE]) for each in cleared])
+        refused = [stuck[each.write.unit] for each in moves if each.failed]
+        await sender.apply(
+            update, [step(each, "", records[each.unit].properties.get(LIFECYCLE) or "") for each in refused]
+        )
         return await self._read_back(cleared)
 
     def _differing(self, write: Write, record: Record) -> list[str]:

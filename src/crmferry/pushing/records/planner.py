@@ -118,6 +118,7 @@ class Planner:
             if written:
                 draft.as_of = written.updated_at if written.action == "create" else written.exported
         if record and self._options.mode == "archive":
+            self.comparer.check_is_as_exported(draft, record)
             write = Write(f"id {record.id}", "archive", record.id, draft.name, updated_at=updated_at(record))
             write.identities = [draft.archived_identity]
             draft.decide("archived", write=write)
@@ -127,6 +128,7 @@ class Planner:
             write = self._update(draft, links, existing)
         else:
             write = self._create(draft, links)
+        write.additions = [field.name for field, cell in draft.differing if field.adds(cell)]
         # A resumed push is the same run, and takes the credit. The rest is known once a record's rows are combined.
         status: Status = (
             "unchanged" if not written else "created" if written.action == "create" else "updated"
@@ -141,12 +143,10 @@ class Planner:
         id_ = record.id if record else int(draft.key)
         current = record.properties if record and self._options.compare else None
         values = self._values(draft, current)
-        write = Write(
-            f"id {id_}", "update", id_, draft.name, values=values, links=still_needed(id_, links, existing)
-        )
+        links = self.comparer.not_removed_since(draft, still_needed(id_, links, existing))
+        write = Write(f"id {id_}", "update", id_, draft.name, values=values, links=links)
         if record and current is not None:
-            # Cells that agree with HubSpot are listed too, since they overrule an earlier row's.
-            names = [*(each.name for each, _ in draft.given), *values]
+            names = [*self.comparer.meant(draft, record), *values]
             write.old = {name: current.get(name) or "" for name in names}
             premises = {*CURRENCIES, key.name} if key and not draft.by_id else set(CURRENCIES)
             write.premises = {

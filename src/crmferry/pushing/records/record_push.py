@@ -104,7 +104,6 @@ class RecordPush:
             layout=layout,
             dating=self._dating,
             run=run,
-            is_resumed=self._journal.has_writes(run.id),
         )
         if options.source_key:
             run.marks.append(self._source_key_mark)

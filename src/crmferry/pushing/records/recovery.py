@@ -65,10 +65,19 @@ async def recover(table: ObjectTable, *, dry_run: bool, settled: Settled | None 
     for entry in entries:
         by_action[entry.write.action].append(entry)
     recovery = await find_creates(table, by_action["create"], settled or {})
+    await _find_upserts(table, by_action["upsert"], recovery)
     await _find_changes(table, by_action["update"], by_action["archive"], recovery)
     if not dry_run:
         recovery.record(table.journal)
     return recovery
+
+
+async def _find_upserts(table: ObjectTable, upserts: Sequence[Entry], recovery: Recovery) -> None:
+    """One that made no record may have updated one, which is past undoing either way."""
+    found = await find_creates(table, upserts, {})
+    recovery.made += [each._replace(write=replace(each.write, action="create")) for each in found.made]
+    others = [*found.absent, *(entry for entry, _ in found.unknown)]
+    recovery.made += [each._replace(write=replace(each.write, identities=[]), done=True) for each in others]
 
 
 async def _find_changes(

@@ -16,17 +16,18 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import LIFECYCLE, Answer
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.history import AT_CREATION
-from crmferry.pushing.records.links import OnLinks, types_between
-from crmferry.pushing.records.lookup import created_at, updated_at
+from crmferry.pushing.records.history import AT_CREATION, past_of
+from crmferry.pushing.records.links import PRIMARY, OnLinks, types_between
+from crmferry.pushing.records.lookup import Lookup, created_at, updated_at
 from crmferry.pushing.records.operations import Archive, Update
 from crmferry.pushing.records.table import ObjectTable, describe_link, name_of, naming
-from crmferry.pushing.sameness import same
+from crmferry.pushing.sameness import bare_host, same
 from crmferry.pushing.sending import Outcome, Sorted
 from crmferry.reading.links import read_links
 
-# HubSpot links contacts and companies by itself, so those links show nothing.
 _WORK = ("deals", "tickets", "quotes", "leads", "line_items")
+# HubSpot itself links a contact to the company whose domain its address is at.
+_ADDRESSES = {"contacts": "email", "companies": "domain"}
 
 
 def _together(names: Iterable[str]) -> list[list[str]]:
@@ -50,7 +51,33 @@ class Restore(Update):
         if not entry.done:
             self._unmade.add(write.unit)
         old = {name: write.values[name] for name in values}
-        return Write(write.unit, "update", write.id, write.name, values=values, old=old) if values else None
+        inverse = Write(
+            write.unit, "update", write.id, write.name, values=values, old=old, updated_at=write.updated_at
+        )
+        return inverse if values else None
+
+    async def after_merges(self, writes: Sequence[Write], found: dict[int, Record]) -> list[Write]:
+        """A merge may give a record a new id. It is still the same record if its history has our write."""
+        moved = [write for write in writes if write.id in found and found[write.id].id != write.id]
+        names = sorted({name for write in moved for name in write.values})
+        survivors = await self.table.lookup.by_id((write.id or 0 for write in moved), history=names)
+        followed = {}
+        for write in moved:
+            survivor = survivors.get(write.id or 0)
+            if survivor and survivor.id not in found and self._has_had(survivor, write):
+                found[survivor.id] = found[write.id or 0]
+                followed[write.unit] = replace(write, id=survivor.id)
+        return [followed.get(write.unit, write) for write in writes]
+
+    def _has_had(self, record: Record, write: Write) -> bool:
+        def has_had(name: str, before: str) -> bool:
+            pasts, column = past_of(record, name), self.table.columns[name]
+            return any(
+                new.at == write.updated_at and same(old and old.value, before, column)
+                for old, new in zip([None, *pasts], pasts, strict=False)
+            )
+
+        return all(has_had(name, before) for name, before in write.values.items())
 
     def still_due(self, write: Write, record: Record) -> tuple[dict[str, str], list[Outcome]]:
         values: dict[str, str] = {}
@@ -122,7 +149,11 @@ class Retract(Archive):
         async def may_have_links(target: ObjectType) -> bool:
             return (await catalog.access(target)).has_records and await catalog.can_link(table.type, target)
 
-        kinds = [each for each in await catalog.types() if each.activity or each.table in _WORK]
+        worked_with = {
+            *_WORK,
+            *(_ADDRESSES.keys() - {table.type.table} if table.type.table in _ADDRESSES else ()),
+        }
+        kinds = [each for each in await catalog.types() if each.activity or each.table in worked_with]
         kinds = [] if table.type.activity else kinds
         usable = await tasks.gather(map(may_have_links, kinds))
         writable = [
@@ -204,9 +235,21 @@ class Retract(Archive):
                 if each.run == self._run
                 for link in each.write.links
             )
+        theirs = [each for each in theirs if each not in ours]
+        by_address = [(id_, other, end) for id_, other, end in theirs if other in _ADDRESSES]
+        if by_address:
+            near = await self._domains(table.type.table, [id_ for id_, _, _ in by_address])
+            far = await self._domains(by_address[0][1], [end for _, _, end in by_address])
+            ours.update(each for each in by_address if near.get(each[0], "") == far.get(each[2]))
         return {
             id_: f"a link to {other} {end}" for id_, other, end in theirs if (id_, other, end) not in ours
         }
+
+    async def _domains(self, table: str, ids: Iterable[int]) -> dict[int, str]:
+        catalog, name = self.table.catalog, _ADDRESSES[table]
+        found = await Lookup(catalog, await catalog.type_of(table), self.table.journal).by_id(ids, [name])
+        addresses = {id_: record.properties.get(name) or "" for id_, record in found.items()}
+        return {id_: host for id_, each in addresses.items() if (host := bare_host(each.rpartition("@")[2]))}
 
     async def _given_values(self, writes: Sequence[Write], found: Mapping[int, Record]) -> dict[int, str]:
         """The properties that the push did not write, and that a person or an integration has filled."""
@@ -246,7 +289,7 @@ class RemoveLink(OnLinks):
         write = entry.write
         if any(each.action == "archive" or each.unit == write.unit for each in undone):
             return None
-        return Write(write.unit, "unlink", write.id, write.name, links=write.links)
+        return Write(write.unit, "unlink", write.id, write.name, links=write.links, premises=write.premises)
 
     async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
         existing, outcomes, due = await self.existing(writes), [], []
@@ -266,7 +309,9 @@ class RemoveLink(OnLinks):
             theirs = [
                 kind.label
                 for kind in there
-                if kind.label and kind.key not in added and kind.category != "HUBSPOT_DEFINED"
+                if kind.label
+                and kind.key not in added
+                and (kind.category != "HUBSPOT_DEFINED" or (kind.primary and PRIMARY in write.premises))
             ]
             if there and _is_whole(write) and theirs:
                 target = describe_link(replace(link, types=()))

@@ -10,6 +10,9 @@ Known = Callable[[str], bool]
 """Whether a text names a column that the push expects."""
 
 _LONGEST_HEADER = 500
+_MISREAD_MARK = "\ufeff".encode().decode(
+    "cp1252"
+)  # a spreadsheet may keep the byte-order mark as three letters
 
 
 class Header(NamedTuple):
@@ -19,7 +22,7 @@ class Header(NamedTuple):
 
 
 def _name(cell: Cell) -> str:
-    text = cell_text(cell)
+    text = cell_text(cell).removeprefix(_MISREAD_MARK)
     return " ".join((text[:-1] if is_sorted(text) else text).split())
 
 
