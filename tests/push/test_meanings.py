@@ -3,9 +3,10 @@
 from datetime import datetime, timedelta
 
 import pytest
+import xlsxwriter
 
 import crmferry
-from tests.support.pushing import STAMP, counts, write_csv
+from tests.support.pushing import STAMP, counts, deal, write_csv
 from tests.support.spreadsheets import SPREADSHEETS
 
 
@@ -63,8 +64,76 @@ def test_a_short_year_that_lands_far_ahead_is_ambiguous(world, date_format):
 
 
 def test_nobody_is_born_in_the_future(world):
-    born, refusal = written(world, "date_of_birth", "3/25/05", "3/25/30")
-    assert (born, "1930 or 2030" in refusal) == ("2005-03-25", True)
+    born, refusal = written(world, "date_of_birth", "3/25/05", "3/25/27")
+    assert (born, "1927 or 2027" in refusal) == ("2005-03-25", True)
+
+
+def test_a_birthday_may_be_an_early_day_number_and_is_never_a_placeholder(world):
+    *days, refusal = written(world, "date_of_birth", "31000", "18000", "0001-01-01T00:00:00")
+    assert (days, "for no date" in refusal) == (["1984-11-14", "1949-04-12"], True)
+
+
+def test_a_short_year_that_may_come_first_is_ambiguous(world):
+    world.account.add_property("contacts", "renewal", "date")
+    with pytest.raises(crmferry.UsageError, match="--date-format YY-MM-DD"):
+        written(world, "renewal", "26-03-05", "26-11-12")
+    assert written(world, "renewal", "26-03-05", date_format="YY-MM-DD") == ["2026-03-05"]
+    assert written(world, "renewal", "26-03-26", "13-11-26") == ["2026-03-26", "2026-11-13"]
+
+
+def new_deal(world, header, name, cell, **options):
+    """What a new deal gets for this cell, or why it is rejected."""
+    source = write_csv("deals.csv", [deal("A deal") | {header: cell}])
+    summary = world.push("deals", source, mode="insert", map=[f"{header}={name}"], **options)
+    [verdict] = summary.problems or summary.examples
+    return world.value("deals", verdict.id, name) if verdict.id else verdict.message
+
+
+@pytest.mark.parametrize(
+    ("zone", "options", "outcome"),
+    [
+        ("(UTC-08:00)", {}, "T20:00"),
+        ("(GMT+5:30)", {}, "T06:30"),
+        ("UTC", {}, "T12:00"),
+        ("(ET)", {}, "T17:00"),
+        ("(NEW)", {}, "T17:00"),
+        ("(PST)", {}, "give --timezone"),
+        ("(PST)", {"timezone": "America/Los_Angeles"}, "T20:00"),
+    ],
+)
+def test_a_time_is_in_its_headers_zone(world, zone, options, outcome):
+    assert outcome in new_deal(world, f"Close Date {zone}", "closedate", "2026-01-15 12:00", **options)
+
+
+def test_an_amount_is_in_its_headers_currency(world):
+    world.account.add_property("deals", "price_eur", "number")
+    assert "is in EUR" in new_deal(world, "Amount (EUR)", "amount", "5")
+    assert new_deal(world, "Amount (EUR)", "price_eur", "5") == "5"
+    assert new_deal(world, "Amount (USD)", "amount", "$1,500") == "1500"
+
+
+def test_a_dollar_is_that_of_its_formats_country(world):
+    with xlsxwriter.Workbook("deals.xlsx") as book:
+        page = book.add_worksheet()
+        page.write_row(0, 0, ["dealname", "dealstage", "amount"])
+        for row, code in enumerate(["[$$-1009]#,##0", "[$$-es-MX]#,##0", "[$$-409]#,##0", "$#,##0"], 1):
+            page.write_row(row, 0, [f"Deal {row}", "appointmentscheduled"])
+            page.write(row, 2, 5, book.add_format({"num_format": code}))
+    summary = world.push("deals", "deals.xlsx", mode="insert")
+    assert (summary.created, [each.message.split()[5] for each in summary.problems]) == (2, ["CAD,", "MXN,"])
+
+
+def test_unassigned_is_no_owner(world):
+    assert written(world, "hubspot_owner_id", "Maya Gupta")[0].isdecimal()
+    assert not written(world, "hubspot_owner_id", "Unassigned")[0]
+    assert counts(world.push("contacts", "people.csv")) == {"unchanged": 1}
+
+
+def test_a_page_in_a_directory_is_no_domain(world):
+    pages = ["yelp.com/biz/joes", "maps.app.goo.gl/x", "guide.example/firm/a", "guide.example/firm/b"]
+    pages += ["own.example/en/about", "own.example/en/contact"]
+    summary = world.push("companies", [{"name": "A firm", "Website": each} for each in pages], key="domain")
+    assert (summary.rejected, world.values("companies", "domain")) == (4, ["own.example"])
 
 
 def test_a_domain_is_written_and_looked_up_as_a_bare_host(world):

@@ -108,7 +108,9 @@ def test_a_row_that_ran_over_is_flawed(line):
         (",,30.5", TOTALS),
         ("\nPrinted on Monday,,", NOTE),
         (",,31", None),
-        ("Total Energies,,30.5", None),
+        ("Total Energies,,31", None),
+        ("Total Pipeline,,30.5", TOTALS),
+        ("Total (USD),,30.5", TOTALS),
         ("Total,Paris,30.5", None),
         ("Big Company,,", None),
     ],
@@ -216,6 +218,25 @@ def test_an_exported_workbook_reads_back():
     with Path("a.xlsx").open("wb") as stream, workbook.sheet(stream, "deals", ["name", *"abcdefghi"]) as add:
         add(cells)
     assert rows("a.xlsx")[0].cells == cells
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ('0#" "##" "##" "##" "##', "06 12 34 56 78"),
+        ("+0", "+612345678"),
+        (r"\0#", "0612345678"),
+        ('"+33 "#', "+33 612345678"),
+        ("0", 612345678),
+        ("0.00", 612345678),
+    ],
+)
+def test_a_telephone_number_keeps_the_zero_or_the_plus_of_its_format(code, shown):
+    with xlsxwriter.Workbook("a.xlsx") as made:
+        page = made.add_worksheet()
+        page.write(0, 0, "name")
+        page.write(1, 0, 612345678, made.add_format({"num_format": code}))
+    assert rows("a.xlsx")[0].cells == [shown]
 
 
 def test_a_sheet_is_read_as_it_looks():

@@ -94,6 +94,13 @@ def test_one_foreign_name_is_read_or_stops_with_its_line(encoding, name):
     assert names_in(data, encoding=encoding)[1] == name
 
 
+def test_spanish_names_from_a_mac_are_read_or_stop():
+    names = ["José", "García", "Pérez", "López", "Martínez", "Sánchez", "Gómez", "Núñez"] * 5
+    assert names_in(saved(names, "mac-roman").replace(b"\r\n", b"\r")) == names
+    with pytest.raises(UsageError, match=r"ambiguous.*in mac-roman"):
+        rows(saved(names, "mac-roman"))
+
+
 def test_a_guess_that_no_detector_could_make_is_shown():
     with opened(saved(["Barański"], "cp1250")) as source:
         assert "cp1252, which reads 'Barañski' on line 2" in source.warnings[0]

@@ -155,6 +155,9 @@ def test_what_other_spreadsheets_make_of_a_text_is_no_edit(world):
         "1-5": "5-Jan",
         "1-50": "Jan-50",
         "MAR1": "1-Mar",
+        "Sep 2": "09/01/02",
+        "03/04/2026": "04/03/26",
+        "1000+": "1000",
         "1.5": "01. Mai",
         "1 1/2": "1.5",
         "+1-202-555-0146": "-902",
@@ -211,10 +214,49 @@ def test_an_edited_number_is_written(world, held, cell):
     assert pushed(world, [held], [cell], "size") == [cell]
 
 
-def test_a_decimal_point_that_may_have_been_taken_for_thousands_rejects_its_row(world):
-    [id_] = fill(world, [{"size": "1.234"}])
-    write_csv("saved.csv", [{"Record ID": id_, "size": "1234"}])
-    assert "may have made 1234 of HubSpot's 1.234" in world.push("contacts", "saved.csv").problems[0].message
+@pytest.mark.parametrize("cells", [["$1,234.57", "$0.13", "$5.00"], ["1234.57", "0.13", "5.00"]])
+def test_a_number_that_is_saved_as_its_format_shows_it_is_untouched(world, cells):
+    held = ["1234.567", "0.125", "5"]
+    assert pushed(world, held, cells, "size") == held
+
+
+def test_a_day_before_march_1900_is_untouched_though_a_workbook_has_moved_it(world):
+    assert pushed(world, ["1899-12-31"], [date(1900, 1, 1)], "day", "saved.xlsx") == ["1899-12-31"]
+
+
+TIDIED = {"1,000": "1000", "Dvořák": "Dvorák", "March 2026": "2026-03-01"}
+
+
+def test_a_text_that_is_tidied_in_an_exported_workbook_is_an_edit(world):
+    assert pushed(world, TIDIED, TIDIED.values(), saved_as="edited.xlsx") == list(TIDIED.values())
+
+
+def test_overwrite_writes_what_may_be_an_edit_and_never_what_is_garbled(world):
+    changes = TIDIED | {"02110": "2110", "Jürgen": "JÃ¼rgen"}
+    assert pushed(world, changes, changes.values()) == list(changes)
+    assert counts(world.push("contacts", "edited.csv", overwrite=True)) == {"updated": 3, "unchanged": 2}
+    assert set(world.values("contacts", "city")) == {*TIDIED.values(), "02110", "Jürgen"}
+
+
+@pytest.mark.parametrize(
+    ("zone", "shift"), [("America/Los_Angeles", "3 h behind"), ("Europe/Oslo", "6 h ahead")]
+)
+def test_hubspots_export_in_its_users_own_zone_stops_until_that_is_given(world, zone, shift):
+    [id_] = fill(world, [{"seen": "2027-02-04T10:11:12.345Z"}])
+    row = {"Record ID": id_}
+    for name in ("seen", "lastmodifieddate"):
+        moment = datetime.fromisoformat(world.value("contacts", id_, name))
+        row[name] = f"{moment.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}"
+    with pytest.raises(crmferry.UsageError, match=f"{shift}.*--timezone"):
+        world.push("contacts", write_csv("theirs.csv", [row]))
+    assert_writes_nothing(world, "theirs.csv", 1, timezone=zone)
+
+
+@pytest.mark.parametrize(("held", "cell"), [("1.234", "1234"), ("0.125", "125"), ("1234.567", "1234567")])
+def test_a_decimal_point_that_may_have_been_taken_for_thousands_rejects_its_row(world, held, cell):
+    [id_] = fill(world, [{"size": held}])
+    write_csv("saved.csv", [{"Record ID": id_, "size": cell}])
+    assert f"made {cell} of HubSpot's {held}" in world.push("contacts", "saved.csv").problems[0].message
     assert counts(world.push("contacts", "saved.csv", decimal=".")) == {"updated": 1}
 
 

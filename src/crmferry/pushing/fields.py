@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from crmferry.catalog.labels import Choice, Choices, is_owner
-from crmferry.catalog.schema import Column
+from crmferry.catalog.labels import Choice, Choices, fold, is_owner
+from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import spell
 from crmferry.hubspot.writes import LONGEST_TEXT
 from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import Mapped
 from crmferry.pushing.notation.base import Money, Reader, Value
+from crmferry.pushing.notation.resaved import may_be_meant
 from crmferry.pushing.sameness import bare_host, comparable, same
 from crmferry.pushing.sources.cells import from_text
 from crmferry.text import guarded, unguarded
@@ -20,6 +21,7 @@ from crmferry.text import guarded, unguarded
 _EMAIL = re.compile(r"[^@\s,:;<>]{1,64}@[^@\s.,:;<>()/]{1,63}(\.[^@\s.,:;<>()/]{1,63})+")
 _TEXT = Column("")
 _NO_VALUE = "(No value)"  # in HubSpot's reports
+_NOBODY = ("unassigned", "no owner")
 
 History = Callable[[Sequence[Sequence[Cell]], "Field"], Awaitable[list[list[str]]]]
 """For each of some rows, the values that its record has had in a field, newest first."""
@@ -51,6 +53,8 @@ class Field:
     """Whether no cell of it will be needed, so that it may stay ambiguous."""
     keeps_guards: bool = False
     """Whether the source may show an export's guarding apostrophe as a part of the text."""
+    keeps_texts: bool = False
+    """Whether the source is a workbook whose texts no spreadsheet has taken for numbers or dates."""
 
     @cached_property
     def column(self) -> Column:
@@ -92,10 +96,17 @@ class Field:
         if cell is None:
             return not current or from_text(current) is None
         if not current:
-            return cell == _NO_VALUE and self.history is not None
-        if isinstance(cell, str | BadCell) and self._is_exported_as(cell_text(cell), current):
-            return True
-        return self._means(cell, current) or self._is_resaved(cell, current)
+            return (cell == _NO_VALUE and self.history is not None) or self._is_nobody(cell)
+        return self._says(cell, current) or self._is_resaved(cell, current)
+
+    def _says(self, cell: Cell, current: str) -> bool:
+        is_text = isinstance(cell, str | BadCell)
+        return (is_text and self._is_exported_as(cell_text(cell), current)) or self._means(cell, current)
+
+    def _is_nobody(self, cell: Cell) -> bool:
+        if not (self.column.source and is_owner(self.column.source) and isinstance(cell, str)):
+            return False
+        return fold(cell) in _NOBODY and not (self.choices and self.choices.meant(cell))
 
     def _is_exported_as(self, text: str, current: str) -> bool:
         """Whether an export could have shown HubSpot's value as this text."""
@@ -121,13 +132,18 @@ class Field:
         if not (self.history or self.mapped.zone) or self.mapped.position is None:
             return False
         if self.choices is None:
-            return self.reader.shows(cell, current)
+            return self.reader.shows(cell, current) and not self._is_meant(cell, current)
         text, label = cell_text(cell), self.choices.label(current, multiple=self.column.multiple)
         if self.column.multiple and _options(text) == _options(label):
             return True  # even if one has been retired
         # A cell that is exactly another option has been edited.
         is_other = any(text in (choice.value, choice.label) for choice in self.choices.meant(text))
         return not is_other and any(self.reader.shows(cell, each) for each in {current, label})
+
+    def _is_meant(self, cell: Cell, current: str) -> bool:
+        """Whether a change that either a spreadsheet or a person could have made is to be taken for the person's."""
+        insists = self.mapped.options is not None and self.mapped.options.overwrite
+        return self.column.type == Type.TEXT and (insists or self.keeps_texts) and may_be_meant(cell, current)
 
     def text(self, value: Value, current: str | None = None) -> str:
         """What to send for a value, or to look it up by."""
@@ -165,6 +181,8 @@ class Field:
         raise self.error(f"{text!r} is not one of its options. {self.choices.hint(text)}")
 
     def _meanings(self, text: str, current: str | None) -> list[str]:
+        if self._is_nobody(text):
+            return [""]
         if self.column.multiple:
             # A leading semicolon adds to the options that the record has.
             kept = (current or "").split(";") if text.startswith(";") else []

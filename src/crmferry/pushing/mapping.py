@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta, timezone, tzinfo
 from functools import cache
 from itertools import islice
 from os import PathLike
@@ -23,16 +24,21 @@ from crmferry.spelling import is_wildcard, matches, split_list
 RESULT_COLUMNS = ("_row", "_status", "_id", "_message")
 OWN_COLUMNS = ("_created_at", "_updated_at", "_synced_at", "_unparsed", "_origin", *RESULT_COLUMNS)
 """Those that crmferry's exports, copies and results files add."""
-_ZONED = re.compile(r"(.+) \(([\w/+-]+)\)")
+_ZONED = re.compile(r"(.+)(?: [(\[]([\w/+-]+)[)\]]|[ _]((?i:UTC|GMT)))")
+_OFFSET = re.compile(r"(.*[^ _(\[])[ _(\[]{1,3}(?:UTC|GMT) ?([-+])([01]?[0-9]):?([0-5][0-9])?[)\]]?")
 _UNKNOWN_SHOWN = 10
 _REPEATED = re.compile(r"(.+) \([0-9]+\)")
 _LINKED_IDS = re.compile(r"(.+) IDs( \(Primary\))?")
 
 
-def unzoned(header: str) -> tuple[str, ZoneInfo | None]:
-    """A workbook's datetime header, without the time zone that it ends with."""
-    found = _ZONED.fullmatch(header)
-    return (found[1], ZoneInfo(found[2])) if found and found[2] in _zones() else (header, None)
+def unzoned(header: str) -> tuple[str, tzinfo | None]:
+    """A datetime header, without the time zone or the offset that it ends with."""
+    if found := _OFFSET.fullmatch(header):
+        name, sign, hours, minutes = found.groups("0")
+        return name, timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes)))
+    if (found := _ZONED.fullmatch(header)) and (zone := found[2] or found[3].upper()) in _zones():
+        return found[1], ZoneInfo(zone)
+    return header, None
 
 
 @cache
@@ -95,8 +101,10 @@ class Mapped:
     header: str
     position: int | None = None
     constant: str | None = None
-    zone: ZoneInfo | None = None
+    zone: tzinfo | None = None
     explicit: bool = False
+    options: PushOptions | None = field(default=None, compare=False, repr=False)
+    """Only of a column that `map_columns` has given its property, so not of a link's."""
 
 
 def is_read_only(column: Column) -> bool:
@@ -163,11 +171,10 @@ def map_columns(
 
     for at, header in enumerate(headers.all):
         if at in explicit:
-            result.mapped.append(
-                Mapped(explicit[at], header, at, zone=_named(header, finder)[1], explicit=True)
-            )
+            zone = _named(header, finder)[1]
+            result.mapped.append(Mapped(explicit[at], header, at, zone=zone, explicit=True, options=options))
         elif found.get(at):
-            result.mapped.append(Mapped(found[at][0], header, at, zone=open_[at][1]))
+            result.mapped.append(Mapped(found[at][0], header, at, zone=open_[at][1], options=options))
     result.mapped += constants
     _take_domain_from_website(result, finder, options)
     _refuse_twins([each for each in result.mapped if not is_read_only(each.column)])
@@ -196,13 +203,13 @@ def _constants(options: PushOptions) -> list[tuple[str, str]]:
     return split_pairs(options.value, "--value", "PROPERTY=VALUE")
 
 
-def _named(header: str, finder: Finder) -> tuple[str, ZoneInfo | None]:
+def _named(header: str, finder: Finder) -> tuple[str, tzinfo | None]:
     return (header, None) if finder.matches(header) else unzoned(header)
 
 
 def _open_headers(
     headers: Headers, finder: Finder, options: PushOptions, used: Container[int | None]
-) -> dict[int, tuple[str, ZoneInfo | None]]:
+) -> dict[int, tuple[str, tzinfo | None]]:
     """By position, the name and the zone of each column that no option speaks for."""
     settled = headers.ignored(options.ignore) | {
         headers.find(header, "--map") for header, _ in _maps(options)

@@ -13,7 +13,9 @@ _ADDRESS = re.compile(
 )
 # A page there is a company's, but the domain is not, and as a key it would make one company of many.
 _PROFILE = re.compile(
-    r"(?:\w+\.)?(?:(?:linkedin|facebook|instagram|twitter|x|youtube|github|sites\.google)\.com|linktr\.ee)/\w"
+    r"(?:\w+\.){0,2}(?:(?:linkedin|facebook|fb|instagram|twitter|x|youtube|tiktok|github|medium|etsy|crunchbase"
+    r"|zoominfo|pitchbook|wellfound|trustpilot|yellowpages|g2)\.com|(?:yelp|tripadvisor|glassdoor|google)(?:\.\w+){1,2}"
+    r"|(?:wikipedia|bbb)\.org|linktr\.ee|goo\.gl|g\.page|bit\.ly|wa\.me)/[\w@?]"
 )
 
 
@@ -22,6 +24,13 @@ def bare_host(address: str) -> str | None:
     address = address.strip().lower()
     found = _ADDRESS.fullmatch(address)
     return found["host"] if found and not _PROFILE.match(address, found.start("host")) else None
+
+
+def page_in_folder(address: str) -> tuple[str, str] | None:
+    """`guide.example/biz` and `joes`, of `https://guide.example/biz/joes`."""
+    found = _ADDRESS.fullmatch(address := address.lower())
+    page = found and re.match(r"(/[^/?#]{3,}(?:/[^/?#]+)*)/([^/?#]+)", address[found.end("host") :])
+    return (found["host"] + page[1], page[2]) if found and page else None
 
 
 def comparable(text: str | None, column: Column) -> object:

@@ -1,23 +1,32 @@
 """The first pass over a source, which settles how each column's cells are read."""
 
+import contextlib
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from crmferry import tasks
-from crmferry.catalog.schema import Type
+from crmferry.catalog.headers import RECORD_ID
+from crmferry.catalog.schema import ID, Type
 from crmferry.catalog.values import parse
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import CALL_DURATION
 from crmferry.hubspot.records import HISTORY_PAGE
-from crmferry.pushing.cell import Cell
+from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.notation import survey
 from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader, Survey
+from crmferry.pushing.notation.calendars import DAY, MINUTE
+from crmferry.pushing.notation.currencies import named_by
+from crmferry.pushing.notation.domains import DomainSurvey
 from crmferry.pushing.notation.durations import DurationSurvey
 from crmferry.pushing.sources.base import Source
+
+_ZONE_STEP = timedelta(minutes=15)
+_MOST_TIME_COLUMNS = 3
 
 
 async def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
@@ -45,7 +54,58 @@ async def survey_source(source: Source, fields: Iterable[Field], conventions: Co
         if reader is None:
             raise UsageError(str(doubt))  # without its readers, which cannot be pickled
         field.reader = reader
+    if exported := [field for field in fields if field.history]:
+        rows = await tasks.off_loop(
+            lambda: [row.cells for row in islice(source.rows(), HISTORY_PAGE) if not row.flaw]
+        )
+        # A spreadsheet that reads an export's texts makes numbers of its ids.
+        ids = {type(each.cell(cells)) for each in exported if each.column == ID for cells in rows}
+        for field in exported:
+            field.keeps_texts = field.keeps_guards and ids - {type(None)} == {str}
+        if not conventions.own_export and (stamp or RECORD_ID in source.headers):
+            await _check_zone(source, exported, rows)
     return content, count
+
+
+async def _check_zone(source: Source, fields: Sequence[Field], rows: Sequence[Sequence[Cell]]) -> None:
+    """HubSpot exports times in its user's own zone, and does not say which that is."""
+    times = [
+        each
+        for each in sorted(fields, key=lambda each: not each.is_stamp)
+        if each.column.type == Type.TIMESTAMP and each.mapped.options and not each.mapped.options.timezone
+    ]
+    shifts: set[tuple[timedelta, datetime]] = set()
+    for field in times[:_MOST_TIME_COLUMNS]:
+        shifts |= await _shifts(field, rows)
+        counts = Counter(shift for shift, _ in shifts)
+        fitting = counts.pop(timedelta(), 0)
+        shift, count = next(iter(counts.most_common(1)), (timedelta(), 0))
+        # A few may be chance or edits, but no export has a date that is later than its record's.
+        fewest = 2 if times[0].is_stamp and not field.is_stamp else 3
+        if count > fitting and (count >= fewest or (field.is_stamp and shift > timedelta())):
+            raise UsageError(
+                f"The times in {source.name} are {abs(shift) / timedelta(hours=1):g} h "
+                f"{'ahead of' if shift > timedelta() else 'behind'} its records', as when HubSpot exports for "
+                "someone whose time zone is not the account's. Give the file's zone, as in --timezone Europe/Oslo "
+                "or --timezone local. If you have moved the times yourself, give the account's."
+            )
+        if fitting and field.is_stamp:
+            return
+
+
+async def _shifts(field: Field, rows: Sequence[Sequence[Cell]]) -> set[tuple[timedelta, datetime]]:
+    """The times that are their records' own, perhaps on another zone's clock, each after how far it is ahead."""
+    assert field.history is not None
+    rows = [cells for cells in rows if ":" in cell_text(field.cell(cells))]
+    found = set()
+    for cells, held in zip(rows, await field.history(rows, field), strict=True):
+        with contextlib.suppress(RowError, ValueError, OverflowError):
+            if held and isinstance(moment := field.value(field.cell(cells)), datetime):
+                ahead = moment - parse(held[0], Type.TIMESTAMP)
+                shift = round(ahead / _ZONE_STEP) * _ZONE_STEP
+                if abs(ahead - shift) < MINUTE and abs(shift) < DAY:
+                    found.add((shift, moment))
+    return found
 
 
 def _read_through(source: Source, surveys: Sequence[tuple[Field, Survey]]) -> tuple[str, int]:
@@ -68,13 +128,19 @@ def _read_through(source: Source, surveys: Sequence[tuple[Field, Survey]]) -> tu
 
 def _survey_for(field: Field, conventions: Conventions, witness: Survey | None) -> Survey:
     header, zone = field.mapped.header, field.mapped.zone or conventions.zone
+    source, named = field.column.source, named_by(header)
+    # A property such as `price_eur` has a currency of its own.
+    is_own = source and any(named & named_by(each) for each in (source.name, source.label or ""))
     conventions = replace(
         conventions,
         zone=zone,
         day_zone=zone if field.is_stamp else conventions.zone,
         from_hubspot=field.history is not None,
         of_births="birth" in field.name or "dob" in field.name.split("_"),
+        currencies=frozenset() if is_own or field.column.duration else named,
     )
+    if field.name == "domain" and field.mapped.options and not conventions.from_hubspot:
+        return DomainSurvey()
     if field.column.duration:
         return DurationSurvey(header, conventions, of_calls=field.name == CALL_DURATION)
     return survey(header, field.column.type, conventions, witness)

@@ -27,6 +27,8 @@ class Conventions:
     from_hubspot: bool = False
     """Whether the cells may be HubSpot's own values, after a trip through a spreadsheet."""
     of_births: bool = False
+    currencies: frozenset[str] = frozenset()
+    """Those that the header may name."""
     year: int = field(default_factory=lambda: datetime.fromtimestamp(runtime.current().clock(), UTC).year)
 
 

@@ -1,5 +1,7 @@
 """Which currencies a sign or a code can stand for."""
 
+import re
+
 _CODES = """
 AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF CHF
 CLP CNY COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS GIP GMD GNF GTQ GYD HKD HNL HRK
@@ -48,6 +50,21 @@ _SIGNS = {
 _CURRENCIES = {code: frozenset([code]) for code in _CODES.split()} | {
     sign: frozenset(codes.split()) for signs, codes in _SIGNS.items() for sign in signs.split()
 }
+
+
+_IN_HEADER = re.compile(r"[(\[](?:in )?([^\s()\[\]]+)[)\]]$|[ _]([A-Z]{3}|eur|usd|gbp|[^\w\s])$")
+
+
+def named_by(header: str) -> frozenset[str]:
+    """The currencies that a header such as `Amount (EUR)` or `Price in €` may name."""
+    found = _IN_HEADER.search(header)
+    sign = (found[1] or found[2]) if found else ""
+    return frozenset() if sign.isalpha() and (len(sign) < 3 or sign.lower() == "all") else currencies(sign)
+
+
+def in_country(sign: str, country: str) -> str:
+    """The code that a shared sign has in a country, as CAD for `$` in CA. ISO's codes begin with the country's."""
+    return next((code for code in currencies(sign) if code[:2] == country), sign)
 
 
 def currencies(sign: str) -> frozenset[str]:

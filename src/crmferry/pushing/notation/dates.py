@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, timezone
-from functools import lru_cache
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import cache, lru_cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import from_milliseconds, parse
@@ -31,11 +32,16 @@ _COMPACT_MINUTE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3
 _SECONDS = re.compile(r"[0-9]:[0-9]{2}(?::([0-9]{2}))?").search
 _ZONE_NAME = re.compile(r"(.+:[0-9]{2}(?: ?[AaPp][Mm])?) (?!AM|PM|UTC|GMT)([A-Z]{3,4})")
 _SERIAL = re.compile(r"[2-6][0-9]{4}([.,][0-9]{1,15})?")  # a spreadsheet's count of days, from 1954 to 2091
+_BIRTH_SERIAL = re.compile(r"[1-4][0-9]{4}([.,][0-9]{1,15})?")  # from 1927
+_SHORT_ZONE = re.compile(r".*[ _(\[]([ECMP]T|[A-Z]{3,4})[)\]]?")
 _SERIAL_ZERO = datetime.combine(date(1899, 12, 30), time())
+_AFTER_FALSE_LEAP_DAY = date(1900, 3, 1)  # spreadsheets number the days before it differently
 _ENDS_OF_TIME = (date.min, date.max)  # they stand for "never", and would overflow in another zone
+_PLACEHOLDERS = (date.min, date(1753, 1, 1))  # of .NET and SQL Server
 _SPELLINGS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
 _WAY_OUT = "Give --date-format DD/MM/YYYY or --date-format MM/DD/YYYY"
 _YEARS_AHEAD = 10
+_YEARS_NEAR = 3
 _REMEMBERED = 2**13  # columns repeat their days, and taking one apart is slow
 
 
@@ -62,6 +68,24 @@ def _without_zone_name(text: str) -> tuple[str, str | None]:
     return (found[1], found[2]) if found else (text, None)
 
 
+def _short_names(zone: tzinfo, year: int) -> set[str]:
+    """Such as PST, PDT and PT."""
+    names = {datetime(year, month, 1, tzinfo=zone).tzname() or "" for month in (1, 7)}
+    return names | {name[0] + "T" for name in names if re.fullmatch("[ECMP][SD]T", name)}
+
+
+@cache
+def _all_short_names(year: int) -> set[str]:
+    return {name for zone in available_timezones() for name in _short_names(ZoneInfo(zone), year)}
+
+
+def _other_zone(header: str, conventions: Conventions) -> str | None:
+    """The short name that a header ends with, if it is a zone's and not the column's."""
+    found, year = _SHORT_ZONE.fullmatch(header), conventions.year
+    is_other = found and found[1] not in {str(conventions.zone), *_short_names(conventions.zone, year)}
+    return found[1] if found and is_other and found[1] in _all_short_names(year) else None
+
+
 class DateSurvey:
     def __init__(
         self, header: str, conventions: Conventions, witness: "DateSurvey | None", *, with_time: bool
@@ -74,7 +98,11 @@ class DateSurvey:
         self._proof: dict[str, str] = {}
         """For each order, a cell that makes sense only in it."""
         self._doubtful: str | None = None
+        self._serial = _BIRTH_SERIAL if conventions.of_births else _SERIAL
         self._serials = self._dates = 0
+        self._may_begin_with_year = not conventions.of_births
+        self._year_first: str | None = None
+        """A cell that is as likely with its short year first."""
         self._typed: date | None = None
         """A real date whose day could have been a month."""
         self._typed_late = False
@@ -96,7 +124,7 @@ class DateSurvey:
                 self._typed = cell
         elif cell is not None:
             text = cell_text(cell)
-            if _SERIAL.fullmatch(text):
+            if self._serial.fullmatch(text):
                 self._serials += 1
             elif _EPOCH_MILLISECONDS.fullmatch(text):
                 self._has_milliseconds = True
@@ -109,6 +137,14 @@ class DateSurvey:
         if written is None:
             return False
         readings = {order: moment for order in _SPELLINGS if (moment := written.under(order))}
+        if readings and not written.order:
+            first, last = (
+                abs(each.year - self._conventions.year) if each else 100
+                for each in (written.under("ymd"), next(iter(readings.values())))
+            )
+            self._may_begin_with_year &= first <= _YEARS_NEAR
+            if last > _YEARS_NEAR or "-" in text[:3]:
+                self._year_first = self._year_first or text
         if len(readings) == 1:
             self._proof.setdefault(next(iter(readings)), text)
         # No country writes the month first with dots, so 03.04.2026 is in doubt only beside 03.25.2026.
@@ -119,6 +155,12 @@ class DateSurvey:
     def reader(self) -> Reader:
         if self._format:
             return self._reader(self._format.order)
+        if self._year_first and self._may_begin_with_year:
+            raise AmbiguousError(
+                f"Column {self._header!r} is ambiguous: {quoted(self._year_first)} could have the year or the "
+                "day first. Give --date-format YY-MM-DD or --date-format DD-MM-YY.",
+                {order: self._reader(order, order) for order in ("ymd", "dmy")},
+            )
         if doubt := self._doubt():
             readers = {order: self._reader(order, order) for order in _SPELLINGS}
             raise AmbiguousError(f"Column {self._header!r} {doubt}.", readers)
@@ -149,7 +191,8 @@ class DateSurvey:
             order,
             self._format,
             # Among real dates, a lone number is more likely a slip than a day's serial number.
-            serials=self._serials >= self._dates,
+            serials=self._serial if self._serials >= self._dates else None,
+            other_zone=_other_zone(self._header, self._conventions) if self._with_time else None,
             milliseconds=self._has_milliseconds,
             grain=self.grain(padded=not is_exact),
         )
@@ -180,7 +223,8 @@ class _Reading:
     conventions: Conventions
     order: str
     format: DateFormat | None
-    serials: bool
+    serials: re.Pattern[str] | None
+    other_zone: str | None
     milliseconds: bool
     grain: timedelta
 
@@ -198,6 +242,12 @@ class _Reading:
             self.conventions.own_export or ":" not in str(cell) or type(cell) is not str
         ):
             zone = self.conventions.day_zone or zone
+        elif self.other_zone:
+            raise refusal(
+                cell,
+                f"is in {self.other_zone}, as its header says, and {zone} is not. Zones share their short "
+                "names, so give --timezone with a full one, such as America/Los_Angeles",
+            )
         return moment.replace(tzinfo=zone)
 
     def day(self, cell: Cell) -> date:
@@ -227,13 +277,17 @@ class _Reading:
             shown, short_year, _ = self._as_written(cell)
         except (ValueError, OverflowError):
             return is_resaved(cell, held, self.conventions.year)
+        if exact.date() < _AFTER_FALSE_LEAP_DAY and isinstance(cell, date):
+            return abs(shown.replace(tzinfo=None) - exact) <= DAY
         return short_year and is_cut_from(shown.replace(tzinfo=None), exact, DAY, any_century=True)
 
     def _certain(self, cell: Cell) -> _Written:
         written = self._as_written(cell)
         year = written.moment.year
+        if written.moment.date() in _PLACEHOLDERS:
+            raise refusal(cell, "is what some programs write for no date. Leave the cell blank")
         if written.short_year and year > self.conventions.year + (
-            0 if self.conventions.of_births else _YEARS_AHEAD
+            -1 if self.conventions.of_births else _YEARS_AHEAD
         ):
             raise refusal(cell, f"is ambiguous: it could be in {year - 100} or {year}. Write all four digits")
         return written
@@ -280,7 +334,7 @@ class _Reading:
                 pass  # it may yet have a spelling such as "2026-03-25 02:30 PM"
         if self._counts_milliseconds(text):
             return _Written(from_milliseconds(int(text)), is_instant=True)
-        if self.serials and _SERIAL.fullmatch(text):
+        if self.serials and self.serials.fullmatch(text):
             return _Written(_SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400)))
         written = take_apart(text)
         if written and self.order == "ydm" and written.order == "ymd":

@@ -2,20 +2,23 @@
 
 import contextlib
 import re
-from decimal import Context, Decimal
-from functools import partial
+from decimal import ROUND_HALF_UP, Context, Decimal
 
 from crmferry.catalog.schema import PRECISION, SCALE, Type
 from crmferry.catalog.values import parse, spell
 from crmferry.pushing.cell import Amount, Cell
 from crmferry.pushing.notation.base import AmbiguousError, Conventions, Money, Reader
 from crmferry.pushing.notation.currencies import currencies
-from crmferry.pushing.notation.figures import FIGURES, parts_of
+from crmferry.pushing.notation.figures import FIGURES, parts_of, read_figure
 from crmferry.pushing.notation.refusals import EXACT_BELOW, quoted, refusal, rounded
 from crmferry.pushing.notation.resaved import is_resaved
 
 _EXCEL_ROUNDS_FROM = 11  # the power of ten at which it stops showing every digit
 _FLOAT_DIGITS = Context(prec=15)
+_GROUPED_BY_COMMAS = re.compile(
+    r"[-(]?[A-Z]{0,2}[$£] ?-?[0-9]+,[0-9]{3}\)?"
+)  # nobody who writes $ first has decimal commas
+_PADDED = re.compile(r"[0-9][.,][0-9]0$").search
 _PLAIN = {mark: re.compile(rf"-?[0-9]{{1,20}}(?:[{mark}][0-9]{{1,9}})?").fullmatch for mark in ".,"}
 
 
@@ -28,7 +31,7 @@ class NumberSurvey:
         self._doubtful: dict[str, str] = {}
         """For each of the two characters, a cell in which it could be either kind of separator."""
         self._settled = _PLAIN["."]
-        self._has_typed = self._has_ungrouped = False
+        self._has_typed = self._has_ungrouped = self._has_format = False
 
     def see(self, cell: Cell) -> None:
         if type(cell) is not str:
@@ -37,13 +40,15 @@ class NumberSurvey:
         if cell.isdecimal():
             self._has_ungrouped = self._has_ungrouped or len(cell) > 3
             return
+        if cell[-1] == "0" and not self._has_format:
+            self._has_format = bool(_PADDED(cell))
         if self._conventions.decimal or (self._proof and self._settled(cell)):
             return
         parts = parts_of(cell)
         if parts is None or _is_rounded(parts.figure):
             return
         marks = [mark for mark, figure in FIGURES.items() if figure.fullmatch(parts.figure)]
-        if len(marks) == 1:
+        if len(marks) == 1 or (marks and _GROUPED_BY_COMMAS.fullmatch(cell)):
             self._proof.setdefault(marks[0], cell)
             self._settled = _PLAIN[marks[0]]
         elif marks and (separator := re.search("[.,]", parts.figure)):
@@ -76,9 +81,23 @@ class NumberSurvey:
         def shows(cell: Cell, held: str) -> bool:
             with contextlib.suppress(ValueError):
                 held = spell(parse(held, Type.DECIMAL))
-            return is_resaved(cell, held, self._conventions.year, marks)
+            return is_resaved(cell, held, self._conventions.year, marks) or self._is_shown(cell, held, mark)
 
-        return Reader(partial(_read, mark), shows)
+        def read(cell: Cell) -> Decimal | Money:
+            number, codes = _read(mark, cell), self._conventions.currencies
+            return Money(number, codes) if codes and isinstance(number, Decimal) else number
+
+        return Reader(read, shows)
+
+    def _is_shown(self, cell: Cell, held: str, mark: str) -> bool:
+        """Whether the cell is the number in a format that shows fewer decimals, as CSV is saved."""
+        shown, exact = isinstance(cell, str) and read_figure(cell, mark), read_figure(held, ".")
+        number = shown.amount if isinstance(shown, Money) else shown
+        if not (isinstance(number, Decimal) and isinstance(exact, Decimal)):
+            return False
+        places = -int(number.as_tuple().exponent)
+        has_format = not _PLAIN[mark](str(cell)) or (self._has_format and places == 2)
+        return has_format and number.scaleb(places) == exact.scaleb(places).to_integral_value(ROUND_HALF_UP)
 
 
 def _read(mark: str, cell: Cell) -> Decimal | Money:

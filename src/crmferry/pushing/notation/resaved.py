@@ -34,7 +34,7 @@ _GENERAL_DIGITS = 10  # of a fraction, in a cell that has no format
 _SCIENTIFIC_FROM, _SCIENTIFIC_DIGITS = 11, 6
 _GENERAL = re.compile(r"-?(0|[1-9][0-9]*)([.,][0-9]*[1-9])?")
 _SCIENTIFIC = re.compile(r"-?[0-9]([.,][0-9]+)?[eE][-+][0-9]+")
-_SUM = re.compile(r"(?:=[0-9]+|=?[-+][0-9]+)(?: ?[-+] ?[0-9]+)*")
+_SUM = re.compile(r"(?:=[0-9]+|=?[-+][0-9]+)(?: ?[-+] ?[0-9]+)*|[0-9]+\+")
 _SPACED = re.compile(r"[+(]?[0-9.,]+\)?( [0-9.,]+)+")
 _GROUPED = re.compile(r"[0-9][.,'][0-9]{3}[.,]")
 _FRACTION = re.compile(r"([0-9]+) ([0-9]+)/([1-9][0-9]*)")
@@ -65,6 +65,19 @@ def is_resaved(cell: Cell, text: str, year: int, marks: tuple[str, str] = (".,",
     if not any(map(str.isdigit, text)):
         return False
     return _is_number(cell, text, marks) or _is_time(shown, text) or _is_date(cell, text, year)
+
+
+def may_be_meant(cell: Cell, text: str) -> bool:
+    """Whether what a spreadsheet can make of a text is also what a person might: it tidies, and garbles nothing."""
+    shown = cell_text(cell)
+    if (written := take_apart(shown)) and written.order == "ymd":
+        return written.year("ymd") in text
+    return shown != text and _bare(shown) == _bare(text)
+
+
+def _bare(text: str) -> str:
+    """Without accents, or separators of thousands."""
+    return re.sub("[\u0300-\u036f]|(?<=[0-9])[,' ](?=[0-9]{3})", "", unicodedata.normalize("NFD", text))
 
 
 def _lines(text: str) -> str:
@@ -186,7 +199,7 @@ def _days(text: str, order: str) -> Iterator[_Day]:
             if other.isdecimal():
                 for digits, numbers in (
                     (0, f"{_LEAP_YEAR}-{month}-{other}"),
-                    (len(other), f"1 {month} {other}"),
+                    (max(len(other), 2), f"1 {month} {other:0>2}"),
                 ):
                     if (written := take_apart(numbers)) and (moment := written.under("dmy")):
                         yield _Day(moment, digits)
@@ -200,8 +213,13 @@ def _is_date(cell: Cell, text: str, year: int) -> bool:
     if isinstance(cell, str) and written and saved and saved.order == "ymd" and written.order != "ymd":
         return False  # someone has rewritten it in ISO's order
     grain = MINUTE if shown.count(":") == 1 else SECOND
-    # The locale that read the text has also written the cell, so a swap of day and month is an edit.
-    is_one_locale = not (written and saved and written.dotted and not saved.dotted)
+    # The locale that read the text has also written the cell, so a swap of day and month is an edit,
+    # unless the cell has a format that the text lacked.
+    is_one_locale = not (
+        written
+        and saved
+        and (written.dotted > saved.dotted or len(saved.year("dmy")) < len(written.year("dmy")))
+    )
     orders = [
         (one, other) for one, other in product(("dmy", "mdy"), repeat=2) if one == other or not is_one_locale
     ]

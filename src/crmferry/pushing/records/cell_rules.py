@@ -15,7 +15,7 @@ from crmferry.pushing.records.layout import Layout
 
 CURRENCIES = ("deal_currency_code", "hs_currency", "hs_line_item_currency_code", "hs_currency_code")
 _LONGEST_QUOTE = 60
-_LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}0*")
+_LIKE_THOUSANDS = re.compile(r"-?[0-9]+\.[0-9]{3}0*")
 
 Current = Mapping[str, str | None]
 Cells = list[tuple[Field, Cell]]
@@ -93,7 +93,10 @@ class CellRules:
         currency = next(filter(None, map(record.get, CURRENCIES)), self._currency)
         if currency.upper() not in money.currencies:
             given = min(money.currencies) if len(money.currencies) == 1 else "another currency"
-            raise field.error(f"the amount is in {given}, but the record is in {currency}. Convert it first.")
+            raise field.error(
+                f"the amount is in {given}, but the record is in {currency}. "
+                "Convert it first, or correct the cell's sign, format or header."
+            )
 
     def _check_forward(self, field: Field, stage: str, current: str | None) -> None:
         order = list(field.choices.by_value) if field.choices else []

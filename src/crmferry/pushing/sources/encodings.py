@@ -10,16 +10,18 @@ import chardet
 from crmferry.errors import UsageError
 from crmferry.pushing.sources.limits import LONGEST_LINE
 
-_WESTERN = "cp1252"
+_WESTERN, _MAC = "cp1252", "mac-roman"
 _SAVED_BY_SPREADSHEETS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *(_WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("cp932", "cp949", "gb18030", "big5hkscs", "mac-roman"),
+    *("cp932", "cp949", "gb18030", "big5hkscs", _MAC),
 ]
 _CLEAR_LEAD = 2
 _NOISE = 0.008  # a score that says nothing, as for a lone currency sign
 _SAMPLE_CELLS = 1000
 _SEPARATORS = re.compile(rb'[,;\t"\r\n]')  # no code page has these bytes within a character
+# What the Mac's á, é, ñ and ó are in Windows' code page, within a word.
+_MAC_LETTERS = re.compile(rb"[a-z][\x87\x8e]|\x87[a-z]|[a-z][\x96\x97][a-z]{1,3}\b")
 # Bytes of a code page hardly ever chance to be UTF-8 of these shapes.
 _PLAINLY_UTF8 = re.compile(
     r"[A-Za-z0-9][À-ž]|[À-ž][A-Za-z0-9]|[\u2010-\u2026€]|[À-\u06ff]{5}|[\u3040-\ud7a3]{2}"
@@ -42,17 +44,24 @@ def guess(name: str, path: Path) -> str:
     if mixture := mixed(name, path):
         raise mixture
     # Most files are Western, so those get the benefit of the doubt, and any other must lead clearly.
-    if _WESTERN in scores:
-        scores[_WESTERN] = max(scores[_WESTERN] * _CLEAR_LEAD, _NOISE)
+    western = _MAC if _has_mac_line_ends(path) else _WESTERN
+    is_likely = western == _MAC or not _MAC_LETTERS.search(sample)
+    if western in scores and is_likely:
+        scores[western] = max(scores[western] * _CLEAR_LEAD, _NOISE)
     readings: dict[str, str] = {}
     for encoding in sorted(scores, key=scores.__getitem__, reverse=True):
         readings.setdefault(sample.decode(encoding, "replace"), encoding)
     best, *rivals = readings.values()
-    if readings.get(sample.decode(_WESTERN, "replace")) == best:
-        return _WESTERN
+    if readings.get(sample.decode(western, "replace")) == best and is_likely:
+        return western
     if rivals and scores[best] < scores[rivals[0]] * _CLEAR_LEAD:
         raise _doubt(name, path, [best, *rivals[:2]])
     return best
+
+
+def _has_mac_line_ends(path: Path) -> bool:
+    with path.open(encoding="latin-1", newline="") as stream:
+        return stream.readline(LONGEST_LINE).endswith("\r")
 
 
 def unusual_cells(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -1,10 +1,11 @@
 """The table within a grid of cells, as a sheet or a delimited file has it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import dropwhile, islice, takewhile
 
 from crmferry.errors import UsageError
+from crmferry.pushing.cell import Cell
 from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.pushing.sources.groups import ungrouped
 from crmferry.pushing.sources.headers import Known, column_names, find_header, is_sorted
@@ -47,12 +48,22 @@ def table_in(
     lengths = Counter(len(row.cells) for row in top[titles + 1 :])
     longest = max(len(header.cells), max(sorted(lengths), key=lengths.__getitem__, default=0))
     too_long = _TOO_LONG if places is None else _BESIDE_TABLE
+    labels = set(header.cells) - {None}
 
     def rows() -> Iterator[SourceRow]:
+        is_apart = False
         for row in body():
             cells = row.cells
-            if len(cells) > 1 and cells == header.cells:  # files that were joined repeat their header
-                continue
+            if (is_apart or not labels.isdisjoint(cells)) and _is_header(
+                cells, labels, known if is_apart else None
+            ):
+                if _spelling(cells) == _spelling(header.cells):  # files that were joined repeat their header
+                    continue
+                raise UsageError(
+                    f"Row {row.number} of {name} is the header of a second table, whose columns are not those "
+                    f"of row {header.number}. Give each table a sheet or a file of its own."
+                )
+            is_apart = cells.count(None) == len(cells)
             if len(cells) == width == len(kept):
                 yield row
                 continue
@@ -64,6 +75,20 @@ def table_in(
     sorted_columns = sum(1 for _ in takewhile(lambda index: is_sorted(header.cells[index]), kept))
     source = Source(name, [names[index] for index in kept], lambda: marked(rows), warnings=warnings)
     return ungrouped(source, sorted_columns)
+
+
+def _is_header(cells: Sequence[Cell], labels: Container[Cell], known: Known | None) -> bool:
+    """Whether most of a row's cells are the header's, or all of them name columns."""
+    texts = [cell for cell in cells if cell is not None]
+    if len(texts) < 2:
+        return False
+    if 2 * sum(cell in labels for cell in texts) > len(texts):
+        return True
+    return known is not None and all(isinstance(cell, str) and known(cell) for cell in texts)
+
+
+def _spelling(cells: Sequence[Cell]) -> dict[int, str]:
+    return {at: str(cell).casefold() for at, cell in enumerate(cells) if cell is not None}
 
 
 def _columns(header: SourceRow, body: Rows) -> list[int]:

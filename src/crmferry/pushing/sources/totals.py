@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from crmferry.pushing.cell import BadCell, Cell
 from crmferry.pushing.sources.base import SourceRow
@@ -20,6 +20,8 @@ _TOTAL = (
 )
 _HOW_MANY = r"\s*:?\s*(\(?\d[\d,. ]*( \w+)?\)?)?"
 _LABEL = re.compile(rf"{_TOTAL}{_HOW_MANY}|(sub[ -]?totals?\b|totals?( for |: )).+", re.IGNORECASE)
+# Total Q1 is a total and Total Energies is not, so such a row must also add up.
+_WITH_TOTAL = re.compile(r"\b(sub)?total|\b(sum|summe|totaal|gesamt\w*)\b", re.IGNORECASE)
 # These are also the names of people and companies, so they count only beside or under a total.
 _STATISTIC = re.compile(r"(grand )?(min|max|minimum|maximum|mean|median|unique|std ?dev)\.?:?", re.IGNORECASE)
 _COUNTED_HEADING = re.compile(r".*\(\d[\d,. ]* (records?|rows?|items?)\)", re.IGNORECASE | re.DOTALL)
@@ -33,6 +35,7 @@ _FIGURE = re.compile(
     r"[-(]?([A-Z]{3}|[A-Z]{0,2}\W{1,3})? ?\d[\d.,'\u2019\s]*(\W{1,2}|[A-Z]{3}|kr\.?)?|[-\u2013\u2014]"
 )
 _MOST_NOTES = 20
+_MOST_TERMS = 1000
 
 Rows = Callable[[], Iterator[SourceRow]]
 
@@ -41,6 +44,8 @@ def labelled(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     """With a flaw on each row that says that it is a total or a heading."""
     under_total = False
     latest: dict[int, Cell] = {}  # of the first cells, by column
+    terms: list[Sequence[Cell]] = []  # the records since the last total
+    fewest = 2
     for row in rows:
         cells = row.cells
         if not cells or cells[0] is None:
@@ -49,10 +54,14 @@ def labelled(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
             at = 0
         if at is not None:
             first = cells[at]
-            under_total = _is_total(cells, at, under_total, latest.get(at))
+            under_total = _is_total(cells, at, under_total, latest.get(at)) or (
+                len(terms) < _MOST_TERMS and _may_be_total(cells, at) and _adds_up(cells, terms, fewest)
+            )
             if under_total:
-                row = row._replace(flaw=TOTALS)
+                row, terms, fewest = row._replace(flaw=TOTALS), [], 1
             else:
+                if len(terms) < _MOST_TERMS:
+                    terms.append(cells)
                 latest[at] = first
                 if (
                     type(first) is str
@@ -84,6 +93,12 @@ def _is_total(cells: Sequence[Cell], at: int, under_total: bool, group: Cell) ->
     return _only_figures(rest)
 
 
+def _may_be_total(cells: Sequence[Cell], at: int) -> bool:
+    first = cells[at]
+    is_named = type(first) is str and "@" not in first and _WITH_TOTAL.search(first, 0, _LONGEST_LABEL)
+    return bool(is_named) and _only_figures(cells[at + 1 :])
+
+
 def _is_label(text: str) -> bool:
     return len(text) <= _LONGEST_LABEL and bool(_LABEL.fullmatch(text) or _STATISTIC.fullmatch(text))
 
@@ -113,12 +128,15 @@ def marked(rows: Rows) -> Iterator[SourceRow]:
         if figures or notes:
             yield from filter(None, [figures, *notes])
             figures, notes = None, []
-        if row.cells[0] is None and not row.flaw and _only_figures(row.cells):
+        if not row.flaw and (
+            _only_figures(row.cells) if row.cells[0] is None else _may_be_total(row.cells, 0)
+        ):
             figures = row
         else:
             yield row
     if figures:
-        yield figures._replace(flaw=TOTALS) if _adds_up(figures, rows) else figures
+        above = (row.cells for row in rows() if row.number < figures.number and row.flaw != TOTALS)
+        yield figures._replace(flaw=TOTALS) if _adds_up(figures.cells, above) else figures
     # One sentence shows them all to be a footer, which may also have a line of one word.
     is_footer = any(" " in str(row.cells[0]) for row in notes)
     for row in notes:
@@ -159,20 +177,16 @@ def _is_figure(cell: Cell) -> bool:
     return type(cell) is not bool and isinstance(cell, int | float)
 
 
-def _adds_up(last: SourceRow, rows: Rows) -> bool:
-    """Whether a row with no label holds the sum of a column, under either decimal mark."""
-    terms = {
-        (index, mark): [0.0, 0] for index, cell in enumerate(last.cells) if _is_figure(cell) for mark in ".,"
-    }
-    for row in rows():
-        if row.number == last.number:
-            break
+def _adds_up(last: Sequence[Cell], above: Iterable[Sequence[Cell]], fewest: int = 2) -> bool:
+    """Whether a row holds the sum of a column, under either decimal mark."""
+    terms = {(index, mark): [0.0, 0] for index, cell in enumerate(last) if _is_figure(cell) for mark in ".,"}
+    for cells in above:
         for (index, mark), running in terms.items():
-            if size := _size(row.cells[index], mark):
+            if index < len(cells) and (size := _size(cells[index], mark)):
                 running[0] += size
                 running[1] += 1
     return any(
-        count > 1 and math.isclose(total, _size(last.cells[index], mark), abs_tol=0.011)
+        count >= fewest and math.isclose(total, _size(last[index], mark), abs_tol=0.011)
         for (index, mark), (total, count) in terms.items()
     )
 

@@ -13,6 +13,7 @@ from functools import cache
 from xml.etree.ElementTree import Element, iterparse
 
 from crmferry.pushing.cell import Cell
+from crmferry.pushing.notation.currencies import in_country
 from crmferry.pushing.sources.cells import error_cell, from_text, from_value
 from crmferry.pushing.sources.limits import MOST_COLUMNS
 from crmferry.pushing.sources.workbooks.number_formats import day_or_moment, from_days, shown_as
@@ -157,7 +158,7 @@ def _code_of(part: Element, style: Element) -> str:
         case "text" if style.tag == f"{_NUMBER}percentage-style":
             return part.text or ""
         case "text" | "currency-symbol":
-            return f'"{part.text or ""}"'
+            return '"{}"'.format(in_country(part.text or "", part.get(f"{_NUMBER}country", "")))
         case "number":
             digits = ["0"] * min(int(part.get(f"{_NUMBER}min-integer-digits", 0)), 99)
             for text in part:  # as the dash of 000-0000, placed from the right
