@@ -21,7 +21,8 @@ from hypothesis.stateful import (
 )
 
 import crmferry
-from crmferry.pushing.records import comparing, operations, recovery, reversal
+from crmferry.pushing.operations import recovery, update
+from crmferry.pushing.records import comparing
 from crmferry.sandbox import Author, Fault
 from tests.support.pushing import ANSWERS, at_the_prompt, deal, oldest_read, read_csv, write_csv
 from tests.support.world import HOUR, World
@@ -238,7 +239,7 @@ async def _skipped(*_):
     pass
 
 
-def _forgets_what_it_left(self, write, record, still_due=reversal.Restore.still_due):
+def _forgets_what_it_left(self, write, record, still_due=update.Restore.still_due):
     return still_due(self, write, record)[0], []
 
 
@@ -248,14 +249,14 @@ def _forgets_what_it_left(self, write, record, still_due=reversal.Restore.still_
     ("owner", "name", "stand_in", "check"),
     [
         (
-            operations.Update,
+            update.Update,
             "still_due",
             lambda _, write, record: (write.values, []),
             "no_write_rests_on_an_old_read",
         ),
         (comparing.Comparer, "keep_edits", _skipped, "no_edit_is_reverted"),
         (recovery, "past_of", lambda record, name: [], "each_row_has_one_record"),
-        (reversal.Restore, "still_due", _forgets_what_it_left, "undo_can_be_finished"),
+        (update.Restore, "still_due", _forgets_what_it_left, "undo_can_be_finished"),
     ],
     ids=["second read", "history of edits", "first values", "what undo left"],
 )

@@ -10,7 +10,7 @@ from crmferry.errors import UsageError
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.writes import BATCH
 from crmferry.options.common import AskingOptions
-from crmferry.pushing.journal import Run
+from crmferry.pushing.journal import JournaledRun
 from crmferry.pushing.plan import Action, Plan, Write
 from crmferry.pushing.sending import Operation, Outcome, Sender
 from crmferry.summaries.push import PushSummary, UndoSummary, Verdict
@@ -30,7 +30,9 @@ async def ask(options: AskingOptions, plan: PushSummary | UndoSummary, needs_con
 
 
 class Applier:
-    def __init__(self, client: Client, run: Run, plan: Plan, operations: Mapping[Action, Operation]) -> None:
+    def __init__(
+        self, client: Client, run: JournaledRun, plan: Plan, operations: Mapping[Action, Operation]
+    ) -> None:
         self._client = client
         self._plan = plan
         self._operations = operations

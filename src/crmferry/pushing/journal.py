@@ -70,7 +70,7 @@ class Journal:
     def new_run(now: datetime) -> str:
         return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
-    def begin(self, run: "Run") -> None:
+    def begin(self, run: "JournaledRun") -> None:
         self._change(
             "INSERT OR IGNORE INTO runs (run, object, mode, source, signature, started, undoes) "
             "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -86,7 +86,7 @@ class Journal:
             outcome = (not counts.get("unconfirmed"), msgspec.json.encode(counts).decode(), run)
             self._db.execute("UPDATE runs SET finished = ?, counts = ? WHERE run = ?", outcome)
 
-    def finish_undo(self, undo: "Run", *, wholly: bool) -> None:
+    def finish_undo(self, undo: "JournaledRun", *, wholly: bool) -> None:
         """No later undo could take back more. Unless it is `wholly` undone, the run did what cannot be."""
         with self._db:
             self._db.execute("UPDATE runs SET finished = 1 WHERE run = ?", (undo.id,))
@@ -223,7 +223,7 @@ class Journal:
 
 
 @dataclass(kw_only=True)
-class Run:
+class JournaledRun:
     """A push or an undo that is under way. It enters the journal with its first write, or when it ends."""
 
     journal: Journal

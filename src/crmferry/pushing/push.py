@@ -18,13 +18,13 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing import subscriptions
 from crmferry.pushing.applying import LARGE, PLANNING, WRITING, Applier, ask
 from crmferry.pushing.fields import Field
-from crmferry.pushing.journal import Journal, Run
+from crmferry.pushing.journal import Journal, JournaledRun
 from crmferry.pushing.journal_file import exclusively, open_journal
 from crmferry.pushing.mapping import recogniser
 from crmferry.pushing.notation.base import Conventions
 from crmferry.pushing.plan import Action, Plan
 from crmferry.pushing.records.record_push import RecordPush
-from crmferry.pushing.results import Results, results_file
+from crmferry.pushing.results import ResultsFile, results_file
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sending import Operation, expiry
 from crmferry.pushing.sources import open_source
@@ -53,7 +53,7 @@ _DEFINING = (
 """The options that, with the rows, make two pushes the same command."""
 
 
-class Kind(Protocol):
+class Pusher(Protocol):
     """What differs between pushing records and pushing subscriptions."""
 
     own_export: bool
@@ -66,7 +66,7 @@ class Kind(Protocol):
     async def map(self, source: Source, summary: PushSummary) -> Sequence[Field]:
         """Give the source's columns their parts. Returns the fields whose cells will be read."""
 
-    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+    async def prepare(self, source: Source, run: JournaledRun, plan: Plan) -> Mapping[Action, Operation]:
         """Learn what earlier runs did. Returns the kinds of write that the plan may have."""
 
     async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
@@ -87,7 +87,7 @@ async def push(session: Session, options: PushOptions) -> PushSummary:
         journal = stack.enter_context(
             open_journal(account.id, catalog.client.now(), create=not options.dry_run)
         )
-        kind: Kind = (
+        pusher: Pusher = (
             RecordPush(catalog, object_type, journal, options)
             if object_type
             else subscriptions.SubscriptionPush(catalog, options)
@@ -95,14 +95,14 @@ async def push(session: Session, options: PushOptions) -> PushSummary:
         summary = PushSummary(object=table, account_id=account.id, dry_run=options.dry_run)
 
         results = stack.enter_context(results_file(options, summary))
-        is_header = recogniser(await kind.finder(), options)
+        is_header = recogniser(await pusher.finder(), options)
         source = await tasks.off_loop(stack.enter_context, open_source(options, is_header))
         summary.warnings += source.warnings
         if source.headers:  # JSON Lines and dicts have none without a row
             steps = _Steps(
                 catalog=catalog,
                 journal=journal,
-                kind=kind,
+                pusher=pusher,
                 options=options,
                 source=source,
                 plan=stack.enter_context(contextlib.closing(Plan())),
@@ -118,17 +118,17 @@ class _Steps:
 
     catalog: Catalog
     journal: Journal
-    kind: Kind
+    pusher: Pusher
     options: PushOptions
     source: Source
     plan: Plan
     summary: PushSummary
 
-    async def run(self, zone: tzinfo, results: Results) -> None:
+    async def run(self, zone: tzinfo, results: ResultsFile) -> None:
         signature, rows = await self._survey(zone)
         results.check(self.source, rows)
         now = self.catalog.client.now()
-        run = Run(
+        run = JournaledRun(
             journal=self.journal,
             id=self.journal.unfinished(signature) or self.journal.new_run(now),
             table=self.summary.object,
@@ -146,21 +146,21 @@ class _Steps:
     async def _survey(self, zone: tzinfo) -> tuple[str, int]:
         """Settle each column's part and format. Returns what this command is known by, and the number of rows."""
         options = self.options
-        read = await self.kind.map(self.source, self.summary)
+        read = await self.pusher.map(self.source, self.summary)
         conventions = Conventions(
             zone,
             options.date_format,
             options.decimal,
-            own_export=self.kind.own_export,
+            own_export=self.pusher.own_export,
             duration_unit=options.duration_unit,
         )
         content, rows = await survey_source(self.source, read, conventions)
         defining = [*(getattr(options, name) for name in _DEFINING), *filter(None, [options.duration_unit])]
         return digest(self.summary.object, content, *defining), rows
 
-    async def _plan_and_apply(self, run: Run, rows: int) -> None:
+    async def _plan_and_apply(self, run: JournaledRun, rows: int) -> None:
         client, options, progress = self.catalog.client, self.options, runtime.current().progress
-        applier = Applier(client, run, self.plan, await self.kind.prepare(self.source, run, self.plan))
+        applier = Applier(client, run, self.plan, await self.pusher.prepare(self.source, run, self.plan))
         may_ask = not options.yes and options.approve is not None
         is_guarded = options.max_creates is not None or options.max_changes is not None
         # Where nothing hangs on the whole plan, a batch is written straight after its read, and not read twice.
@@ -168,7 +168,7 @@ class _Steps:
         began = client.now()
         progress.expect(PLANNING, rows)
         try:
-            await self.kind.plan(self.summary, applier if writes_early else None)
+            await self.pusher.plan(self.summary, applier if writes_early else None)
         finally:
             progress.finish(PLANNING)
         self._sum_up()
@@ -177,11 +177,11 @@ class _Steps:
             return
         if self.plan.totals and not options.yes:
             preview = replace(self.summary, dry_run=True, results=None)
-            await ask(options, metered(preview, client), self.kind.needs_consent)
+            await ask(options, metered(preview, client), self.pusher.needs_consent)
         run.begin()
         self.summary.run = run.id
         await applier.finish(None if may_ask else expiry(began))
-        await self.kind.settle(applier)
+        await self.pusher.settle(applier)
         self.summary.warnings += applier.warnings
         self._sum_up()
         changes = self.plan.verdicts("created", "updated", "archived", limit=CHANGES_KEPT)

@@ -27,7 +27,7 @@ from crmferry.text import guarded
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".xlsx", ".html")
 
 
-class Results:
+class ResultsFile:
     def __init__(self, stream: BinaryIO | None, ending: str, summary: PushSummary) -> None:
         self._stream = stream
         self._ending = ending
@@ -116,10 +116,10 @@ def _workbook(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence
 
 
 @contextlib.contextmanager
-def results_file(options: PushOptions, summary: PushSummary) -> Iterator[Results]:
+def results_file(options: PushOptions, summary: PushSummary) -> Iterator[ResultsFile]:
     """Opened before anything is written to HubSpot, so that a file that cannot be written stops the push."""
     if options.results is None:
-        yield Results(None, "", summary)
+        yield ResultsFile(None, "", summary)
         return
     path = Path(os.fspath(options.results)).expanduser()
     ending = path.suffix.lower() or (".csv" if is_stream(path) else "")
@@ -133,4 +133,4 @@ def results_file(options: PushOptions, summary: PushSummary) -> Iterator[Results
             raise UsageError("--results names the source itself. Name another file.")
     summary.results = str(path)
     with stdout.writing(path) as stream:
-        yield Results(stream, ending, summary)
+        yield ResultsFile(stream, ending, summary)

@@ -6,11 +6,11 @@ HubSpot has no conditional write. So a write leaves within seconds of the read t
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from crmferry import tasks
 from crmferry.errors import HubSpotError, LostAnswerError, UnavailableError
@@ -18,7 +18,7 @@ from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client, OverdueError, deadline
 from crmferry.hubspot.limiter import Budget
 from crmferry.hubspot.writes import BATCH, Answer
-from crmferry.pushing.journal import Run
+from crmferry.pushing.journal import Entry, JournaledRun
 from crmferry.pushing.plan import Write
 from crmferry.summaries.push import Status
 
@@ -65,6 +65,8 @@ def parted(writes: Sequence[Write], answer: Answer) -> tuple[list[Outcome], dict
 class Operation(ABC):
     """One kind of write, and how to carry out a batch of it."""
 
+    irreversible = ""
+    """What `undo` says of the writes that it cannot take back, which are those with no `old` values."""
     repeatable = True
     """Whether sending it twice does no harm."""
     worth_a_trial = True
@@ -95,6 +97,30 @@ class Operation(ABC):
         """The parts of a refused write that are worth sending alone."""
         return []
 
+    async def inverse(self, run: str) -> "Inverse | None":
+        """The operation that takes back this run's writes of this kind, if any can."""
+        return None
+
+
+class Inverse(Operation):
+    """Takes back whatever is still as a push left it. Its `check` rejects the rest, with the reason."""
+
+    counted_as: Literal["restored", "archived", "unlinked"]
+    """The count of the undo's summary that it adds to."""
+    at_once = 500
+    """The most batches to have under way."""
+
+    def batches(self, entries: Callable[[], Iterator[Entry]]) -> Iterator[list[Entry]]:
+        """The run's entries, as they can be checked together. Each call of `entries` goes through them afresh."""
+        return tasks.batched(entries(), self.size)
+
+    @abstractmethod
+    def invert(self, entry: Entry, undone: Sequence[Write]) -> Write | None:
+        """What is left to take back of an entry. `undone` is what earlier undos of its run did to the record."""
+
+    @abstractmethod
+    def describe(self, write: Write) -> str: ...
+
 
 @dataclass(frozen=True)
 class _Tries:
@@ -109,7 +135,7 @@ _FIRST = _Tries()
 class Sender:
     """A bad write never takes its batch with it."""
 
-    def __init__(self, client: Client, run: Run | None) -> None:
+    def __init__(self, client: Client, run: JournaledRun | None) -> None:
         """Without a `run`, the journal is not told."""
         self._client = client
         self._run = run

@@ -16,7 +16,7 @@ from crmferry.options.common import flag_of
 from crmferry.options.push import PushOptions
 from crmferry.pushing.applying import PLANNING, Applier
 from crmferry.pushing.fields import Field, RowError, wire
-from crmferry.pushing.journal import Run
+from crmferry.pushing.journal import JournaledRun
 from crmferry.pushing.mapping import Headers, map_columns
 from crmferry.pushing.plan import Action, Drafts, Line, Plan, Write
 from crmferry.pushing.sending import Operation, Outcome, Sorted, expiry
@@ -56,6 +56,7 @@ def _refusal(change: Change, standing: Standing) -> str | None:
 class Subscribe(Operation):
     """Subscribes or unsubscribes. HubSpot would resubscribe anyone, even someone who has opted out a moment ago."""
 
+    irreversible = "Subscription changes ({count:,}) cannot be undone, since each is a person's own choice."
     worth_a_trial = False
 
     def __init__(self, api: Subscriptions) -> None:
@@ -190,7 +191,7 @@ class SubscriptionPush:
             )
         return values
 
-    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+    async def prepare(self, source: Source, run: JournaledRun, plan: Plan) -> Mapping[Action, Operation]:
         self._source, self._plan = source, plan
         return {"subscription": self._operation}
 

@@ -11,25 +11,20 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, wire
 from crmferry.pushing.notation.base import Money, Value
-from crmferry.pushing.records.layout import Layout
+from crmferry.pushing.records.layout import SourceLayout
+from crmferry.pushing.records.table import quoted
 
 CURRENCIES = ("deal_currency_code", "hs_currency", "hs_line_item_currency_code", "hs_currency_code")
-_LONGEST_QUOTE = 60
 _LIKE_THOUSANDS = re.compile(r"-?[0-9]+\.[0-9]{3}0*")
 
 Current = Mapping[str, str | None]
 Cells = list[tuple[Field, Cell]]
 
 
-def quoted(text: str | None, choices: Choices | None = None) -> str:
-    text = choices.label(text or "") if choices else text
-    if not text:
-        return "(empty)"
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
-
-
 class CellRules:
-    def __init__(self, layout: Layout, options: PushOptions, currency: str, defined: Container[str]) -> None:
+    def __init__(
+        self, layout: SourceLayout, options: PushOptions, currency: str, defined: Container[str]
+    ) -> None:
         self._layout = layout
         self._options = options
         self._currency = currency

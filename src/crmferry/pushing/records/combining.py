@@ -7,9 +7,9 @@ from heapq import heappush, heappushpop
 from msgspec.structs import replace
 
 from crmferry.pushing.plan import Action, Drafts, Plan, Write
-from crmferry.pushing.records.context import Context
+from crmferry.pushing.records.draft import Context
+from crmferry.pushing.records.links import joined
 from crmferry.pushing.records.table import describe_link
-from crmferry.pushing.records.targets import joined
 from crmferry.summaries.push import Status
 
 _DESCRIBED = 1000  # the rows whose new values a terminal, or `runs`, might show

@@ -16,9 +16,8 @@ from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.cell_rules import CellRules, Cells
-from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.dating import ANY_TIME, Period
-from crmferry.pushing.records.draft import Draft, each_open
+from crmferry.pushing.records.draft import Context, Draft, each_open
 from crmferry.pushing.records.history import AT_CREATION, CLOCK_ERROR, FEWEST_KEPT, Past, past_of
 from crmferry.pushing.records.lookup import created_at, updated_at
 from crmferry.pushing.records.table import describe_link

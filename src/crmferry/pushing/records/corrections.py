@@ -13,9 +13,8 @@ from crmferry import tasks
 from crmferry.catalog.schema import Column, Type
 from crmferry.pushing.fields import RowError
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.columns import Columns
-from crmferry.pushing.records.context import Context
-from crmferry.pushing.records.draft import Draft, each_open
+from crmferry.pushing.records.draft import Context, Draft, each_open
+from crmferry.pushing.records.table import Columns
 from crmferry.pushing.sameness import alike, same
 
 _MOST_ORPHANS = 20_000  # bounds the memory, far past what is edited by hand

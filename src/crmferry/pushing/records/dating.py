@@ -12,7 +12,7 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.fields import RowError
 from crmferry.pushing.mapping import Headers
-from crmferry.pushing.records.layout import Layout
+from crmferry.pushing.records.layout import SourceLayout
 from crmferry.pushing.records.lookup import updated_at
 from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.reading.search_values import INDEX_LAG
@@ -32,7 +32,7 @@ ANY_TIME = Period(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=
 
 
 class Dating:
-    def __init__(self, source: Source, layout: Layout, options: PushOptions, here: Origin) -> None:
+    def __init__(self, source: Source, layout: SourceLayout, options: PushOptions, here: Origin) -> None:
         """`here` is the table and the account that are pushed to."""
         self._source = source
         self._layout = layout

@@ -1,4 +1,4 @@
-"""A row on its way through planning. Each step fills in more, until one decides its fate."""
+"""What the steps of planning share: the push's settings, and a row on its way through them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,14 +6,26 @@ from datetime import datetime
 
 from crmferry.catalog.schema import ID
 from crmferry.hubspot.records import Record
+from crmferry.options.push import PushOptions
 from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.journal import JournaledRun
 from crmferry.pushing.plan import Line, Write
 from crmferry.pushing.records.cell_rules import Cells
-from crmferry.pushing.records.dating import Period
-from crmferry.pushing.records.targets import Wanted
+from crmferry.pushing.records.dating import Dating, Period
+from crmferry.pushing.records.layout import SourceLayout
+from crmferry.pushing.records.links import Wanted
+from crmferry.pushing.records.table import ObjectTable
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sources.base import SourceRow
 from crmferry.summaries.push import Status
+
+
+@dataclass(kw_only=True)
+class Context(ObjectTable):
+    options: PushOptions
+    layout: SourceLayout
+    dating: Dating
+    run: JournaledRun
 
 
 @dataclass

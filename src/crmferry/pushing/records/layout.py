@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.headers import RECORD_ID
-from crmferry.catalog.labels import choices_for
+from crmferry.catalog.headers import RECORD_ID, Finder
+from crmferry.catalog.labels import choices_for, fold
 from crmferry.catalog.origin import ORIGIN
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column
 from crmferry.errors import UsageError
@@ -20,16 +20,15 @@ from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, History, RowError
 from crmferry.pushing.mapping import Headers, Mapped, is_exact, is_read_only, map_columns, unzoned
-from crmferry.pushing.records.columns import finder_for, is_id
-from crmferry.pushing.records.keys import choose_keys
-from crmferry.pushing.records.link_columns import LinkColumn, link_columns
+from crmferry.pushing.records.links import LinkColumn, link_columns
+from crmferry.pushing.records.table import finder_for, is_id
 from crmferry.pushing.sources.base import Source
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
 @dataclass
-class Layout:
+class SourceLayout:
     values: list[Field] = field(default_factory=list)
     keys: list[Field] = field(default_factory=list)
     """The first that is not blank identifies the row."""
@@ -51,9 +50,11 @@ class Layout:
         return self.values + [each for each in others if each and id(each) not in listed]
 
 
-async def lay_out(catalog: Catalog, object_type: ObjectType, source: Source, options: PushOptions) -> Layout:
+async def lay_out(
+    catalog: Catalog, object_type: ObjectType, source: Source, options: PushOptions
+) -> SourceLayout:
     headers = Headers(source.headers)
-    layout = Layout(
+    layout = SourceLayout(
         links=await link_columns(catalog, object_type, headers, options),
         unparsed=headers.position(UNPARSED.name),
         own_export=_is_own_export(object_type, source, headers),
@@ -113,7 +114,7 @@ def _is_own_export(object_type: ObjectType, source: Source, headers: Headers) ->
     )
 
 
-def _expect_resaved_cells(layout: Layout, history: History, options: PushOptions) -> None:
+def _expect_resaved_cells(layout: SourceLayout, history: History, options: PushOptions) -> None:
     """A query or a frame has not been through a spreadsheet, unless it is of an export."""
     is_file = options.is_file
     if not (layout.own_export or (is_file and any(key.column == ID for key in layout.keys))):
@@ -183,3 +184,85 @@ def _export_date(
     if keys and is_id(keys[0].column):
         return next((Field(each) for each in mapped if each.column.name == object_type.modified), None)
     return None
+
+
+RESULT_ID = "_id"
+
+
+def choose_keys(
+    object_type: ObjectType,
+    options: PushOptions,
+    *,
+    finder: Finder,
+    headers: Headers,
+    mapped: Sequence[Mapped],
+    own_export: bool,
+) -> list[Mapped]:
+    """The keys, in the order that a row tries them."""
+    ids = [replace(each, column=ID) for each in mapped if is_id(each.column)]
+    ids.sort(key=_is_called_id)
+    key = finder.find(options.key, "--key") if options.key else None
+    if key and is_id(key):
+        return [_named_id(ids, options.key or "")]
+
+    # Any system's file may have a column `id`.
+    doubtful = [each for each in ids if _is_called_id(each) and not each.explicit and not own_export]
+    result_id = _result_id(headers)
+    if doubtful and not result_id:
+        raise UsageError(
+            "The source has a column `id`. If it holds HubSpot's record ids, say --key id; if not, say --ignore id."
+        )
+    if key:
+        named = _mapped_to(key.name, mapped)
+        if not named:
+            raise UsageError(
+                f"--key: no column is mapped to {key.name}. Name one with --map COLUMN={key.name}."
+            )
+        return [named]
+    if options.source_key:
+        return []
+
+    usual = next((each for each in ids if each not in doubtful), None)
+    if not usual and object_type.table == "contacts":
+        usual = _mapped_to("email", mapped)
+    keys = [each for each in (result_id, usual) if each]
+    if not keys and options.mode != "insert":
+        raise _no_key(object_type, finder)
+    return keys
+
+
+def _is_called_id(mapped: Mapped) -> bool:
+    return fold(mapped.header) == "id"
+
+
+def _named_id(ids: Sequence[Mapped], name: str) -> Mapped:
+    if not ids:
+        raise UsageError(
+            "--key: the source has no column of record ids. Name one with --map COLUMN=hs_object_id."
+        )
+    return next((each for each in ids if fold(each.header) == fold(name)), ids[0])
+
+
+def _result_id(headers: Headers) -> Mapped | None:
+    """The ids that a results file gives its rows."""
+    position = headers.position(RESULT_ID)
+    if position is None or headers.position("_status") is None:
+        return None
+    return Mapped(ID, RESULT_ID, position)
+
+
+def _mapped_to(name: str, mapped: Sequence[Mapped]) -> Mapped | None:
+    return next((each for each in mapped if each.column.name == name), None)
+
+
+def _no_key(object_type: ObjectType, finder: Finder) -> UsageError:
+    unique = [
+        each.name
+        for each in finder.columns
+        if each.source and is_key(object_type, each.source) and not is_read_only(each)
+    ]
+    return UsageError(
+        f"Nothing says which record a row is. Add a column for {' or '.join([records.ID, *unique])} and name "
+        "it with --key, which also takes a property that is not unique, such as a company's domain. Or use "
+        "--source-key COLUMN for an id of your own, or --mode insert to create every row."
+    )

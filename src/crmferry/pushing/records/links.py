@@ -1,24 +1,189 @@
-"""The links that records have, and adding to them."""
+"""A row's links: which columns give them, which records they lead to, and which of them are there already."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.labels import fold
+from crmferry.catalog.names import Objects
+from crmferry.catalog.schema import ID
+from crmferry.errors import UsageError, nearest
 from crmferry.hubspot import associations
 from crmferry.hubspot.associations import LinkType, Target
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.types import ObjectType
-from crmferry.hubspot.writes import Answer
-from crmferry.pushing.fields import RowError
+from crmferry.options.common import split_pairs
+from crmferry.options.push import PushOptions
+from crmferry.pushing.cell import Cell
+from crmferry.pushing.fields import Field, RowError, wire
+from crmferry.pushing.journal import Journal
+from crmferry.pushing.mapping import Headers, Mapped
 from crmferry.pushing.plan import Link, Write
-from crmferry.pushing.records.table import ObjectTable, describe_link
-from crmferry.pushing.sending import Operation, Outcome, Sorted
+from crmferry.pushing.records.lookup import RecordLookup
+from crmferry.pushing.records.table import ObjectTable, finder_for, is_id, name_of, naming
 
-PRIMARY = "primary"
-"""The premise of a new link that names the primary one which its record had."""
+
+@dataclass
+class LinkColumn:
+    target: ObjectType
+    field: Field
+    """Its column is the target's property."""
+    types: tuple[LinkType, ...]
+    """The unlabelled type, and the label if there is one."""
+    first_types: tuple[LinkType, ...] = ()
+    """What a new record's first link needs besides."""
+
+
+async def link_columns(
+    catalog: Catalog, source: ObjectType, headers: Headers, options: PushOptions
+) -> list[LinkColumn]:
+    specs = split_pairs(options.link, "--link", "OBJECT.PROPERTY=COLUMN[:LABEL]")
+    return await tasks.gather(_link_column(catalog, source, headers, spec) for spec in specs)
+
+
+async def _link_column(
+    catalog: Catalog, source: ObjectType, headers: Headers, spec: tuple[str, str]
+) -> LinkColumn:
+    left, right = spec
+    table, dot, name = left.partition(".")
+    entry = await catalog.one(table) if dot else None
+    if not isinstance(entry, Objects):
+        raise UsageError(
+            f"--link cannot use {left!r}. Name an object and its property, as in companies.domain=firm."
+        )
+    position, label = _position_and_label(headers, right)
+    async with tasks.group() as group:
+        finding = group.create_task(finder_for(catalog, entry.type))
+        kinds = await catalog.link_types(source, entry.type)
+    column = finding.result().find(name, "--link")
+    mapped = Mapped(ID if is_id(column) else column, headers.all[position], position)
+    types = _types(kinds, label, ends=f"{source.table} to {entry.name}")
+    # HubSpot creates no lead without a primary contact.
+    first_types = tuple(kind for kind in kinds if kind.primary and source.table == "leads")
+    return LinkColumn(entry.type, Field(mapped), types, first_types)
+
+
+def _position_and_label(headers: Headers, text: str) -> tuple[int, str]:
+    header, label = text, ""
+    if ":" in text and headers.position(text) is None:  # a header may have a colon in it
+        header, label = text.rsplit(":", 1)
+    return headers.find(header.strip(), "--link"), label
+
+
+def _types(kinds: Sequence[LinkType], label: str, *, ends: str) -> tuple[LinkType, ...]:
+    unlabelled = [kind for kind in kinds if kind.label is None]
+    if not unlabelled:
+        raise UsageError(f"--link: HubSpot cannot link {ends}.")
+    # Of several unlabelled types, the plain one is HubSpot's own.
+    plain = max(unlabelled, key=lambda kind: kind.category == "HUBSPOT_DEFINED")
+    if not label:
+        return (plain,)
+    for kind in kinds:
+        if kind.label and fold(kind.label) == fold(label):
+            return plain, kind
+    hint = nearest(label, (kind.label for kind in kinds if kind.label))
+    raise UsageError(f"--link: links from {ends} have no label {label!r}. {hint}")
+
+
+Wanted = list[tuple[int, str]]
+"""A row's targets: the number of the link column, and the target's key."""
+Resolved = Mapping[tuple[int, str], list[tuple[int, str]]]
+"""The records that each wanted target could be, by id and name."""
+_REMEMBERED = 200_000
+
+
+def joined(links: Iterable[Link]) -> list[Link]:
+    """One link to each target, with every type that is asked for it."""
+    found: dict[tuple[str, int], Link] = {}
+    for link in links:
+        earlier = found.get((link.table, link.id), link)
+        found[link.table, link.id] = replace(link, types=tuple(dict.fromkeys(earlier.types + link.types)))
+    return list(found.values())
+
+
+def _key(column: LinkColumn, cell: Cell) -> str:
+    text = wire(column.field.value(cell))
+    return text.lower() if column.field.name == "email" else text
+
+
+class Targets:
+    def __init__(
+        self, catalog: Catalog, journal: Journal, columns: Sequence[LinkColumn], *, skip_missing: bool
+    ) -> None:
+        self._columns = columns
+        self._skip_missing = skip_missing
+        self.unlinked_rows = 0
+        self._lookups = [RecordLookup(catalog, column.target, journal) for column in columns]
+        self._known: dict[tuple[int, str], list[tuple[int, str]]] = {}
+        for lookup, column in zip(self._lookups, columns, strict=True):
+            lookup.check(column.field.column, "--link")
+
+    def wanted(self, cells: Sequence[Cell]) -> Wanted:
+        found = []
+        for number, column in enumerate(self._columns):
+            cell = column.field.cell(cells)
+            parts: list[Cell] = (
+                [part.strip() or None for part in cell.split(";")] if isinstance(cell, str) else [cell]
+            )
+            found += [(number, _key(column, part)) for part in parts if part is not None]
+        return found
+
+    def named(self, wanted: Wanted) -> list[tuple[str, ...]]:
+        """The targets in a form that is the same in every run."""
+        names = set()
+        for number, key in wanted:
+            column = self._columns[number]
+            labels = (kind.label or "" for kind in column.types)
+            names.add((column.target.table, column.field.name, key.lower(), *labels))
+        return sorted(names)
+
+    async def resolve(self, wanted: Wanted) -> Resolved:
+        if len(self._known) > _REMEMBERED:
+            self._known = {}
+        known = self._known
+
+        async def look_up(number: int) -> None:
+            keys = {key for n, key in wanted if n == number and (n, key) not in known}
+            column = self._columns[number]
+            found = await self._lookups[number].find(column.field.column, keys, naming(column.target))
+            for key in keys:
+                known[number, key] = [
+                    (each.id, name_of(column.target, each.properties)) for each in found.get(key, ())
+                ]
+
+        await tasks.gather(map(look_up, range(len(self._columns))))
+        return known
+
+    def links(self, wanted: Wanted, found: Resolved, *, new: bool) -> tuple[list[Link], str]:
+        """A row's links, and a note on those that it goes without."""
+        links: list[Link] = []
+        skipped = []
+        for number, key in wanted:
+            column, records = self._columns[number], found[number, key]
+            ids = [id_ for id_, _ in records]
+            if len(ids) == 1:
+                first = new and not any(link.table == column.target.table for link in links)
+                types = column.types + column.first_types if first else column.types
+                links.append(Link(column.target.table, ids[0], types, records[0][1]))
+                continue
+            what = f"{column.field.name} {key}"
+            problem = (
+                f"{column.target.table} {', '.join(map(str, ids[:10]))} all have {what}"
+                if ids
+                else f"none of the {column.target.table} has {what}"
+            )
+            if not self._skip_missing:
+                raise column.field.error(f"{problem}. Mend it, or use --missing-link skip.")
+            skipped.append(f"Not linked, since {problem}.")
+        if skipped:
+            self.unlinked_rows += 1
+        return joined(links), " ".join(skipped)
+
+
 Existing = Mapping[tuple[int, str], Sequence[Target]]
 """By record id and target table."""
 
@@ -61,7 +226,7 @@ def lacking(link: Link, existing: Sequence[Target]) -> Link | None:
     return replace(link, types=types) if types else None
 
 
-def _primary(existing: Sequence[Target]) -> int | None:
+def primary_of(existing: Sequence[Target]) -> int | None:
     return next((each.id for each in existing if any(kind.primary for kind in each.types)), None)
 
 
@@ -72,59 +237,8 @@ def still_needed(id_: int, links: Iterable[Link], existing: Existing) -> list[Li
         lacks = lacking(link, there)
         if lacks is None:
             continue
-        primary = _primary(there)
+        primary = primary_of(there)
         if primary and any(kind.primary for kind in lacks.types):
             raise RowError(f"Its primary link to {link.table} is {primary}, and a push never replaces that.")
         needed.append(lacks)
     return needed
-
-
-class OnLinks(Operation):
-    """Each write is one link, and those of a batch all lead to one table."""
-
-    def __init__(self, table: ObjectTable) -> None:
-        self.table = table
-
-    def reads(self, writes: Sequence[Write]) -> int:
-        return 1
-
-    async def existing(self, writes: Sequence[Write]) -> Existing:
-        wanted = ((write.id or 0, write.links[0].table) for write in writes)
-        return await read_existing(self.table.catalog, self.table.type, wanted)
-
-
-class AddLink(OnLinks):
-    """HubSpot's create replaces a pair's labels, so the ones that it has are read and sent along."""
-
-    async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
-        existing, outcomes, due = await self.existing(writes), [], []
-        for write in writes:
-            id_, [link] = write.id or 0, write.links
-            try:
-                if (id_, link.table) not in existing:
-                    raise RowError(
-                        f"HubSpot did not say which links to {link.table} it has, so none was added."
-                    )
-                if lacks := still_needed(id_, [link], existing):
-                    there = existing[id_, link.table]
-                    premises = {PRIMARY: str(primary)} if (primary := _primary(there)) else {}
-                    due.append(
-                        replace(write, links=lacks, kept=types_between(link, there), premises=premises)
-                    )
-                else:
-                    outcomes.append(Outcome(write, "updated" if tried else "unchanged"))
-            except RowError as error:
-                outcomes.append(Outcome(write, "rejected", str(error)))
-        return outcomes, due
-
-    async def send(self, writes: Sequence[Write]) -> Answer:
-        catalog = self.table.catalog
-        pairs = {(write.id or 0, write.links[0].id): [*write.kept, *write.links[0].types] for write in writes}
-        target = await catalog.type_of(writes[0].links[0].table)
-        refused = await associations.create(catalog.client, self.table.type, target, pairs)
-        rejected = {
-            at: f"The link to {describe_link(writes[at].links[0])} was not made: {refused[pair]}"
-            for at, pair in enumerate(pairs)
-            if pair in refused
-        }
-        return Answer(rejected=rejected)

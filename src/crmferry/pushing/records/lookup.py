@@ -52,7 +52,7 @@ async def search_ids(catalog: Catalog, object_type: ObjectType, query: Query) ->
     return found
 
 
-class Lookup:
+class RecordLookup:
     def __init__(self, catalog: Catalog, object_type: ObjectType, journal: Journal) -> None:
         self._catalog = catalog
         self._client = catalog.client

@@ -1,77 +1,225 @@
-"""Tells which record each write made: by what HubSpot's answer names, or else by values and links."""
+"""Which record each row is about.
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+A row is first given an identity, which needs no call. By that, its record is found in HubSpot or in the journal.
+"""
 
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from crmferry import tasks
+from crmferry.catalog.schema import ID, Column
 from crmferry.hubspot.records import Record
-from crmferry.hubspot.writes import Written
+from crmferry.pushing.fields import Field, RowError
+from crmferry.pushing.operations.recovery import Recovery
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.columns import Columns
-from crmferry.pushing.records.links import Existing, lacking
-from crmferry.pushing.records.lookup import key_form
-from crmferry.pushing.sameness import alike
+from crmferry.pushing.records.cell_rules import CellRules
+from crmferry.pushing.records.draft import Context, Draft, each_open
+from crmferry.pushing.records.layout import RESULT_ID
+from crmferry.pushing.records.links import Targets
+from crmferry.pushing.records.lookup import created_at, key_form
+from crmferry.pushing.records.table import name_of, naming
+from crmferry.pushing.sameness import digest
+from crmferry.pushing.sources.base import SourceRow
 
 
-def pair_named(
-    writes: Mapping[int, Write], results: Sequence[Written], columns: Columns
-) -> dict[str, Written]:
-    """A result for each write's unit, where one names its position in the batch, its id or its key."""
-    by_id = {write.id: write for write in writes.values() if write.id}
-    # The writes of one push all have the same property for a key.
-    name = next((write.key[0] for write in writes.values() if write.key), "")
-    column = columns[name]
-    by_key = {key_form(write.key[1], column): write for write in writes.values() if write.key}
-    paired = {}
-    for result in results:
-        traced = None if result.position is None else writes.get(result.position)
-        write = traced or by_id.get(result.id) or by_key.get(key_form(result.properties.get(name), column))
-        if write:
-            paired[write.unit] = result
-    return paired
+def content_digest(values: Mapping[str, str], targets: list[tuple[str, ...]]) -> str:
+    """What a row without a key is known by."""
+    return digest(sorted(values.items()), targets)
 
 
-def has_links(write: Write, record: Record, links: Existing | None) -> bool:
-    return links is None or not any(
-        lacking(each, links.get((record.id, each.table), ())) for each in write.links
-    )
+class Identifier:
+    def __init__(self, context: Context, rules: CellRules, targets: Targets) -> None:
+        layout = context.layout
+        self._context = context
+        self._options = context.options
+        self._rules = rules
+        self._targets = targets
+        self._source_key = layout.source_key
+        self._keys = [layout.source_key] if layout.source_key else layout.keys
+        self._occurrences: Counter[int] = Counter()
+
+    def identify(self, draft: Draft) -> None:
+        """Rows must come in the source's order, which is all that tells equal ones apart."""
+        mode, cells = self._options.mode, draft.row.cells
+        if draft.row.flaw:
+            raise RowError(draft.row.flaw)
+        draft.wanted = self._targets.wanted(cells)
+        if key := self._key_of(draft.row):
+            self._by_key(draft, key)
+        elif mode == "insert" or (mode == "upsert" and self._keys[-1].column == ID):
+            self._by_content(draft)
+        else:
+            raise self._keys[-1].error("it is blank, so nothing says which record this is.")
+
+    def keyed_identity(self, row: SourceRow) -> str:
+        """Empty for a row that has no usable key."""
+        draft = Draft(row)
+        with contextlib.suppress(RowError):
+            if key := self._key_of(row):
+                self._by_key(draft, key)
+        return draft.identity
+
+    def _key_of(self, row: SourceRow) -> Field | None:
+        return next((each for each in self._keys if each.cell(row.cells) is not None), None)
+
+    def _by_key(self, draft: Draft, key: Field) -> None:
+        draft.key = key.text(key.value(key.cell(draft.row.cells)))
+        if key is self._source_key:
+            draft.identity = digest("source key", key.name.lower(), draft.key)
+        else:
+            draft.key_field = key
+            draft.identity = digest("key", key.name, key_form(draft.key, key.column))
+            draft.blind = self._needs_no_lookup(key)
+
+    def _by_content(self, draft: Draft) -> None:
+        draft.values = self._rules.texts(self._rules.given(draft.row.cells, exists=False), None)
+        if not (draft.values or draft.wanted):
+            raise RowError("The row has nothing to write.")
+        content = content_digest(draft.values, self._targets.named(draft.wanted))
+        short = int(content[:16], 16)  # a million of these take less memory than the digests
+        self._occurrences[short] += 1
+        only_this_run = [self._context.run.id] if self._options.again else []
+        draft.identity = digest(content, self._occurrences[short], *only_this_run)
+
+    def _needs_no_lookup(self, key: Field) -> bool:
+        options = self._options
+        # A resumed run looks, to see which rows it has written.
+        if options.compare or options.mode not in ("upsert", "update") or self._context.run.is_resumed:
+            return False
+        return key.column == ID or (options.mode == "upsert" and self._context.lookup.is_unique(key.column))
 
 
-def pair_alike(
-    writes: Sequence[Write],
-    records: Sequence[Record],
-    columns: Columns,
-    links: Existing | None = None,
-    could_be: Callable[[Write, Record], bool] = lambda write, record: True,
-) -> dict[str, Record]:
-    """A record for each write's unit, where one has its values, and its links if those are given."""
-    free = {record.id for record in records}
-    indexes: dict[tuple[str, ...], defaultdict[tuple[object, ...], list[Record]]] = {}
-    tables = {link.table for write in writes for link in write.links}
-    paired = {}
+_Found = Mapping[Column, Mapping[str, list[Record]]]
+"""The records that have each key, by the key's column."""
 
-    def signature(values: Mapping[str, str | None], names: tuple[str, ...]) -> tuple[object, ...]:
-        return tuple(alike(values.get(name), columns[name]) for name in names)
 
-    def surplus(record: Record) -> tuple[int, int]:
-        filled = sum(map(bool, record.properties.values()))
-        linked = sum(len(links.get((record.id, table), ())) for table in tables) if links else 0
-        return filled, linked
+class RecordFinder:
+    def __init__(self, context: Context, recovery: Recovery, needed: Sequence[str]) -> None:
+        self._context = context
+        self._lookup = context.lookup
+        self._mode = context.options.mode
+        self._recovered = {
+            each: entry.write.id or 0 for entry in recovery.made for each in entry.write.identities
+        }
+        self._unconfirmed = {each: why for entry, why in recovery.unknown for each in entry.write.identities}
+        self._needed = list(dict.fromkeys([*needed, *naming(context.type)]))
+        unique = (each for each in context.layout.values if self._lookup.is_unique(each.column))
+        self._email = next((each for each in unique if each.name == "email"), None)
 
-    # The fullest rows choose first, and take the barest record that fits, since a bare row fits a fuller one's too.
-    ranked = sorted(records, key=surplus)
-    for write in sorted(writes, key=lambda each: (-len(each.values), -len(each.links))):
-        names = tuple(sorted(write.values))
-        if names not in indexes:
-            indexes[names] = defaultdict(list)
-            for record in ranked:
-                indexes[names][signature(record.properties, names)].append(record)
-        fitting = [each for each in indexes[names][signature(write.values, names)] if each.id in free]
-        # Texts that are only alike may be two rows' after all, so an exact one is preferred.
-        fitting.sort(key=lambda each: any(each.properties.get(name) != write.values[name] for name in names))
-        found = next(
-            (each for each in fitting if has_links(write, each, links) and could_be(write, each)), None
+    async def find(self, drafts: Sequence[Draft], history: Sequence[str]) -> None:
+        """Records that are found by id come with the `history` of these properties."""
+        remembered = self._remembered(drafts)
+        found = await self._look_up(drafts, remembered, history)
+        each_open(drafts, lambda draft: self._assign(draft, found, remembered.get(draft.identity)))
+        ids = {draft.record.id for draft in drafts if draft.record}.union(remembered.values())
+        written = self._written(ids) if self._context.run.is_resumed else {}
+
+        def check(draft: Draft) -> None:
+            ours = remembered.get(draft.identity)
+            if draft.record:
+                draft.history, draft.written = history if draft.by_id else (), written.get(draft.record.id)
+                self._check_present(draft, draft.record, ours)
+            else:
+                self._check_absent(draft, written.get(ours or 0))
+
+        each_open(drafts, check)
+
+    def _remembered(self, drafts: Sequence[Draft]) -> dict[str, int]:
+        """The records that earlier runs made of these rows, by identity."""
+        even_with_key = self._mode in ("insert", "archive") or self._context.run.is_resumed
+        identities = [draft.identity for draft in drafts if even_with_key or not draft.key_field]
+        recovered = {each: self._recovered[each] for each in identities if each in self._recovered}
+        return self._context.journal.remembered(self._lookup.type.table, identities) | recovered
+
+    def _written(self, ids: set[int]) -> dict[int, Write]:
+        """What this run did to each record before it was cut short. A link counts only if there is nothing else."""
+        context = self._context
+        done = (
+            each for entries in context.journal.done_to(context.type.table, ids).values() for each in entries
         )
-        if found:
-            paired[write.unit] = found
-            free.remove(found.id)
-    return paired
+        writes = sorted(
+            (each.write for each in done if each.run == context.run.id),
+            key=lambda each: each.action != "link",
+        )
+        return {write.id or 0: write for write in writes}
+
+    async def _look_up(
+        self, drafts: Sequence[Draft], remembered: Mapping[str, int], history: Sequence[str]
+    ) -> _Found:
+        keys: defaultdict[Column, set[str]] = defaultdict(set)
+        for draft in drafts:
+            if draft.key_field:
+                keys[draft.key_field.column].add(draft.key)
+                continue
+            if draft.identity in remembered:
+                keys[ID].add(str(remembered[draft.identity]))
+            if self._email and _email_of(draft):
+                keys[self._email.column].add(_email_of(draft))
+        parts = await tasks.gather(
+            self._lookup.find(column, wanted, self._needed, history) for column, wanted in keys.items()
+        )
+        return dict(zip(keys, parts, strict=True))
+
+    def _assign(self, draft: Draft, found: _Found, ours: int | None) -> None:
+        """`ours` is the record that an earlier run made of this row."""
+        key = draft.key_field
+        matches = found[key.column].get(draft.key, []) if key else found.get(ID, {}).get(str(ours), [])
+        if draft.identity in self._unconfirmed and not (key and matches):
+            draft.decide("unconfirmed", self._unconfirmed[draft.identity])
+        elif key and len(matches) > 1:
+            ids = ", ".join(str(each.id) for each in matches[:10])
+            raise key.error(f"records {ids} all have {draft.key}. Merge them, or use their ids.")
+        elif matches:
+            draft.record = matches[0]
+            draft.name = name_of(self._context.type, draft.record.properties)
+        elif not key and self._email and (holders := found.get(self._email.column, {}).get(_email_of(draft))):
+            raise self._email.error(
+                f"contact {holders[0].id} already has this address. Give its id to update it."
+            )
+
+    def _check_present(self, draft: Draft, record: Record, ours: int | None) -> None:
+        if self._mode == "archive":
+            if draft.led_to_survivor or (not draft.key_field and record.id != ours):
+                raise RowError(
+                    f"It has been merged into {record.id}, which may be another person or company. "
+                    "Archive that by its own id."
+                )
+        elif not draft.key or (self._mode == "insert" and self._is_ours(draft, record, ours)):
+            draft.as_of = created_at(record)
+            if draft.written and draft.written.action == "create":
+                draft.decide("created")
+            else:
+                draft.decide("unchanged", "An earlier run created it.")
+        elif self._mode == "insert":
+            raise RowError(f"Record {record.id} already exists. Use --mode upsert to update it.")
+
+    @staticmethod
+    def _is_ours(draft: Draft, record: Record, ours: int | None) -> bool:
+        is_result = draft.key_field is not None and draft.key_field.mapped.header == RESULT_ID
+        return is_result or ours in (record.id, *record.merged_ids)
+
+    def _check_absent(self, draft: Draft, made: Write | None) -> None:
+        """`made` is what this run did with the row before it was cut short."""
+        context = self._context
+        if self._mode == "archive":
+            identity = draft.archived_identity
+            if id_ := context.journal.remembered(context.type.table, [identity]).get(identity):
+                # A resumed push is the same run, and takes the credit.
+                is_ours = context.run.is_resumed and id_ in self._written({id_})
+                draft.decide(
+                    *(("archived", "") if is_ours else ("unchanged", "An earlier run archived it.")), id_=id_
+                )
+                return
+        if self._mode in ("update", "archive") or draft.by_id:
+            name = draft.key_field.name if draft.key_field else "the source key"
+            raise RowError(f"There is no record with {name} {draft.key}.")
+        if made and made.action == "create":
+            draft.as_of = made.updated_at
+            draft.decide("created", "Someone has since archived the record or changed its key.", id_=made.id)
+        elif draft.key_field or not draft.key:
+            context.dating.check_is_new(draft.row, by_id=not draft.key)
+
+
+def _email_of(draft: Draft) -> str:
+    return (draft.values or {}).get("email", "")

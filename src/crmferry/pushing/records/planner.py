@@ -8,21 +8,18 @@ from crmferry import tasks
 from crmferry.hubspot import records
 from crmferry.hubspot.writes import SECONDARY_EMAILS
 from crmferry.pushing.applying import Applier
+from crmferry.pushing.operations.recovery import Recovery
 from crmferry.pushing.plan import Action, Link, Plan, Write
 from crmferry.pushing.records.cell_rules import CURRENCIES, CellRules, Current
 from crmferry.pushing.records.combining import Combiner
 from crmferry.pushing.records.comparing import Comparer
-from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.corrections import Corrections
 from crmferry.pushing.records.dating import ANY_TIME
-from crmferry.pushing.records.draft import Draft, each_open
-from crmferry.pushing.records.finding import RecordFinder
-from crmferry.pushing.records.identifying import Identifier, content_digest
-from crmferry.pushing.records.links import Existing, read_existing, still_needed
+from crmferry.pushing.records.draft import Context, Draft, each_open
+from crmferry.pushing.records.links import Existing, Resolved, Targets, read_existing, still_needed
 from crmferry.pushing.records.lookup import updated_at
-from crmferry.pushing.records.recovery import Recovery
+from crmferry.pushing.records.matching import Identifier, RecordFinder, content_digest
 from crmferry.pushing.records.table import name_of
-from crmferry.pushing.records.targets import Resolved, Targets
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sending import expiry
 from crmferry.pushing.sources.base import Source

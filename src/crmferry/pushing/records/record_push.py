@@ -15,19 +15,17 @@ from crmferry.hubspot.writes import BATCH
 from crmferry.options.push import PushOptions
 from crmferry.pushing.applying import PLANNING, Applier
 from crmferry.pushing.fields import Field
-from crmferry.pushing.journal import Journal, Run
+from crmferry.pushing.journal import Journal, JournaledRun
+from crmferry.pushing.operations import operations_on
+from crmferry.pushing.operations.recovery import IN_FLIGHT, find_creates, recover
 from crmferry.pushing.plan import Action, Plan
 from crmferry.pushing.records.cell_rules import CellRules
-from crmferry.pushing.records.columns import Columns, finder_for
-from crmferry.pushing.records.context import Context
 from crmferry.pushing.records.dating import Dating
-from crmferry.pushing.records.draft import Draft
-from crmferry.pushing.records.layout import Layout, lay_out
-from crmferry.pushing.records.links import AddLink
-from crmferry.pushing.records.lookup import Lookup
-from crmferry.pushing.records.operations import Archive, Create, Update, Upsert
+from crmferry.pushing.records.draft import Context, Draft
+from crmferry.pushing.records.layout import SourceLayout, lay_out
+from crmferry.pushing.records.lookup import RecordLookup
 from crmferry.pushing.records.planner import Planner
-from crmferry.pushing.records.recovery import IN_FLIGHT, find_creates, recover
+from crmferry.pushing.records.table import Columns, finder_for
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sending import Operation
 from crmferry.pushing.sources.base import Source
@@ -38,7 +36,7 @@ _SETTLING_ROUNDS = 4
 
 class RecordPush:
     # Known once the source is mapped
-    _layout: Layout
+    _layout: SourceLayout
     _dating: Dating
     # Known once it is prepared
     _context: Context
@@ -64,7 +62,7 @@ class RecordPush:
         self._layout = layout = await lay_out(self._catalog, self._type, source, options)
         self.own_export = layout.own_export
         for key in layout.keys:
-            Lookup(self._catalog, self._type, self._journal).check(key.column, "--key")
+            RecordLookup(self._catalog, self._type, self._journal).check(key.column, "--key")
         self._check_journal_knows_source_key()
         self._dating = dating = Dating(source, layout, options, Origin(self._type.table, summary.account_id))
         await tasks.off_loop(dating.scan)
@@ -90,7 +88,7 @@ class RecordPush:
                 "or set CRMFERRY_HOME to a copy of its folder."
             )
 
-    async def prepare(self, source: Source, run: Run, plan: Plan) -> Mapping[Action, Operation]:
+    async def prepare(self, source: Source, run: JournaledRun, plan: Plan) -> Mapping[Action, Operation]:
         layout, options, account = self._layout, self._options, await self._catalog.account()
         # The mapped columns may include sensitive ones, which the finder leaves out.
         mapped = [each.column for each in (*layout.values, *layout.keys)]
@@ -111,13 +109,7 @@ class RecordPush:
         await context.learn_labels(rules.needed)
         recovery = await recover(context, dry_run=options.dry_run, settled=options.settled())
         self._plan, self._planner = plan, Planner(context, source, plan, rules, recovery)
-        return {
-            "create": Create(context),
-            "update": Update(context, allow_backward=options.allow_backward),
-            "upsert": Upsert(context, allow_backward=options.allow_backward),
-            "archive": Archive(context),
-            "link": AddLink(context),
-        }
+        return operations_on(context, allow_backward=options.allow_backward)
 
     async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
         planner, progress = self._planner, runtime.current().progress

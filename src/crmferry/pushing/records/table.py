@@ -6,15 +6,48 @@ from datetime import datetime, tzinfo
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
+from crmferry.catalog.columns import columns_for
+from crmferry.catalog.headers import Finder
 from crmferry.catalog.labels import Choices, choices_for
-from crmferry.catalog.schema import Type
+from crmferry.catalog.schema import ID, Column, Type
 from crmferry.catalog.values import parse, spell
+from crmferry.hubspot import records
 from crmferry.hubspot.types import ObjectType
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link
-from crmferry.pushing.records.cell_rules import quoted
-from crmferry.pushing.records.columns import Columns
-from crmferry.pushing.records.lookup import Lookup
+from crmferry.pushing.records.lookup import RecordLookup
+
+
+class Columns(dict[str, Column]):
+    """By property name. The journal may name a property that has since been deleted, which passes for text."""
+
+    def __init__(self, columns: Iterable[Column] = ()) -> None:
+        super().__init__((column.property_name, column) for column in columns if column.source)
+
+    def __missing__(self, name: str) -> Column:
+        return Column(name)
+
+
+async def finder_for(catalog: Catalog, object_type: ObjectType, *, sensitive: bool = False) -> Finder:
+    definitions = await catalog.properties(object_type)
+    if sensitive:
+        definitions = definitions + await catalog.sensitive_properties(object_type)
+    return Finder(object_type.table, [ID, *columns_for(definitions)])
+
+
+def is_id(column: Column) -> bool:
+    return column.name in (ID.name, records.ID)
+
+
+_LONGEST_QUOTE = 60
+
+
+def quoted(text: str | None, choices: Choices | None = None) -> str:
+    text = choices.label(text or "") if choices else text
+    if not text:
+        return "(empty)"
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+
 
 _NAMES = {
     "contacts": "firstname lastname email",
@@ -55,7 +88,7 @@ class ObjectTable:
     _choices: dict[str, Choices | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.lookup = Lookup(self.catalog, self.type, self.journal)
+        self.lookup = RecordLookup(self.catalog, self.type, self.journal)
 
     async def learn_labels(self, names: Iterable[str]) -> None:
         """Of these properties' options, stages and owners."""

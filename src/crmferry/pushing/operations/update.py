@@ -1,141 +1,37 @@
-"""Creating, updating and archiving records: what each must check, and how it reads HubSpot's answer."""
+"""Updating records, and taking that back."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.values import EPOCH
 from crmferry.hubspot import writes as api
-from crmferry.hubspot.records import PAGE, Record
-from crmferry.hubspot.writes import LIFECYCLE, Answer, Input, Written
+from crmferry.hubspot.records import Record
+from crmferry.hubspot.writes import LIFECYCLE, Answer, Written
+from crmferry.pushing.journal import Entry
+from crmferry.pushing.operations.base import OnRecords, as_stored, pair_named, why_absent
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.history import landed
-from crmferry.pushing.records.links import read_comparable
+from crmferry.pushing.records.history import landed, past_of
 from crmferry.pushing.records.lookup import created_at, updated_at
-from crmferry.pushing.records.matching import pair_alike, pair_named
 from crmferry.pushing.records.table import ObjectTable, name_of, naming
 from crmferry.pushing.sameness import alike, same
-from crmferry.pushing.sending import Operation, Outcome, Sender, Sorted, parted
+from crmferry.pushing.sending import Inverse, Outcome, Sender, Sorted, parted
 
-UNCONFIRMED = (
-    "HubSpot's answer was lost, and it cannot yet tell whether this was created. "
-    "Run the same command again in 15 minutes."
-)
 _ROUNDING = timedelta(milliseconds=1)
 
 
-class _OnRecords(Operation):
-    action: api.Action
-
-    def __init__(self, table: ObjectTable) -> None:
-        self.table = table
-
-    async def send(self, writes: Sequence[Write]) -> Answer:
-        by = writes[0].key[0] if writes[0].key and self.action == "upsert" else None
-        inputs = [
-            Input(
-                write.values,
-                write.key[1] if by and write.key else str(write.id),
-                [(link.id, link.types) for link in write.links],
-            )
-            for write in writes
-        ]
-        return await api.write(self.table.catalog.client, self.table.type, self.action, inputs, by)
-
-
-def _as_stored(write: Write, record: Record) -> Write:
-    """The write with the record's id and date, and its values as HubSpot has spelled them."""
-    values = {name: record.properties.get(name, sent) or "" for name, sent in write.values.items()}
-    return replace(write, id=record.id, values=values, updated_at=updated_at(record))
-
-
-def why_absent(write: Write, record: Record | None) -> str | None:
-    """Why the write's id no longer leads to a record of its own."""
-    if record is None:
-        return "The record has been archived or deleted since."
-    return None if record.id == write.id else f"It has since been merged into {record.id}."
-
-
-class Create(_OnRecords):
-    action = "create"
-    repeatable = False
-
-    def reads(self, writes: Sequence[Write]) -> int:
-        # HubSpot itself refuses a second record with a unique value.
-        return int(any(write.sought for write in writes))
-
-    async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
-        sought = [write.sought for write in writes if write.sought]
-        column = self.table.columns[sought[0][0]]
-        found = await self.table.lookup.find(column, {value for _, value in sought})
-        outcomes, due = [], []
-        for write in writes:
-            if write.sought and (holders := found.get(write.sought[1])):
-                message = f"Record {holders[0].id} has been given this {column.name} since. Push again to update it."
-                outcomes.append(Outcome(write, "rejected", message))
-            else:
-                due.append(write)
-        return outcomes, due
-
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
-        """A create is never sent again from here. One that is left open is `unconfirmed`, and is looked for later."""
-        accepted = {at: write for at, write in enumerate(writes) if at not in answer.rejected}
-        paired = await self._pair(accepted, answer.results, all_answered=len(accepted) == len(answer.results))
-        # HubSpot may make a record, and yet refuse its link.
-        spare = _others(answer.results, paired)
-        paired |= await self._pair({at: writes[at] for at in answer.rejected}, spare, all_answered=False)
-        missing = sum(write.unit not in paired for write in accepted.values())
-        reasons = " ".join(dict.fromkeys(answer.unplaced))
-        all_explained = missing <= len(answer.unplaced) and not _others(answer.results, paired)
-
-        outcomes = []
-        for at, write in enumerate(writes):
-            record, refusal = paired.get(write.unit), answer.rejected.get(at)
-            if record and refusal:
-                message = f"The record was created, but HubSpot refused a part: {refusal}"
-                outcomes.append(Outcome(_as_stored(write, record), "rejected", message, partly=True))
-            elif record:
-                outcomes.append(Outcome(_as_stored(write, record), "created"))
-            elif refusal is not None or all_explained:
-                outcomes.append(Outcome(write, "rejected", refusal or reasons))
-            else:
-                said = f" HubSpot said of its batch: {reasons}" if reasons else ""
-                outcomes.append(Outcome(write, "unconfirmed", UNCONFIRMED + said))
-        return outcomes, []
-
-    async def _pair(
-        self, writes: Mapping[int, Write], results: Sequence[Written], *, all_answered: bool
-    ) -> dict[str, Record]:
-        table = self.table
-        paired: dict[str, Record] = dict(pair_named(writes, results, table.columns))
-        rest, records = (
-            [each for each in writes.values() if each.unit not in paired],
-            _others(results, paired),
-        )
-        if rest and records:
-            links = None
-            if len({tuple(write.links) for write in rest}) > 1:
-                links = await read_comparable(table, records, rest)
-            paired |= pair_alike(rest, records, table.columns, links)
-            if all_answered and len(writes) == len(paired) + 1:  # HubSpot has rewritten a value
-                [last] = (each for each in rest if each.unit not in paired)
-                paired[last.unit] = _others(results, paired)[0]
-        return paired
-
-
-def _others(results: Sequence[Written], paired: Mapping[str, Record]) -> list[Written]:
-    taken = {record.id for record in paired.values()}
-    return [each for each in results if each.id not in taken]
-
-
-class Update(_OnRecords):
+class Update(OnRecords):
     action: api.Action = "update"
+    irreversible = "Updates made with --no-compare cannot be undone, and there were about {count:,}."
 
     def __init__(self, table: ObjectTable, *, allow_backward: bool = False) -> None:
         super().__init__(table)
         self._allow_backward = allow_backward
+
+    async def inverse(self, run: str) -> Inverse:
+        return Restore(self.table, run)
 
     def reads(self, writes: Sequence[Write]) -> int:
         return int(any(write.old is not None for write in writes))
@@ -215,7 +111,7 @@ class Update(_OnRecords):
                 name for name in self._differing(write, record) if self._was_ignored(write, record, name)
             ]
             new = self.action == "upsert" and _is_new(record, answers.get(write.unit), first_sent)
-            outcomes.append(self._outcome(_as_stored(write, record), ignored, new=new))
+            outcomes.append(self._outcome(as_stored(write, record), ignored, new=new))
         return outcomes, unsure
 
     async def _move_back(self, writes: Sequence[Write], records: Mapping[str, Record]) -> dict[str, Record]:
@@ -291,29 +187,109 @@ def _is_new(record: Record, answer: Written | None, first_sent: datetime | None)
     return first_sent is not None and created_at(record) >= first_sent - _ROUNDING
 
 
-class Archive(_OnRecords):
-    action = "archive"
+def _together(names: Iterable[str]) -> list[list[str]]:
+    """The cells in groups that go back together or not at all, as a stage does with its pipeline."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(PIPELINE_OF_STAGE.get(name, name), []).append(name)
+    return list(groups.values())
 
-    def reads(self, writes: Sequence[Write]) -> int:
-        return math.ceil(len(writes) / PAGE)
 
-    async def check(self, writes: Sequence[Write], *, tried: bool) -> Sorted:
-        found = await self.table.lookup.by_id(write.id or 0 for write in writes)
-        outcomes, due = [], []
-        for write in writes:
-            record = found.get(write.id or 0)
-            if record is None:
-                message = "" if tried else "Someone else has just archived it."
-                outcomes.append(Outcome(write, "archived" if tried else "unchanged", message))
-            elif record.id != write.id or updated_at(record) != write.updated_at:
-                reason = why_absent(write, record) or "It has been edited since the plan was made."
-                outcomes.append(Outcome(write, "rejected", reason))
-            else:
-                due.append(write)
-        return outcomes, due
+class Restore(Update, Inverse):
+    """Gives back their old values to the cells that nobody has changed since."""
 
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
-        outcomes, accepted = parted(writes, answer)
-        alive = await self.table.lookup.by_id(write.id or 0 for write in accepted.values())
-        outcomes += [Outcome(write, "archived") for write in accepted.values() if write.id not in alive]
-        return outcomes, [write for write in accepted.values() if write.id in alive]
+    counted_as = "restored"
+
+    def __init__(self, table: ObjectTable, run: str) -> None:
+        super().__init__(table, allow_backward=True)
+        self._run = run
+        self._unmade: set[str] = set()
+
+    def invert(self, entry: Entry, undone: Sequence[Write]) -> Write | None:
+        write, restored = entry.write, {name for each in undone for name in each.values}
+        values = {name: old for name, old in (write.old or {}).items() if name not in restored}
+        if not entry.done:
+            self._unmade.add(write.unit)
+        old = {name: write.values[name] for name in values}
+        inverse = Write(
+            write.unit, "update", write.id, write.name, values=values, old=old, updated_at=write.updated_at
+        )
+        return inverse if values else None
+
+    def describe(self, write: Write) -> str:
+        changed = ((name, old) for name, old in (write.old or {}).items() if old != write.values[name])
+        return "; ".join(self.table.change(name, old, write.values[name]) for name, old in changed)
+
+    async def after_merges(self, writes: Sequence[Write], found: dict[int, Record]) -> list[Write]:
+        """A merge may give a record a new id. It is still the same record if its history has our write."""
+        moved = [write for write in writes if write.id in found and found[write.id].id != write.id]
+        names = sorted({name for write in moved for name in write.values})
+        survivors = await self.table.lookup.by_id((write.id or 0 for write in moved), history=names)
+        followed = {}
+        for write in moved:
+            survivor = survivors.get(write.id or 0)
+            if survivor and survivor.id not in found and self._has_had(survivor, write):
+                found[survivor.id] = found[write.id or 0]
+                followed[write.unit] = replace(write, id=survivor.id)
+        return [followed.get(write.unit, write) for write in writes]
+
+    def _has_had(self, record: Record, write: Write) -> bool:
+        def has_had(name: str, before: str) -> bool:
+            pasts, column = past_of(record, name), self.table.columns[name]
+            return any(
+                new.at == write.updated_at and same(old and old.value, before, column)
+                for old, new in zip([None, *pasts], pasts, strict=False)
+            )
+
+        return all(has_had(name, before) for name, before in write.values.items())
+
+    def still_due(self, write: Write, record: Record) -> tuple[dict[str, str], list[Outcome]]:
+        values: dict[str, str] = {}
+        left = []
+        for names in _together(write.values):
+            if reasons := list(filter(None, (self._obstacle(write, record, name) for name in names))):
+                left += [Outcome(write, "rejected", reason) for reason in reasons]
+            elif not all(self.has(record, name, write.values[name]) for name in names):
+                values |= {name: write.values[name] for name in names}
+        # A write that is not known to have been made has left nothing that is not still there.
+        return values, [] if write.unit in self._unmade else left
+
+    def _obstacle(self, write: Write, record: Record, name: str) -> str | None:
+        table, before, pushed = self.table, write.values[name], (write.old or {})[name]
+        now, label = record.properties.get(name), table.label(name)
+        if name not in table.columns:
+            return f"The property {name} is gone. Before the push it was {table.shown(name, before)}."
+        # A lifecycle stage is blank for a moment on its way back, and a crash can leave it so.
+        if self.has(record, name, pushed) or (name == LIFECYCLE and not now):
+            return None
+        if later := self._later_run(record, name):
+            return f"{label} has been changed since by run {later}, to {table.shown(name, now)}. Undo that first."
+        if self.has(record, name, before):
+            return None
+        return (
+            f"{label} has been edited since, to {table.shown(name, now)}. "
+            f"Before the push it was {table.shown(name, before)}."
+        )
+
+    def _later_run(self, record: Record, name: str) -> str | None:
+        """The push after ours that gave the cell its value."""
+        done = self.table.journal.done_to(self.table.type.table, [record.id])[record.id]
+        last = next((entry for entry in reversed(done) if name in entry.write.values), None)
+        is_later = (
+            last and not last.undoes and any(entry.run == self._run for entry in done[: done.index(last)])
+        )
+        return last.run if last and is_later and self.has(record, name, last.write.values[name]) else None
+
+    def apart(self, write: Write) -> list[Write]:
+        groups = _together(write.values)
+        if len(groups) == 1:
+            return []
+        return [
+            replace(
+                write,
+                unit=f"{write.unit} {names[0]}",
+                values={name: write.values[name] for name in names},
+                old={name: (write.old or {})[name] for name in names},
+            )
+            for names in groups
+        ]

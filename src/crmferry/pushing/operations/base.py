@@ -1,0 +1,113 @@
+"""What the operations on records share: sending a batch, and telling which record each write made."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from crmferry.hubspot import writes as api
+from crmferry.hubspot.records import Record
+from crmferry.hubspot.writes import Answer, Input, Written
+from crmferry.pushing.plan import Write
+from crmferry.pushing.records.links import Existing, lacking
+from crmferry.pushing.records.lookup import key_form, updated_at
+from crmferry.pushing.records.table import Columns, ObjectTable
+from crmferry.pushing.sameness import alike
+from crmferry.pushing.sending import Operation
+
+
+class OnRecords(Operation):
+    action: api.Action
+
+    def __init__(self, table: ObjectTable) -> None:
+        self.table = table
+
+    async def send(self, writes: Sequence[Write]) -> Answer:
+        by = writes[0].key[0] if writes[0].key and self.action == "upsert" else None
+        inputs = [
+            Input(
+                write.values,
+                write.key[1] if by and write.key else str(write.id),
+                [(link.id, link.types) for link in write.links],
+            )
+            for write in writes
+        ]
+        return await api.write(self.table.catalog.client, self.table.type, self.action, inputs, by)
+
+
+def as_stored(write: Write, record: Record) -> Write:
+    """The write with the record's id and date, and its values as HubSpot has spelled them."""
+    values = {name: record.properties.get(name, sent) or "" for name, sent in write.values.items()}
+    return replace(write, id=record.id, values=values, updated_at=updated_at(record))
+
+
+def why_absent(write: Write, record: Record | None) -> str | None:
+    """Why the write's id no longer leads to a record of its own."""
+    if record is None:
+        return "The record has been archived or deleted since."
+    return None if record.id == write.id else f"It has since been merged into {record.id}."
+
+
+def pair_named(
+    writes: Mapping[int, Write], results: Sequence[Written], columns: Columns
+) -> dict[str, Written]:
+    """A result for each write's unit, where one names its position in the batch, its id or its key."""
+    by_id = {write.id: write for write in writes.values() if write.id}
+    # The writes of one push all have the same property for a key.
+    name = next((write.key[0] for write in writes.values() if write.key), "")
+    column = columns[name]
+    by_key = {key_form(write.key[1], column): write for write in writes.values() if write.key}
+    paired = {}
+    for result in results:
+        traced = None if result.position is None else writes.get(result.position)
+        write = traced or by_id.get(result.id) or by_key.get(key_form(result.properties.get(name), column))
+        if write:
+            paired[write.unit] = result
+    return paired
+
+
+def has_links(write: Write, record: Record, links: Existing | None) -> bool:
+    return links is None or not any(
+        lacking(each, links.get((record.id, each.table), ())) for each in write.links
+    )
+
+
+def pair_alike(
+    writes: Sequence[Write],
+    records: Sequence[Record],
+    columns: Columns,
+    links: Existing | None = None,
+    could_be: Callable[[Write, Record], bool] = lambda write, record: True,
+) -> dict[str, Record]:
+    """A record for each write's unit, where one has its values, and its links if those are given."""
+    free = {record.id for record in records}
+    indexes: dict[tuple[str, ...], defaultdict[tuple[object, ...], list[Record]]] = {}
+    tables = {link.table for write in writes for link in write.links}
+    paired = {}
+
+    def signature(values: Mapping[str, str | None], names: tuple[str, ...]) -> tuple[object, ...]:
+        return tuple(alike(values.get(name), columns[name]) for name in names)
+
+    def surplus(record: Record) -> tuple[int, int]:
+        filled = sum(map(bool, record.properties.values()))
+        linked = sum(len(links.get((record.id, table), ())) for table in tables) if links else 0
+        return filled, linked
+
+    # The fullest rows choose first, and take the barest record that fits, since a bare row fits a fuller one's too.
+    ranked = sorted(records, key=surplus)
+    for write in sorted(writes, key=lambda each: (-len(each.values), -len(each.links))):
+        names = tuple(sorted(write.values))
+        if names not in indexes:
+            indexes[names] = defaultdict(list)
+            for record in ranked:
+                indexes[names][signature(record.properties, names)].append(record)
+        fitting = [each for each in indexes[names][signature(write.values, names)] if each.id in free]
+        # Texts that are only alike may be two rows' after all, so an exact one is preferred.
+        fitting.sort(key=lambda each: any(each.properties.get(name) != write.values[name] for name in names))
+        found = next(
+            (each for each in fitting if has_links(write, each, links) and could_be(write, each)), None
+        )
+        if found:
+            paired[write.unit] = found
+            free.remove(found.id)
+    return paired
