@@ -234,6 +234,9 @@ def test_a_text_that_is_tidied_in_an_exported_workbook_is_an_edit(world):
 def test_overwrite_writes_what_may_be_an_edit_and_never_what_is_garbled(world):
     changes = TIDIED | {"02110": "2110", "Jürgen": "JÃ¼rgen"}
     assert pushed(world, changes, changes.values()) == list(changes)
+    notes = [each.message for each in world.push("contacts", "edited.csv").remarks]
+    assert notes[0].startswith("City stays 1,000, since a spreadsheet can make '1000' of that.")
+    assert ["--overwrite" in each for each in notes] == [True, True, True, False, False]
     assert counts(world.push("contacts", "edited.csv", overwrite=True)) == {"updated": 3, "unchanged": 2}
     assert set(world.values("contacts", "city")) == {*TIDIED.values(), "02110", "Jürgen"}
 

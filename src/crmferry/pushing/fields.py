@@ -99,6 +99,12 @@ class Field:
             return (cell == _NO_VALUE and self.history is not None) or self._is_nobody(cell)
         return self._says(cell, current) or self._is_resaved(cell, current)
 
+    def passes_over(self, cell: Cell, current: str | None) -> bool:
+        """Whether a text or a number differs from HubSpot's, and is taken for a spreadsheet's doing."""
+        if cell is None or not current or self.column.type not in (Type.TEXT, Type.DECIMAL):
+            return False
+        return not self._says(cell, current) and self._is_resaved(cell, current)
+
     def _says(self, cell: Cell, current: str) -> bool:
         is_text = isinstance(cell, str | BadCell)
         return (is_text and self._is_exported_as(cell_text(cell), current)) or self._means(cell, current)

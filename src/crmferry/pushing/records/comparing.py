@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
 
+from crmferry.catalog.schema import Type
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.journal import Entry
+from crmferry.pushing.notation.refusals import quoted
+from crmferry.pushing.notation.resaved import may_be_meant
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.cell_rules import CellRules, Cells
 from crmferry.pushing.records.dating import ANY_TIME, Period
@@ -54,6 +57,11 @@ class Comparer:
         current = record.properties
         draft.differing = [
             (field, cell) for field, cell in draft.given if not field.holds(cell, current.get(field.name))
+        ]
+        draft.notes += [
+            _passed_over(self._context, field, cell, current[field.name] or "")
+            for field, cell in draft.given
+            if field.history and field.passes_over(cell, current.get(field.name))
         ]
         draft.emptied = self._emptied(draft, record)
         if draft.differing:  # so that a bad date rejects no untouched row
@@ -201,6 +209,14 @@ class Comparer:
         draft.emptied = [
             each for each in draft.emptied if period != ANY_TIME and judge.as_exported(each.name)
         ]
+
+
+def _passed_over(context: Context, field: Field, cell: Cell, held: str) -> str:
+    way_out = f" {_OVERWRITE}" if field.column.type == Type.TEXT and may_be_meant(cell, held) else ""
+    return (
+        f"{context.label(field.name)} stays {context.shown(field.name, held)}, since a spreadsheet can make "
+        f"{quoted(cell)} of that.{way_out}"
+    )
 
 
 def _in_question(draft: Draft) -> list[Field]:
