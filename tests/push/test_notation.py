@@ -13,15 +13,15 @@ from crmferry.catalog.schema import Type
 from crmferry.catalog.values import spell
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import BadCell, cell_text
-from crmferry.pushing.notation import survey
 from crmferry.pushing.notation.base import Conventions, Money
+from crmferry.pushing.sniffing import sniffer_for
 
 OSLO = ZoneInfo("Europe/Oslo")
 DAY = date(2026, 3, 25)
 
 
 def reader(type_, cells, **conventions):
-    column = survey("Column", type_, Conventions(OSLO, year=2026, **conventions))
+    column = sniffer_for("Column", type_, Conventions(OSLO, year=2026, **conventions))
     for cell in cells:
         column.see(cell)
     return column.reader()

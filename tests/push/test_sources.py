@@ -20,8 +20,8 @@ from crmferry import workbook
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import BadCell
-from crmferry.pushing.sources import limits
-from crmferry.pushing.sources.totals import NOTE, TOTALS
+from crmferry.pushing.sources import base
+from crmferry.pushing.sources.reports import NOTE, TOTALS
 from crmferry.text import guarded
 from tests.support.sources import KNOWN, opened, records, rows
 
@@ -139,7 +139,7 @@ def test_special_cells_in_text():
         (b"", {}, "is empty"),
         (b'email,name\na,b\nc,"open\nd,e\n', {}, "Line 3 .* quote"),
         (b'email,name\nc,"open\nd,"e"\n', {}, "Line 2 .* quote"),
-        (b"email\n" + b"x" * (limits.LONGEST_CELL + 1), {}, "Line 2 .* 1,000,000 characters"),
+        (b"email\n" + b"x" * (base.LONGEST_CELL + 1), {}, "Line 2 .* 1,000,000 characters"),
         (b"a," * 20_000, {}, "16,384 columns"),
         (bytes(range(256)) * 9, {}, "is not text"),
         (b"\x1f\x8b\x08", {}, "compressed"),

@@ -27,9 +27,9 @@ from crmferry.pushing.records.record_push import RecordPush
 from crmferry.pushing.results import ResultsFile, results_file
 from crmferry.pushing.sameness import digest
 from crmferry.pushing.sending import Operation, expiry
+from crmferry.pushing.sniffing import sniff
 from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
-from crmferry.pushing.surveying import survey_source
 from crmferry.session import Session, metered
 from crmferry.spelling import parse_zone
 from crmferry.summaries.push import CHANGES_KEPT, Counts, PushSummary
@@ -72,7 +72,7 @@ class Pusher(Protocol):
     async def plan(self, summary: PushSummary, applier: Applier | None) -> None:
         """Give every row its expected verdict. With an `applier`, writes may go as soon as they are planned."""
 
-    async def settle(self, applier: Applier) -> None:
+    async def recover(self, applier: Applier) -> None:
         """Find out what became of the writes that are left in doubt."""
 
 
@@ -125,7 +125,7 @@ class _Steps:
     summary: PushSummary
 
     async def run(self, zone: tzinfo, results: ResultsFile) -> None:
-        signature, rows = await self._survey(zone)
+        signature, rows = await self._sniff(zone)
         results.check(self.source, rows)
         now = self.catalog.client.now()
         run = JournaledRun(
@@ -143,7 +143,7 @@ class _Steps:
             runtime.current().progress.finish(WRITING)
         await tasks.off_loop(partial(results.write, self.source, self.plan.results()))
 
-    async def _survey(self, zone: tzinfo) -> tuple[str, int]:
+    async def _sniff(self, zone: tzinfo) -> tuple[str, int]:
         """Settle each column's part and format. Returns what this command is known by, and the number of rows."""
         options = self.options
         read = await self.pusher.map(self.source, self.summary)
@@ -154,7 +154,7 @@ class _Steps:
             own_export=self.pusher.own_export,
             duration_unit=options.duration_unit,
         )
-        content, rows = await survey_source(self.source, read, conventions)
+        content, rows = await sniff(self.source, read, conventions)
         defining = [*(getattr(options, name) for name in _DEFINING), *filter(None, [options.duration_unit])]
         return digest(self.summary.object, content, *defining), rows
 
@@ -181,7 +181,7 @@ class _Steps:
         run.begin()
         self.summary.run = run.id
         await applier.finish(None if may_ask else expiry(began))
-        await self.pusher.settle(applier)
+        await self.pusher.recover(applier)
         self.summary.warnings += applier.warnings
         self._sum_up()
         changes = self.plan.verdicts("created", "updated", "archived", limit=CHANGES_KEPT)

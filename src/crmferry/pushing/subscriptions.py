@@ -239,5 +239,5 @@ class SubscriptionPush:
                 self.needs_consent = "unsubscribe people, which cannot be reversed"
         return due
 
-    async def settle(self, applier: Applier) -> None:
+    async def recover(self, applier: Applier) -> None:
         """Nothing is left in doubt, since a subscription can be sent twice."""

@@ -1,4 +1,4 @@
-"""How one column spells its values."""
+"""How one column spells its values, and why a cell cannot be read."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from crmferry import runtime
 from crmferry.errors import UsageError
-from crmferry.pushing.cell import Cell
+from crmferry.pushing.cell import BadCell, Cell, cell_text
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,29 @@ class AmbiguousError(UsageError):
         """The one to take if HubSpot's values do not settle it either."""
 
 
-class Survey(Protocol):
+class Sniffer(Protocol):
     """Looks at a whole column before any of it is read, so that one format holds for all."""
 
     def see(self, cell: Cell) -> None: ...
 
     def reader(self) -> Reader:
         """Raises UsageError, naming the column and the option that settles it, if the column is ambiguous."""
+
+
+EXACT_BELOW = 1e15
+"""A spreadsheet keeps 15 digits."""
+
+
+def quoted(cell: Cell) -> str:
+    text = cell_text(cell)
+    return repr(text if len(text) <= 60 else f"{text[:60]}…")
+
+
+def refusal(cell: Cell, problem: str) -> ValueError:
+    return ValueError(cell.reason if isinstance(cell, BadCell) else f"{quoted(cell)} {problem}.")
+
+
+def rounded(cell: Cell) -> ValueError:
+    return refusal(
+        cell, "has been rounded by a spreadsheet. Get it again from the original, with the column set to Text"
+    )

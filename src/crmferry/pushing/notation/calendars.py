@@ -79,7 +79,7 @@ _CENTURY_TURNS_AT = 50
 SECOND, MINUTE, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelta(days=1)
 
 
-class Written(NamedTuple):
+class WrittenDay(NamedTuple):
     """A day's three numbers as they stand, and its time."""
 
     numbers: tuple[str, str, str]
@@ -119,7 +119,7 @@ def is_cut_from(shown: datetime, exact: datetime, grain: timedelta, *, any_centu
     return -min(step, SECOND) / 2 <= exact - shown < step if step else exact == shown
 
 
-def take_apart(text: str) -> Written | None:
+def take_apart(text: str) -> WrittenDay | None:
     if len(text) > _LONGEST:
         return None
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.lower()))
@@ -132,19 +132,21 @@ def take_apart(text: str) -> Written | None:
             return None
     if found := _NUMERIC.fullmatch(text):
         order = "ymd" if len(found[1]) == 4 else None
-        return Written((found[1], found[3], found[4]), order, clock, dotted=found[2] == ".")
+        return WrittenDay((found[1], found[3], found[4]), order, clock, dotted=found[2] == ".")
     if found := _YEAR_FIRST.fullmatch(text):
-        return Written((found[1], found[2], found[3]), "ymd", clock)
+        return WrittenDay((found[1], found[2], found[3]), "ymd", clock)
     return _with_month_name(text, clock)
 
 
-def _with_month_name(text: str, clock: time | None) -> Written | None:
+def _with_month_name(text: str, clock: time | None) -> WrittenDay | None:
     words = re.findall(r"[0-9]+|[^-/., 0-9]+", text)
     numbers = [word for word in words if word.isascii() and word.isdecimal() and len(word) <= 4]
     months = [MONTHS[word] for word in words if word in MONTHS]
     if (len(words), len(numbers), len(months)) != (3, 2, 1):
         return None
-    return Written((numbers[0], str(months[0]), numbers[1]), "ymd" if len(numbers[0]) == 4 else "dmy", clock)
+    return WrittenDay(
+        (numbers[0], str(months[0]), numbers[1]), "ymd" if len(numbers[0]) == 4 else "dmy", clock
+    )
 
 
 def _clock(found: re.Match[str]) -> time:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import from_milliseconds, parse
 from crmferry.pushing.cell import Cell, cell_text
-from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader
+from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader, quoted, refusal
 from crmferry.pushing.notation.calendars import (
     DAY,
     MILLISECONDS,
@@ -21,7 +21,6 @@ from crmferry.pushing.notation.calendars import (
     is_cut_from,
     take_apart,
 )
-from crmferry.pushing.notation.refusals import quoted, refusal
 from crmferry.pushing.notation.resaved import is_resaved
 
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|[T ][0-9]{2}:)").match
@@ -86,9 +85,9 @@ def _other_zone(header: str, conventions: Conventions) -> str | None:
     return found[1] if found and is_other and found[1] in _all_short_names(year) else None
 
 
-class DateSurvey:
+class DateSniffer:
     def __init__(
-        self, header: str, conventions: Conventions, witness: "DateSurvey | None", *, with_time: bool
+        self, header: str, conventions: Conventions, witness: "DateSniffer | None", *, with_time: bool
     ) -> None:
         self._header = header
         self._conventions = conventions

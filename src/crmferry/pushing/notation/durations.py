@@ -6,11 +6,10 @@ from decimal import Decimal
 
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import Cell, cell_text
-from crmferry.pushing.notation.base import Conventions, Reader
+from crmferry.pushing.notation.base import Conventions, Reader, quoted, refusal
 from crmferry.pushing.notation.calendars import MILLISECONDS, spelled_duration
 from crmferry.pushing.notation.figures import read_figure
-from crmferry.pushing.notation.numbers import NumberSurvey
-from crmferry.pushing.notation.refusals import quoted, refusal
+from crmferry.pushing.notation.numbers import NumberSniffer
 
 _SECOND = MILLISECONDS["s"]
 _IN_HEADER = re.compile(
@@ -23,10 +22,10 @@ def without_unit(header: str) -> str:
     return _IN_HEADER.sub("", header)
 
 
-class DurationSurvey:
+class DurationSniffer:
     def __init__(self, header: str, conventions: Conventions, *, of_calls: bool) -> None:
         self._header = header
-        self._numbers = NumberSurvey(header, conventions)
+        self._numbers = NumberSniffer(header, conventions)
         self._of_calls = of_calls
         named = found[1].lower() if (found := _IN_HEADER.search(header)) else ""
         self._pair = named[0] if ":" in named else "m" if of_calls else None

@@ -7,10 +7,18 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from crmferry.catalog.schema import PRECISION, SCALE, Type
 from crmferry.catalog.values import parse, spell
 from crmferry.pushing.cell import Amount, Cell
-from crmferry.pushing.notation.base import AmbiguousError, Conventions, Money, Reader
+from crmferry.pushing.notation.base import (
+    EXACT_BELOW,
+    AmbiguousError,
+    Conventions,
+    Money,
+    Reader,
+    quoted,
+    refusal,
+    rounded,
+)
 from crmferry.pushing.notation.currencies import currencies
 from crmferry.pushing.notation.figures import FIGURES, parts_of, read_figure
-from crmferry.pushing.notation.refusals import EXACT_BELOW, quoted, refusal, rounded
 from crmferry.pushing.notation.resaved import is_resaved
 
 _EXCEL_ROUNDS_FROM = 11  # the power of ten at which it stops showing every digit
@@ -22,7 +30,7 @@ _PADDED = re.compile(r"[0-9][.,][0-9]0$").search
 _PLAIN = {mark: re.compile(rf"-?[0-9]{{1,20}}(?:[{mark}][0-9]{{1,9}})?").fullmatch for mark in ".,"}
 
 
-class NumberSurvey:
+class NumberSniffer:
     def __init__(self, header: str, conventions: Conventions) -> None:
         self._header = header
         self._conventions = conventions

@@ -1,11 +1,12 @@
-"""Text, ids and booleans."""
+"""Text, ids, booleans and domains."""
 
 import re
 from decimal import Decimal
 
 from crmferry.catalog.values import truth
 from crmferry.pushing.cell import BadCell, Cell, cell_text
-from crmferry.pushing.notation.refusals import EXACT_BELOW, refusal, rounded
+from crmferry.pushing.notation.base import EXACT_BELOW, Reader, refusal, rounded
+from crmferry.pushing.sameness import page_in_folder
 
 _SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]{1,20})?[eE]\+[0-9]{2,3}")
 _WHOLE = re.compile(
@@ -58,3 +59,29 @@ def _has_lost_digits(cell: Cell) -> bool:
     if isinstance(cell, Decimal):
         return int(cell.as_tuple().exponent) > 0 and cell.adjusted() > 5
     return isinstance(cell, float) and abs(cell) >= EXACT_BELOW
+
+
+class DomainSniffer:
+    """Several pages in one folder of a site are a directory's, and its domain would make one company of them all."""
+
+    def __init__(self) -> None:
+        self._first_pages: dict[str, str] = {}
+        self._directories: set[str] = set()
+
+    def see(self, cell: Cell) -> None:
+        if found := _page(cell):
+            folder, page = found
+            if self._first_pages.setdefault(folder, page) != page:
+                self._directories.add(folder)
+
+    def reader(self) -> Reader:
+        return Reader(self._read)
+
+    def _read(self, cell: Cell) -> str:
+        if self._directories and (found := _page(cell)) and found[0] in self._directories:
+            raise refusal(cell, f"is one of several pages under {found[0]}. Give the company's own domain")
+        return read_text(cell)
+
+
+def _page(cell: Cell) -> tuple[str, str] | None:
+    return page_in_folder(cell) if isinstance(cell, str) and "/" in cell else None

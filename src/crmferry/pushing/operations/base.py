@@ -1,7 +1,8 @@
 """What the operations on records share: sending a batch, and telling which record each write made."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -10,7 +11,12 @@ from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import Answer, Input, Written
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.links import Existing, lacking
-from crmferry.pushing.records.lookup import key_form, updated_at
+from crmferry.pushing.records.lookup import (
+    Past,
+    key_form,
+    past_of,
+    updated_at,
+)
 from crmferry.pushing.records.table import Columns, ObjectTable
 from crmferry.pushing.sameness import alike
 from crmferry.pushing.sending import Operation
@@ -111,3 +117,31 @@ def pair_alike(
             paired[write.unit] = found
             free.remove(found.id)
     return paired
+
+
+async def landed(table: ObjectTable, updates: Collection[tuple[Write, datetime]]) -> list[Write]:
+    """Those of the updates that were made, whatever has happened since. Each comes with a time before it was sent."""
+    names = sorted({name for write, _ in updates for name in write.values})
+    found = await table.lookup.by_id((write.id for write, _ in updates if write.id), names, history=names)
+    made = []
+    for write, since in updates:
+        record = found.get(write.id or 0)
+        if record is None:
+            continue
+        changed = [name for name, value in write.values.items() if (write.old or {}).get(name) != value]
+        traces = [_trace(table, record, name, write.values[name], since) for name in changed]
+        if traces and (ours := list(filter(None, traces))) == traces:
+            stored = {name: past.value or "" for name, past in zip(changed, ours, strict=True)}
+            made.append(
+                replace(write, values=write.values | stored, updated_at=max(each.at for each in ours))
+            )
+    return made
+
+
+def _trace(table: ObjectTable, record: Record, name: str, sent: str, since: datetime) -> Past | None:
+    column = table.columns[name]
+    pasts: Sequence[Past] = past_of(record, name) or [
+        Past(updated_at(record), record.properties.get(name), True)
+    ]
+    fitting = (each for each in pasts if alike(each.value, column) == alike(sent, column))
+    return next((each for each in fitting if each.by_api and each.at > since), None)

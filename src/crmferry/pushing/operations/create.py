@@ -17,9 +17,8 @@ from crmferry.pushing.journal import Entry
 from crmferry.pushing.operations.archive import Archive
 from crmferry.pushing.operations.base import OnRecords, as_stored, pair_alike, pair_named
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.history import AT_CREATION
 from crmferry.pushing.records.links import read_comparable
-from crmferry.pushing.records.lookup import RecordLookup, created_at, updated_at
+from crmferry.pushing.records.lookup import AT_CREATION, RecordLookup, created_at, updated_at
 from crmferry.pushing.records.table import ObjectTable, name_of, naming
 from crmferry.pushing.sameness import bare_host, same
 from crmferry.pushing.sending import Inverse, Outcome, Sorted

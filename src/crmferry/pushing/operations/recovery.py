@@ -18,12 +18,18 @@ from crmferry.catalog.values import to_milliseconds
 from crmferry.errors import UsageError
 from crmferry.hubspot.records import Filter, Query, Record
 from crmferry.pushing.journal import Entry, Journal
-from crmferry.pushing.operations.base import has_links, pair_alike
+from crmferry.pushing.operations.base import has_links, landed, pair_alike
 from crmferry.pushing.operations.create import UNCONFIRMED
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.history import AT_CREATION, CLOCK_ERROR, FEWEST_KEPT, landed, past_of
 from crmferry.pushing.records.links import read_comparable, read_existing
-from crmferry.pushing.records.lookup import created_at, search_ids
+from crmferry.pushing.records.lookup import (
+    AT_CREATION,
+    CLOCK_ERROR,
+    FEWEST_KEPT,
+    created_at,
+    past_of,
+    search_ids,
+)
 from crmferry.pushing.records.table import ObjectTable
 from crmferry.pushing.sameness import alike
 

@@ -11,10 +11,9 @@ from crmferry.hubspot import writes as api
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.writes import LIFECYCLE, Answer, Written
 from crmferry.pushing.journal import Entry
-from crmferry.pushing.operations.base import OnRecords, as_stored, pair_named, why_absent
+from crmferry.pushing.operations.base import OnRecords, as_stored, landed, pair_named, why_absent
 from crmferry.pushing.plan import Write
-from crmferry.pushing.records.history import landed, past_of
-from crmferry.pushing.records.lookup import created_at, updated_at
+from crmferry.pushing.records.lookup import created_at, past_of, updated_at
 from crmferry.pushing.records.table import ObjectTable, name_of, naming
 from crmferry.pushing.sameness import alike, same
 from crmferry.pushing.sending import Inverse, Outcome, Sender, Sorted, parted

@@ -15,14 +15,21 @@ from crmferry.hubspot.writes import LIFECYCLE
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.fields import Field, RowError
 from crmferry.pushing.journal import Entry
-from crmferry.pushing.notation.refusals import quoted
+from crmferry.pushing.notation.base import quoted
 from crmferry.pushing.notation.resaved import may_be_meant
 from crmferry.pushing.plan import Link
 from crmferry.pushing.records.cell_rules import CellRules, Cells
 from crmferry.pushing.records.dating import ANY_TIME, Period
 from crmferry.pushing.records.draft import Context, Draft, each_open
-from crmferry.pushing.records.history import AT_CREATION, CLOCK_ERROR, FEWEST_KEPT, Past, past_of
-from crmferry.pushing.records.lookup import created_at, updated_at
+from crmferry.pushing.records.lookup import (
+    AT_CREATION,
+    CLOCK_ERROR,
+    FEWEST_KEPT,
+    Past,
+    created_at,
+    past_of,
+    updated_at,
+)
 from crmferry.pushing.records.table import describe_link
 from crmferry.pushing.sameness import same
 

@@ -1,9 +1,10 @@
-"""Finds records by id, by a unique property, or by one that is not unique."""
+"""Reads records by id, by a unique property or by one that is not, with their dates and earlier values."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
@@ -175,3 +176,27 @@ class RecordLookup:
             if write.id and value:
                 written[key_form(value, column)].append(write.id)
         return dict(written)
+
+
+FEWEST_KEPT = 20
+"""A history of this many versions may have lost its oldest."""
+AT_CREATION = timedelta(seconds=1)
+"""How far from a record's creation the versions that came with it may be dated."""
+CLOCK_ERROR = timedelta(seconds=2)
+
+
+class Past(NamedTuple):
+    at: datetime
+    value: str | None
+    by_api: bool
+    """Also where HubSpot does not say who wrote it."""
+
+
+def past_of(record: Record, name: str) -> list[Past]:
+    """The values that a property has had, oldest first."""
+    versions = reversed((record.history or {}).get(name) or ())
+    dated = (
+        Past(parse(each.timestamp, Type.TIMESTAMP), each.value, each.by_api or not each.source_type)
+        for each in versions
+    )
+    return sorted(dated, key=lambda each: each.at)

@@ -31,7 +31,7 @@ from crmferry.pushing.sending import Operation
 from crmferry.pushing.sources.base import Source
 from crmferry.summaries.push import PushSummary
 
-_SETTLING_ROUNDS = 4
+_RECOVERY_ROUNDS = 4
 
 
 class RecordPush:
@@ -167,10 +167,10 @@ class RecordPush:
             )
         return warnings
 
-    async def settle(self, applier: Applier) -> None:
+    async def recover(self, applier: Applier) -> None:
         """Look for the creates whose answer was lost, and send again those that are shown not to exist."""
         context, in_doubt = self._context, applier.in_doubt
-        for _ in range(_SETTLING_ROUNDS):
+        for _ in range(_RECOVERY_ROUNDS):
             if not in_doubt:
                 return
             await asyncio.sleep(IN_FLIGHT.total_seconds())

@@ -116,7 +116,7 @@ class ObjectTable:
         return self.time(value) if isinstance(value, datetime) else spell(value)
 
     def time(self, moment: datetime) -> str:
-        local = moment.astimezone(self.zone)
+        local = moment.astimezone(self.zone) if 1 < moment.year < 9999 else moment
         return f"{local:%Y-%m-%d %H:%M:%S}".removesuffix(":00") + f" {local.tzname()}"
 
     def change(self, name: str, old: str | None, new: str | None) -> str:

@@ -15,11 +15,8 @@ import pyarrow.parquet as pq
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import BadCell, Cell
-from crmferry.pushing.sources.base import Source, SourceRow
-from crmferry.pushing.sources.cells import from_text, from_value
-from crmferry.pushing.sources.grid import filled
-from crmferry.pushing.sources.headers import column_names
-from crmferry.pushing.sources.limits import check_width
+from crmferry.pushing.sources.base import Source, SourceRow, check_width, from_text, from_value
+from crmferry.pushing.sources.grid import column_names, filled
 
 _CELLS_AT_ONCE = 100_000
 _ROWS_AT_ONCE = 500

@@ -8,12 +8,17 @@ from itertools import dropwhile, islice
 
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import Cell
-from crmferry.pushing.sources.base import Source, SourceRow
-from crmferry.pushing.sources.cells import ASCII_PADDING, from_text
+from crmferry.pushing.sources.base import (
+    ASCII_PADDING,
+    HEADER_WITHIN_ROWS,
+    LONGEST_CELL,
+    Source,
+    SourceRow,
+    check_width,
+    from_text,
+)
 from crmferry.pushing.sources.decoding import TextFile, lines_of
-from crmferry.pushing.sources.grid import table_in
-from crmferry.pushing.sources.headers import Known, find_header
-from crmferry.pushing.sources.limits import HEADER_WITHIN_ROWS, LONGEST_CELL, check_width
+from crmferry.pushing.sources.grid import Known, find_header, table_in
 from crmferry.text import unguarded
 
 _DELIMITERS = ",;\t|"

@@ -1,7 +1,8 @@
 """Records that name their own fields: JSON Lines, and dicts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal, DecimalException
 from itertools import islice
@@ -9,11 +10,9 @@ from pathlib import Path
 
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import Cell
-from crmferry.pushing.sources.base import Source
-from crmferry.pushing.sources.cells import from_value
+from crmferry.pushing.sources.base import LARGEST_JSON_ARRAY, Source, SourceRow, check_width, from_value
 from crmferry.pushing.sources.decoding import TextFile
-from crmferry.pushing.sources.limits import LARGEST_JSON_ARRAY, check_width
-from crmferry.pushing.sources.spool import spooled
+from crmferry.pushing.sources.grid import column_names, filled
 
 _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 
@@ -88,3 +87,37 @@ def _decoded(file: TextFile, text: str, line: int) -> object:
     raise UsageError(
         f"Line {line} of {file.name} is not valid JSON ({cause}). Each line must be one whole object."
     )
+
+
+_BATCH_ROWS = 500
+_BATCH_CHARACTERS = 4_000_000
+
+
+def spooled(
+    name: str, headers: Sequence[Cell], rows: Iterable[tuple[int, list[Cell]]], scratch: Path
+) -> Source:
+    """`headers` may grow while the rows are read. Earlier rows are blank in the later columns."""
+    path, batches = scratch / "rows.pickle", 0
+    with path.open("wb") as stream:
+        for batch in _batches(rows):
+            pickle.dump(batch, stream, pickle.HIGHEST_PROTOCOL)
+            batches += 1
+
+    def again() -> Iterator[SourceRow]:
+        with path.open("rb") as stream:
+            for _ in range(batches):
+                for number, cells in pickle.load(stream):
+                    yield SourceRow(number, cells + [None] * (len(headers) - len(cells)))
+
+    return Source(name, column_names(headers), lambda: filled(again()))
+
+
+def _batches(rows: Iterable[tuple[int, list[Cell]]]) -> Iterator[list[tuple[int, list[Cell]]]]:
+    batch, characters = [], 0
+    for row in rows:
+        batch.append(row)
+        characters += sum([len(cell) for cell in row[1] if type(cell) is str])
+        if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    yield batch

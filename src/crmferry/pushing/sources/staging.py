@@ -16,9 +16,9 @@ from crmferry.catalog.schema import PRECISION, SCALE
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.notation.base import Conventions
-from crmferry.pushing.notation.numbers import NumberSurvey
+from crmferry.pushing.notation.numbers import NumberSniffer
 from crmferry.pushing.sources.base import Source
-from crmferry.pushing.sources.totals import NOT_RECORDS
+from crmferry.pushing.sources.reports import NOT_RECORDS
 
 # Text becomes a number only if nothing is lost by it: not 00123, +4722 or 555 123 456.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
@@ -36,7 +36,7 @@ class _Column:
     """Finds the narrowest type that holds every cell."""
 
     def __init__(self, header: str, numbers_as_text: bool, decimal: str | None) -> None:
-        self._numbers = NumberSurvey(header, Conventions(UTC, decimal=decimal))
+        self._numbers = NumberSniffer(header, Conventions(UTC, decimal=decimal))
         self._numbers_as_text = numbers_as_text
         self._kinds: set[str] = set()
         self._scale = 0

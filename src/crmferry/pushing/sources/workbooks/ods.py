@@ -14,9 +14,7 @@ from xml.etree.ElementTree import Element, iterparse
 
 from crmferry.pushing.cell import Cell
 from crmferry.pushing.notation.currencies import in_country
-from crmferry.pushing.sources.cells import error_cell, from_text, from_value
-from crmferry.pushing.sources.limits import MOST_COLUMNS
-from crmferry.pushing.sources.workbooks.number_formats import day_or_moment, from_days, shown_as
+from crmferry.pushing.sources.base import MOST_COLUMNS, error_cell, from_text, from_value
 from crmferry.pushing.sources.workbooks.sheet import (
     PASSWORD,
     UNCALCULATED,
@@ -24,6 +22,9 @@ from crmferry.pushing.sources.workbooks.sheet import (
     Sheet,
     UnreadableError,
     check_memory,
+    day_or_moment,
+    from_days,
+    shown_as,
 )
 
 _OFFICE, _TABLE, _TEXT, _STYLE, _NUMBER = (

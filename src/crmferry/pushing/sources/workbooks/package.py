@@ -1,6 +1,6 @@
 """What .xlsx and .xlsb have in common. calamine reads their values.
 
-It does not tell hidden rows or number formats, so each format goes through a sheet once for its `Layout`.
+It does not tell hidden rows or number formats, so each format goes through a sheet once for its `SheetLayout`.
 It also holds every cell up to a sheet's last, so it is given a sparse sheet with the gaps closed.
 """
 
@@ -17,9 +17,8 @@ from xml.parsers import expat
 import python_calamine as calamine
 
 from crmferry.pushing.cell import BadCell, Cell
-from crmferry.pushing.sources.cells import error_cell, from_value
-from crmferry.pushing.sources.workbooks.number_formats import Show, shown_as
-from crmferry.pushing.sources.workbooks.sheet import Merge, Sheet, check_memory
+from crmferry.pushing.sources.base import error_cell, from_value
+from crmferry.pushing.sources.workbooks.sheet import Merge, Sheet, Show, check_memory, shown_as
 
 Attributes = dict[str, str]
 Mark = Show | BadCell
@@ -31,7 +30,7 @@ _FEW_CELLS = 100_000
 
 
 @dataclass
-class Layout:
+class SheetLayout:
     """Where a sheet's values are, and how they look. Rows count from 1, and columns from 0."""
 
     text_bytes: int
@@ -80,7 +79,7 @@ class Package(ABC):
     def relationship(self, sheet: str) -> str: ...
 
     @abstractmethod
-    def scan(self, part: str, layout: Layout) -> None: ...
+    def scan(self, part: str, layout: SheetLayout) -> None: ...
 
     @abstractmethod
     def moved(self, data: bytes, rows: Mapping[int, int], columns: Mapping[int, int]) -> tuple[bytes, int]:
@@ -89,7 +88,7 @@ class Package(ABC):
     def sheet(self, name: str) -> Sheet:
         targets = {each.get("Id"): each.get("Target", "") for _, each in self.elements(self.relationships)}
         part = posixpath.normpath(posixpath.join("/xl", targets[self.relationship(name)])).lstrip("/").lower()
-        layout = Layout(sum(each.file_size for each in self._archive.infolist()))
+        layout = SheetLayout(sum(each.file_size for each in self._archive.infolist()))
         self.scan(part, layout)
         path = self._path
         rows: Sequence[int] = range(1, max(layout.rows, default=0) + 1)
@@ -103,7 +102,7 @@ class Package(ABC):
         merges = [Merge(top + 1, bottom + 1, left) for (top, left), (bottom, _) in values.merged_cell_ranges]
         return Sheet(lambda: _rows(values, layout, rows, columns), columns, layout.hidden, merges)
 
-    def _without_gaps(self, part: str, layout: Layout) -> Path | None:
+    def _without_gaps(self, part: str, layout: SheetLayout) -> Path | None:
         """None for a sheet whose cells do not all say where they are."""
         rows = {row: index for index, row in enumerate(sorted(layout.rows), 1)}
         columns = {column: index for index, column in enumerate(sorted(layout.columns))}
@@ -156,7 +155,7 @@ def _values(path: Path) -> calamine.CalamineWorkbook:
 
 
 def _rows(
-    values: calamine.CalamineSheet, layout: Layout, rows: Sequence[int], columns: Sequence[int]
+    values: calamine.CalamineSheet, layout: SheetLayout, rows: Sequence[int], columns: Sequence[int]
 ) -> Iterator[tuple[int, list[Cell]]]:
     if values.start is None:
         return

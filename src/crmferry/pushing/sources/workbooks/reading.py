@@ -14,15 +14,14 @@ from xml.parsers.expat import ExpatError
 import python_calamine as calamine
 
 from crmferry.errors import UsageError, nearest
-from crmferry.pushing.sources.base import Source
-from crmferry.pushing.sources.grid import filled, table_in
-from crmferry.pushing.sources.headers import Known, find_header
-from crmferry.pushing.sources.limits import (
+from crmferry.pushing.sources.base import (
     HEADER_WITHIN_ROWS,
     LARGEST_BINARY_WORKBOOK,
     LARGEST_UNPACKED_WORKBOOK,
+    Source,
 )
-from crmferry.pushing.sources.workbooks.sheet import Book, Sheet, UnreadableError
+from crmferry.pushing.sources.grid import Known, filled, find_header, table_in
+from crmferry.pushing.sources.workbooks.sheet import Sheet, UnreadableError, Workbook
 
 _BAD_CONTAINER = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_CONTENT = (calamine.CalamineError, ExpatError, ParseError, struct.error, LookupError, ValueError)
@@ -43,7 +42,7 @@ def read(name: str, path: Path, known: Known, sheet: str | None, hidden_rows: st
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Book]:
+def _opened(path: Path) -> Iterator[Workbook]:
     """Each format's library is imported only when it is used."""
     with path.open("rb") as stream:
         is_zip = stream.read(2) == b"PK"
@@ -81,7 +80,7 @@ def _check_size(size: int, largest: int) -> None:
         raise UnreadableError(f"unpacks to more than {largest >> 20} MB. Save the sheet as CSV.")
 
 
-def _choose(name: str, book: Book, wanted: str | None, known: Known) -> tuple[Sheet, list[str]]:
+def _choose(name: str, book: Workbook, wanted: str | None, known: Known) -> tuple[Sheet, list[str]]:
     """The sheet that was named, or the only one that could be meant."""
     if wanted is not None:
         for each in book.visible:

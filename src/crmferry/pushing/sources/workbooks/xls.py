@@ -7,9 +7,15 @@ from pathlib import Path
 import xlrd
 
 from crmferry.pushing.cell import Cell
-from crmferry.pushing.sources.cells import error_cell, from_text, from_value
-from crmferry.pushing.sources.workbooks.number_formats import from_days, shown_as
-from crmferry.pushing.sources.workbooks.sheet import PASSWORD, Merge, Sheet, UnreadableError
+from crmferry.pushing.sources.base import error_cell, from_text, from_value
+from crmferry.pushing.sources.workbooks.sheet import (
+    PASSWORD,
+    Merge,
+    Sheet,
+    UnreadableError,
+    from_days,
+    shown_as,
+)
 
 # A newer workbook with a password is wrapped in the same container as an .xls.
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")

@@ -6,10 +6,9 @@ from functools import cached_property
 
 from xlrd import error_text_from_code
 
-from crmferry.pushing.sources.cells import error_cell
-from crmferry.pushing.sources.workbooks.number_formats import Show
-from crmferry.pushing.sources.workbooks.package import LONG_TEXT, Layout, Package, formats_by_style
-from crmferry.pushing.sources.workbooks.sheet import UnreadableError
+from crmferry.pushing.sources.base import error_cell
+from crmferry.pushing.sources.workbooks.package import LONG_TEXT, Package, SheetLayout, formats_by_style
+from crmferry.pushing.sources.workbooks.sheet import Show, UnreadableError
 
 _ROW, _SHARED_TEXT_CELL, _SHARED_TEXT, _FORMAT, _STYLE, _SHEET = 0, 7, 19, 44, 47, 156
 _BEGIN_CELL_STYLES, _END_CELL_STYLES = 617, 618
@@ -35,7 +34,7 @@ class Xlsb(Package):
                 ids[_text(data, at)[0]] = id_
         return ids[sheet]
 
-    def scan(self, part: str, layout: Layout) -> None:
+    def scan(self, part: str, layout: SheetLayout) -> None:
         data, row = self.read(part), 0
         for kind, at, _ in _records(data):
             if kind == _ROW:

@@ -6,17 +6,16 @@ from functools import cache, cached_property
 
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name
 
-from crmferry.pushing.sources.workbooks.number_formats import Show
 from crmferry.pushing.sources.workbooks.package import (
     LONG_TEXT,
     Attributes,
-    Layout,
     Package,
+    SheetLayout,
     formats_by_style,
     local,
     xml_parser,
 )
-from crmferry.pushing.sources.workbooks.sheet import UNCALCULATED
+from crmferry.pushing.sources.workbooks.sheet import UNCALCULATED, Show
 
 _REFERENCE = re.compile(rb"""(<(?:\w+:)?(?:c|row)(?:\s[^<>]*?)?\sr=["'])([A-Za-z]*)(\d+)""")
 
@@ -29,7 +28,7 @@ class Xlsx(Package):
             sheet
         ]
 
-    def scan(self, part: str, layout: Layout) -> None:
+    def scan(self, part: str, layout: SheetLayout) -> None:
         scan = _Scan(self._formats, self._long_texts, layout)
         with self.open(part) as stream:
             scan.parser.ParseFile(stream)
@@ -77,7 +76,7 @@ class Xlsx(Package):
 
 
 class _Scan:
-    def __init__(self, formats: dict[str, Show], long_texts: dict[str, int], layout: Layout) -> None:
+    def __init__(self, formats: dict[str, Show], long_texts: dict[str, int], layout: SheetLayout) -> None:
         self.parser = xml_parser(self._start)
         self._formats = formats
         self._long_texts = long_texts

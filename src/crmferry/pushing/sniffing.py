@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 
 from crmferry import tasks
@@ -17,30 +18,32 @@ from crmferry.hubspot.metadata import CALL_DURATION
 from crmferry.hubspot.records import HISTORY_PAGE
 from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.fields import Field, RowError
-from crmferry.pushing.notation import survey
-from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader, Survey
+from crmferry.pushing.notation.base import AmbiguousError, Conventions, Reader, Sniffer, Value
 from crmferry.pushing.notation.calendars import DAY, MINUTE
 from crmferry.pushing.notation.currencies import named_by
-from crmferry.pushing.notation.domains import DomainSurvey
-from crmferry.pushing.notation.durations import DurationSurvey
+from crmferry.pushing.notation.dates import DateSniffer
+from crmferry.pushing.notation.durations import DurationSniffer
+from crmferry.pushing.notation.numbers import NumberSniffer
+from crmferry.pushing.notation.plain import DomainSniffer, read_boolean, read_id, read_text
+from crmferry.pushing.notation.resaved import is_resaved
 from crmferry.pushing.sources.base import Source
 
 _ZONE_STEP = timedelta(minutes=15)
 _MOST_TIME_COLUMNS = 3
 
 
-async def survey_source(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
+async def sniff(source: Source, fields: Iterable[Field], conventions: Conventions) -> tuple[str, int]:
     """Give each field its reader. Returns a digest of the source's rows, and their number."""
     fields = list(fields)
     stamp = next((field for field in fields if field.is_stamp), None)
-    witness = _survey_for(stamp, conventions, None) if stamp else None
-    surveys = [
-        (field, witness if witness and field is stamp else _survey_for(field, conventions, witness))
+    witness = _sniffer_of(stamp, conventions, None) if stamp else None
+    sniffers = [
+        (field, witness if witness and field is stamp else _sniffer_of(field, conventions, witness))
         for field in fields
     ]
-    content, count = await tasks.off_loop(_read_through, source, surveys)
+    content, count = await tasks.off_loop(_read_through, source, sniffers)
     doubts = []
-    for field, each in surveys:
+    for field, each in sniffers:
         if field.mapped.constant:
             each.see(field.mapped.constant)
         try:
@@ -108,9 +111,9 @@ async def _shifts(field: Field, rows: Sequence[Sequence[Cell]]) -> set[tuple[tim
     return found
 
 
-def _read_through(source: Source, surveys: Sequence[tuple[Field, Survey]]) -> tuple[str, int]:
+def _read_through(source: Source, sniffers: Sequence[tuple[Field, Sniffer]]) -> tuple[str, int]:
     watching = [
-        (field.mapped.position, each.see) for field, each in surveys if field.mapped.position is not None
+        (field.mapped.position, each.see) for field, each in sniffers if field.mapped.position is not None
     ]
     content = hashlib.blake2b(repr(source.headers).encode(errors="replace"))
     count = 0
@@ -126,7 +129,7 @@ def _read_through(source: Source, surveys: Sequence[tuple[Field, Survey]]) -> tu
     return content.hexdigest(), count
 
 
-def _survey_for(field: Field, conventions: Conventions, witness: Survey | None) -> Survey:
+def _sniffer_of(field: Field, conventions: Conventions, witness: Sniffer | None) -> Sniffer:
     header, zone = field.mapped.header, field.mapped.zone or conventions.zone
     source, named = field.column.source, named_by(header)
     # A property such as `price_eur` has a currency of its own.
@@ -140,10 +143,10 @@ def _survey_for(field: Field, conventions: Conventions, witness: Survey | None) 
         currencies=frozenset() if is_own or field.column.duration else named,
     )
     if field.name == "domain" and field.mapped.options and not conventions.from_hubspot:
-        return DomainSurvey()
+        return DomainSniffer()
     if field.column.duration:
-        return DurationSurvey(header, conventions, of_calls=field.name == CALL_DURATION)
-    return survey(header, field.column.type, conventions, witness)
+        return DurationSniffer(header, conventions, of_calls=field.name == CALL_DURATION)
+    return sniffer_for(header, field.column.type, conventions, witness)
 
 
 async def _borne_out(
@@ -193,3 +196,34 @@ def _fit(field: Field, cell: Cell, held: Sequence[str]) -> int:
             return fit
         return 2 * fit or int(isinstance(moment, datetime) and moment <= parse(held[0], Type.TIMESTAMP))
     return fit
+
+
+@dataclass(frozen=True)
+class _Settled:
+    """For a type whose cells mean the same whatever else is in the column."""
+
+    read: Callable[[Cell], Value]
+    year: int
+
+    def see(self, cell: Cell) -> None:
+        pass
+
+    def reader(self) -> Reader:
+        return Reader(self.read, partial(is_resaved, year=self.year))
+
+
+def sniffer_for(
+    header: str, type_: Type, conventions: Conventions, witness: Sniffer | None = None
+) -> Sniffer:
+    """`witness` has seen the dates that an export gave its rows. Nobody edits those."""
+    match type_:
+        case Type.DECIMAL:
+            return NumberSniffer(header, conventions)
+        case Type.DATE | Type.TIMESTAMP:
+            stamps = witness if isinstance(witness, DateSniffer) else None
+            return DateSniffer(header, conventions, stamps, with_time=type_ is Type.TIMESTAMP)
+        case Type.BIGINT:
+            return _Settled(read_id, conventions.year)
+        case Type.BOOLEAN:
+            return _Settled(read_boolean, conventions.year)
+    return _Settled(read_text, conventions.year)
