@@ -101,7 +101,7 @@ def test_an_interrupt_is_logged_as_json_too(cli, monkeypatch):
 
 def test_duckdb_draws_no_progress_bar_into_a_programs_output():
     script = (
-        "import duckdb, pathlib; from crmferry import duck;"
+        "import duckdb, pathlib; from crmferry.databases import duck;"
         "dbs = duckdb.connect(), duck.connect(pathlib.Path('spill'));"
         "print(*(db.sql(\"SELECT current_setting('enable_progress_bar')\").fetchall()[0][0] for db in dbs))"
     )

@@ -13,7 +13,7 @@ from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Type
 from crmferry.catalog.values import parse_column
 from crmferry.errors import UsageError
-from crmferry.spelling import matches, parse_interval, parse_time, split_spec
+from crmferry.options.parsing import matches, parse_interval, parse_time, split_spec
 
 NEARLY_TYPED = st.text("0123456789.eE+-:TZ ;_٣", max_size=45) | st.text(max_size=8) | st.none()
 

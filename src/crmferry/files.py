@@ -76,6 +76,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def private_file(path: Path) -> Path:
+    """Make sure that a file in crmferry's home exists, readable by its owner alone."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path}: {error.strerror}. Set CRMFERRY_HOME to a folder of yours."
+        ) from error
+    return path
+
+
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private temporary folder. Those that killed runs have left are removed first, since they hold records."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from crmferry import home, runtime
+from crmferry import runtime
 from crmferry.catalog.values import EPOCH
 from crmferry.errors import UsageError, nearest
 from crmferry.exporting.export import export
@@ -115,7 +115,7 @@ def _overrides(job: SavedJob, options: RunOptions) -> dict[str, object]:
 def _record_of(job: SavedJob, profile: str, values: Mapping[str, object]) -> Path:
     """A job has a last success for each profile and each set of values, since each reads other records."""
     identity = repr((str(job.file.resolve()), job.name, profile, sorted(values.items())))
-    return home.folder("jobs") / f"{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:32]}.json"
+    return runtime.home("jobs") / f"{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:32]}.json"
 
 
 def _last_success(record: Path) -> datetime:

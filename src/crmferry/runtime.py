@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -12,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from platformdirs import user_data_path
 
 from crmferry.errors import JobCancelledError
 from crmferry.secrecy import redacted, without_secrets
@@ -58,6 +61,12 @@ _current = ContextVar("crmferry_runtime", default=_REAL)
 
 def current() -> Runtime:
     return _current.get()
+
+
+def home(name: str = "") -> Path:
+    """A folder in crmferry's home, where profiles, ledgers and journals live."""
+    chosen = current().home or os.environ.get("CRMFERRY_HOME")
+    return (Path(chosen).expanduser() if chosen else user_data_path("crmferry", appauthor=False)) / name
 
 
 @contextlib.contextmanager

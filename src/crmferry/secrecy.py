@@ -37,6 +37,7 @@ _SETTING = re.compile(
     r"""('[^']*'|"[^"]*"|\{[^}]*\}|[^&;\s]+)""",
     re.IGNORECASE,
 )
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _lock = threading.Lock()
 _masks: dict[str, str] = {}
@@ -65,6 +66,17 @@ def conceal(*secrets: str, before: str = "", after: str = "") -> None:
 
 def redacted(text: str) -> str:
     return _hidden.sub(lambda found: _masks.get(found[0], _MASK), text)
+
+
+def printable(value: object) -> str:
+    """Without secrets, or the characters that could drive a terminal."""
+    return _CONTROLS.sub(" ", redacted(str(value)))
+
+
+def without_password(address: str) -> str:
+    """A database's address, as it may be shown."""
+    address = re.sub(r"(://[^:/@]*):.*@", r"\1@", address, flags=re.DOTALL)
+    return redacted(re.sub(r"((?:ssl)?password=)[^&]*", r"\1***", address, flags=re.IGNORECASE))
 
 
 def notice(text: str, *, is_data: bool = False) -> Found | None:

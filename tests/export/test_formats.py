@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import crmferry
-from crmferry import workbook
+from crmferry import spreadsheets
 from crmferry.exporting import sorting
 from crmferry.sandbox import Fault
 from tests.support import manual, truth
@@ -150,7 +150,7 @@ def test_a_failed_export_leaves_the_old_file(deals, monkeypatch):
     with pytest.raises(crmferry.DataError, match=rf"Record {deals.ids[0]} has amount = 1000\.50"):
         crmferry.export("deals", "out.xlsx", bigint="amount")
     with monkeypatch.context() as patch:
-        patch.setattr(workbook, "MOST_ROWS", 4)
+        patch.setattr(spreadsheets, "MOST_ROWS", 4)
         with pytest.raises(crmferry.UsageError, match="room for 3 records"):
             crmferry.export("deals", "out.xlsx")
     deals.account.create("deals", {"description": "x" * 32_768})

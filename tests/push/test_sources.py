@@ -16,13 +16,13 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crmferry import workbook
+from crmferry import spreadsheets
 from crmferry.catalog.headers import EXPORTED_AT
 from crmferry.errors import UsageError
 from crmferry.pushing.cell import BadCell
 from crmferry.pushing.sources import base
 from crmferry.pushing.sources.reports import NOTE, TOTALS
-from crmferry.text import guarded
+from crmferry.spreadsheets import guarded
 from tests.support.sources import KNOWN, opened, records, rows
 
 CLEAN = [
@@ -215,7 +215,10 @@ def test_parquet_says_when_it_was_exported():
 def test_an_exported_workbook_reads_back():
     cells = ["=1+1", "'=x", "a\r\nb\x01c", "_x000D_", "<r>x</r>", "007", 15, True, date(2026, 3, 4)]
     cells.append(datetime.fromisoformat("2026-03-04T05:06:07.089"))
-    with Path("a.xlsx").open("wb") as stream, workbook.sheet(stream, "deals", ["name", *"abcdefghi"]) as add:
+    with (
+        Path("a.xlsx").open("wb") as stream,
+        spreadsheets.sheet(stream, "deals", ["name", *"abcdefghi"]) as add,
+    ):
         add(cells)
     assert rows("a.xlsx")[0].cells == cells
 

@@ -20,7 +20,7 @@ from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
-from crmferry.spelling import is_wildcard, matches
+from crmferry.options.parsing import is_wildcard, matches
 
 T = TypeVar("T")
 

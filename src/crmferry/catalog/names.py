@@ -8,7 +8,7 @@ from crmferry.catalog.schema import Table
 from crmferry.catalog.tables import EVENTS, LOOKUPS, links_table
 from crmferry.errors import UsageError, nearest
 from crmferry.hubspot.types import ObjectType
-from crmferry.spelling import is_wildcard, matches
+from crmferry.options.parsing import is_wildcard, matches
 
 _ENGAGEMENTS = ("calls", "emails", "meetings", "notes", "tasks")
 _CUSTOM_OBJECTS, _CUSTOM_LINKS = "custom_objects", "custom_object_associations"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from crmferry import home
+from crmferry import runtime
 from crmferry.errors import CrmferryError, RefusedError, ScopeError
-from crmferry.files import replacing
+from crmferry.files import private_file, replacing
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.credentials import Credentials, Key
 
@@ -63,7 +63,7 @@ def _file(credentials: Credentials) -> Path:
     secret = credentials.secret
     holder = secret.token if isinstance(secret, Key) else f"{secret.client_id} {credentials.profile}"
     return (
-        home.folder("refusals")
+        runtime.home("refusals")
         / f"{hashlib.sha256(f'{credentials.url} {holder}'.encode()).hexdigest()[:32]}.json"
     )
 
@@ -98,7 +98,7 @@ class Memory:
         if dict(refusals) == (self._stored.refusals if self._stored else {}):
             return
         self._stored = _Stored(FORMAT, account_id, dict(refusals))
-        with contextlib.suppress(OSError, CrmferryError), replacing(home.private_file(self._file)) as stream:
+        with contextlib.suppress(OSError, CrmferryError), replacing(private_file(self._file)) as stream:
             stream.write(msgspec.json.encode(self._stored))
 
     def clear(self) -> None:

@@ -12,8 +12,8 @@ from crmferry.cli.jobs import command, keywords
 from crmferry.cli.output import Output, perform
 from crmferry.errors import UsageError
 from crmferry.options.connect import CheckOptions, LoginOptions
+from crmferry.secrecy import printable
 from crmferry.tasks import DAEMONS
-from crmferry.text import printable
 
 
 class _Terminal:

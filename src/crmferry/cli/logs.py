@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from crmferry.secrecy import redacted
-from crmferry.text import printable
+from crmferry.secrecy import printable, redacted
 
 
 def json_line(value: object) -> str:

@@ -16,9 +16,9 @@ from crmferry import stdout
 from crmferry.cli.logs import json_line, log_json, logging_to_stderr
 from crmferry.errors import CrmferryError
 from crmferry.options.common import ANY_CASE
+from crmferry.secrecy import printable
 from crmferry.summaries.common import Summary
 from crmferry.summaries.progress import Listener
-from crmferry.text import printable
 
 _GROUP = Group("Output", sort_key=9)
 

@@ -10,8 +10,8 @@ from rich import progress as bars
 from rich.text import Text
 
 from crmferry.cli.screen import console
+from crmferry.secrecy import printable
 from crmferry.summaries.progress import Listener, Polled, Progress
-from crmferry.text import printable
 
 log = logging.getLogger(__name__)
 

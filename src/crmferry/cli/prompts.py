@@ -3,7 +3,7 @@
 import os
 import sys
 
-from crmferry.text import printable
+from crmferry.secrecy import printable
 
 
 def interactive() -> bool:

@@ -9,9 +9,9 @@ from cyclopts import Parameter
 
 from crmferry.errors import UsageError, nearest
 from crmferry.options.common import check_range
+from crmferry.options.parsing import split_list
 from crmferry.sandbox import Sandbox, Switches
 from crmferry.sandbox.settings import Settings
-from crmferry.spelling import split_list
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -19,7 +19,7 @@ from crmferry.connecting.scopes import AppScopes, to_start_with
 from crmferry.errors import AuthenticationError, UsageError
 from crmferry.hubspot.oauth import authorize_url
 from crmferry.options.connect import LoginOptions
-from crmferry.spelling import listed
+from crmferry.options.parsing import listed
 
 _MINUTES_TO_CONSENT = 10
 _NOT_OURS = "That is not the address that this login led to."

@@ -21,9 +21,9 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.jobs.file import load_job
 from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.export import DocsOptions
+from crmferry.options.parsing import split_list
 from crmferry.reading.access import refusal
 from crmferry.session import Session, metered
-from crmferry.spelling import split_list
 from crmferry.summaries.export import DocsSummary, TableInfo
 
 _WRITERS = {".docx": "word", ".md": "markdown"}

@@ -13,8 +13,8 @@ from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.jobs.file import SavedJob
 from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.common import split_pairs
-from crmferry.spelling import is_wildcard, matches, split_list
-from crmferry.text import without_password
+from crmferry.options.parsing import is_wildcard, matches, split_list
+from crmferry.secrecy import without_password
 
 _FILTERS = ("where", "search", "created_since", "modified_since")
 _MAPPING = ("columns", "map", "value", "ignore", "link")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
-from crmferry.text import printable
+from crmferry.secrecy import printable
 
 # An underscore inside a word means nothing in Markdown, and most names have some.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")

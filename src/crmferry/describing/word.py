@@ -13,7 +13,7 @@ from docx.oxml.ns import nsdecls, qn
 from docx.shared import Cm, Emu, Pt
 
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
-from crmferry.text import printable
+from crmferry.secrecy import printable
 
 _PAGE, _MARGIN = (Cm(29.7), Cm(21)), Cm(1.8)
 

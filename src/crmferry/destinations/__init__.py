@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from crmferry.destinations.base import Destination
 from crmferry.errors import UsageError
+from crmferry.options.parsing import split_list
 from crmferry.options.sync import AuditOptions, StatusOptions, SyncOptions
-from crmferry.spelling import split_list
-from crmferry.text import without_password
+from crmferry.secrecy import without_password
 
 DEFAULT_SCHEMA = "hubspot"
 _EXTRAS = {"postgres": "psycopg", "dlt": "dlt"}

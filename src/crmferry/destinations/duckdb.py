@@ -13,8 +13,8 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from crmferry import duck
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
+from crmferry.databases import duck
 from crmferry.destinations import ownership
 from crmferry.destinations.abridging import abridging
 from crmferry.destinations.base import Among, Filled, Where

@@ -11,7 +11,7 @@ from crmferry.catalog.labels import Choices, fold
 from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse, truth
 from crmferry.errors import UsageError
-from crmferry.spelling import parse_time
+from crmferry.options.parsing import parse_time
 
 _OPERATOR = re.compile(
     r"(==|!=|<>|>=|<=|=|>|<)"

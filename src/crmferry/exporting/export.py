@@ -20,9 +20,9 @@ from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.files import is_stdout, is_stream
 from crmferry.options.export import ExportOptions, Format
+from crmferry.secrecy import printable
 from crmferry.session import Session, metered
 from crmferry.summaries.export import ExportSummary
-from crmferry.text import printable
 
 _ENDINGS: dict[str, Format] = {
     ".csv": "csv",

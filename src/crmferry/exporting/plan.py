@@ -19,8 +19,8 @@ from crmferry.exporting.conditions import Condition, ConditionReader
 from crmferry.exporting.matching import Search
 from crmferry.options.common import Time
 from crmferry.options.export import ReadOptions
+from crmferry.options.parsing import is_wildcard, listed, matches, parse_time, parse_zone, split_list
 from crmferry.reading.feeds import needs_history
-from crmferry.spelling import is_wildcard, listed, matches, parse_time, parse_zone, split_list
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Union, get_
 from cyclopts import Group, Parameter, convert
 
 from crmferry.errors import UsageError
+from crmferry.options.parsing import spelled
 from crmferry.secrecy import notice
-from crmferry.spelling import spelled
 from crmferry.summaries.progress import Listener
 from crmferry.summaries.push import PushSummary, UndoSummary
 

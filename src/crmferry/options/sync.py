@@ -16,7 +16,7 @@ from crmferry.options.common import (
     Start,
     check_range,
 )
-from crmferry.spelling import parse_interval, split_list
+from crmferry.options.parsing import parse_interval, split_list
 
 Mode = Literal["auto", "initial", "incremental", "resync"]
 Sweep = Literal["auto", "full", "off"]

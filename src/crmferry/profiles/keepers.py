@@ -4,7 +4,7 @@ import hashlib
 import logging
 from contextlib import AbstractAsyncContextManager
 
-from crmferry import home
+from crmferry import runtime
 from crmferry.errors import CrmferryError, UsageError
 from crmferry.hubspot.credentials import Grant
 from crmferry.profiles import store
@@ -46,7 +46,7 @@ class VariablesKeeper:
     def __init__(self, grant: Grant, url: str) -> None:
         digest = hashlib.sha256(f"{url} {grant.client_id} {grant.refresh_token}".encode()).hexdigest()
         self._slot = Slot(
-            home.folder("refresh-tokens") / f"{digest[:32]}.json",
+            runtime.home("refresh-tokens") / f"{digest[:32]}.json",
             "Delete it, and set HUBSPOT_REFRESH_TOKEN to a new token.",
         )
         self._grant = grant

@@ -13,9 +13,9 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from crmferry import home
+from crmferry import runtime
 from crmferry.errors import CrmferryError, UsageError
-from crmferry.files import replacing
+from crmferry.files import private_file, replacing
 from crmferry.hubspot.credentials import Grant, Key, Kind
 from crmferry.profiles import vault
 
@@ -44,13 +44,13 @@ class _Header(msgspec.Struct):
 
 
 def profile_names() -> list[str]:
-    files = home.folder("profiles").glob(f"{_PREFIX}*.json")
+    files = runtime.home("profiles").glob(f"{_PREFIX}*.json")
     return sorted(path.stem.removeprefix(_PREFIX) for path in files if path.stat().st_size)
 
 
 def profile(name: str) -> "Slot":
     return Slot(
-        home.folder("profiles") / f"{_PREFIX}{name}.json",
+        runtime.home("profiles") / f"{_PREFIX}{name}.json",
         f"Run `crmferry logout --profile {name}`, and log in again.",
     )
 
@@ -142,7 +142,7 @@ class Slot:
         content = msgspec.json.format(msgspec.json.encode(saved)) + b"\n"
         for tries_left in reversed(range(_WRITE_TRIES)):
             try:
-                with replacing(home.private_file(self.path)) as stream:
+                with replacing(private_file(self.path)) as stream:
                     stream.write(content)
                     stream.flush()
                     os.fsync(stream.fileno())

@@ -16,7 +16,7 @@ from crmferry.pushing.notation.base import Money, Reader, Value
 from crmferry.pushing.notation.resaved import may_be_meant
 from crmferry.pushing.sameness import bare_host, comparable, same
 from crmferry.pushing.sources.base import from_text
-from crmferry.text import guarded, unguarded
+from crmferry.spreadsheets import guarded, unguarded
 
 _EMAIL = re.compile(r"[^@\s,:;<>]{1,64}@[^@\s.,:;<>()/]{1,63}(\.[^@\s.,:;<>()/]{1,63})+")
 _TEXT = Column("")

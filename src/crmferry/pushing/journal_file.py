@@ -11,8 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec import msgpack
 
-from crmferry import home
+from crmferry import runtime
 from crmferry.errors import DestinationError, UsageError
+from crmferry.files import private_file
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.plan import Link, Write, encode
 
@@ -38,7 +39,7 @@ _LONGEST_WAIT = timedelta(minutes=15)
 
 
 def folder() -> Path:
-    return home.folder("journals")
+    return runtime.home("journals")
 
 
 @contextlib.contextmanager
@@ -98,17 +99,17 @@ def _connect(path: Path, *, create: bool) -> sqlite3.Connection:
         # SQLite would take an empty file for a new database, and delete its write-ahead log.
         if not path.stat().st_size:
             raise _damaged(path)
-    return sqlite3.connect(home.private_file(path), timeout=60, check_same_thread=False)
+    return sqlite3.connect(private_file(path), timeout=60, check_same_thread=False)
 
 
 def _create(path: Path) -> None:
     """It appears whole, so that one without tables can only be damaged."""
-    with FileLock(home.private_file(path.with_suffix(".lock")), mode=0o600):
+    with FileLock(private_file(path.with_suffix(".lock")), mode=0o600):
         if path.exists():
             return
         draft = path.with_suffix(".new")
         draft.unlink(missing_ok=True)
-        with contextlib.closing(sqlite3.connect(home.private_file(draft))) as db:
+        with contextlib.closing(sqlite3.connect(private_file(draft))) as db:
             db.executescript(f"BEGIN; {_SCHEMA} COMMIT; PRAGMA journal_mode = WAL;")
         draft.replace(path)
 
@@ -159,7 +160,7 @@ def _migrate_from_1(db: sqlite3.Connection) -> None:
 async def exclusively(account_id: int, table: str) -> AsyncIterator[None]:
     """Keeps this machine's other pushes to a table waiting, so that two cannot both create one record."""
     name = "".join(letter if letter.isalnum() else "_" for letter in table)
-    lock = FileLock(home.private_file(folder() / f"{account_id}.{name}.lock"), mode=0o600, thread_local=False)
+    lock = FileLock(private_file(folder() / f"{account_id}.{name}.lock"), mode=0o600, thread_local=False)
     for waited in range(int(_LONGEST_WAIT.total_seconds())):
         with _in_home(), contextlib.suppress(Timeout):
             lock.acquire(blocking=False)

@@ -17,9 +17,9 @@ from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import Column
 from crmferry.errors import UsageError, nearest
 from crmferry.options.common import flag_of, split_pairs
+from crmferry.options.parsing import is_wildcard, matches, split_list
 from crmferry.options.push import PushOptions
 from crmferry.pushing.synonyms import synonym
-from crmferry.spelling import is_wildcard, matches, split_list
 
 RESULT_COLUMNS = ("_row", "_status", "_id", "_message")
 OWN_COLUMNS = ("_created_at", "_updated_at", "_synced_at", "_unparsed", "_origin", *RESULT_COLUMNS)

@@ -6,8 +6,8 @@ from html import escape
 from typing import BinaryIO
 
 from crmferry.pushing.cell import Cell, cell_text
+from crmferry.secrecy import printable
 from crmferry.summaries.push import PushSummary, Verdict
-from crmferry.text import printable
 
 _ROWS_A_SECTION = 2000
 _IDENTIFYING_COLUMNS = 4

@@ -14,6 +14,7 @@ from crmferry.catalog.headers import Finder
 from crmferry.catalog.names import Objects
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.parsing import parse_zone
 from crmferry.options.push import PushOptions
 from crmferry.pushing import subscriptions
 from crmferry.pushing.applying import LARGE, PLANNING, WRITING, Applier, ask
@@ -31,7 +32,6 @@ from crmferry.pushing.sniffing import sniff
 from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
 from crmferry.session import Session, metered
-from crmferry.spelling import parse_zone
 from crmferry.summaries.push import CHANGES_KEPT, Counts, PushSummary
 
 _SHOWN = 10

@@ -21,8 +21,8 @@ from crmferry.pushing.cell import BadCell, Cell, cell_text
 from crmferry.pushing.mapping import RESULT_COLUMNS, Headers
 from crmferry.pushing.page import write_page
 from crmferry.pushing.sources.base import Source, SourceRow
+from crmferry.spreadsheets import LONGEST_CELL, MOST_ROWS, guarded, length, sheet
 from crmferry.summaries.push import PushSummary, Verdict
-from crmferry.text import guarded
 
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".xlsx", ".html")
 
@@ -36,8 +36,6 @@ class ResultsFile:
     def check(self, source: Source, rows: int) -> None:
         """Refuse now what could not be written later, when it would be too late to stop."""
         if self._ending == ".xlsx":
-            from crmferry.workbook import LONGEST_CELL, MOST_ROWS, length
-
             texts = (cell for row in source.rows() for cell in row.cells if isinstance(cell, str))
             if rows >= MOST_ROWS or any(length(text) > LONGEST_CELL for text in texts):
                 raise UsageError("--results: Excel has no room for these rows. Name a .csv file instead.")
@@ -102,15 +100,13 @@ def _json_lines(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequen
 
 
 def _workbook(stream: BinaryIO, headers: Sequence[str], lines: Iterator[Sequence[Cell]]) -> None:
-    from crmferry import workbook
-
     def kept(cell: Cell) -> object:
         # A workbook's times have no zone.
         if isinstance(cell, BadCell) or (isinstance(cell, datetime) and cell.tzinfo):
             return cell_text(cell)
         return Decimal(repr(cell)) if isinstance(cell, float) else cell
 
-    with workbook.sheet(stream, "results", headers) as add:
+    with sheet(stream, "results", headers) as add:
         for line in lines:
             add(list(map(kept, line)))
 

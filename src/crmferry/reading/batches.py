@@ -13,7 +13,7 @@ from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse_column, spell_unparsed
 from crmferry.hubspot.records import HISTORY_PAGE, MERGED_IDS, PAGE, Record, Version, merged_into
 from crmferry.hubspot.values import Row, row_reader
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 
 _TEXTS = pa.list_(pa.string())
 

@@ -20,7 +20,7 @@ from crmferry.catalog.values import EPOCH, moment
 from crmferry.errors import HubSpotError, RefusedError, UnavailableError
 from crmferry.hubspot import lists
 from crmferry.hubspot.paging import stuck
-from crmferry.spans import Span, count_in
+from crmferry.reading.spans import Span, count_in
 from crmferry.summaries.completeness import Completeness
 
 _MEMBERS_A_STRETCH = 8 * lists.MEMBERS_PAGE

@@ -11,7 +11,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.by_id import read_by_id
 from crmferry.reading.search_values import RecycleBin, SearchValues
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 
 
 class Completer:

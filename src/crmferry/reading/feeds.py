@@ -18,8 +18,8 @@ from crmferry.catalog.values import parse_column
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.parsing import is_wildcard
 from crmferry.reading.batches import Page, Shape
-from crmferry.spelling import is_wildcard
 
 Allowed = Callable[[ObjectType], Awaitable[Sequence[Property]]]
 """Gives the properties of a type that may be fetched."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, RecordPage
-from crmferry.spans import END, Span
+from crmferry.reading.spans import END, Span
 
 _WORTH_SPLITTING = 15 * PAGE
 _SMALLEST_TO_SPLIT = 4 * PAGE

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from crmferry import spans, tasks
+from crmferry import tasks
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
@@ -18,11 +18,12 @@ from crmferry.hubspot.limiter import Budget
 from crmferry.hubspot.paging import stuck
 from crmferry.hubspot.records import ID, PAGE, SEARCH_DEPTH, Filter, Query, Record, RecordPage
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.by_id import no_answer_for
 from crmferry.reading.completing import Completer
 from crmferry.reading.gaps import Gap, Gaps
-from crmferry.spans import END, EVERYTHING, Span
+from crmferry.reading.spans import END, EVERYTHING, Span
 
 _SEARCHERS = 8  # enough to keep four searches a second going when each takes two
 _BYTES_IN_FLIGHT = 64 * 2**20

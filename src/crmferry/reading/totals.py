@@ -24,7 +24,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan, within
 from crmferry.reading.search_values import INDEX_LAG
-from crmferry.spans import EVERYTHING, Span, count_in
+from crmferry.reading.spans import EVERYTHING, Span, count_in
 
 log = logging.getLogger(__name__)
 

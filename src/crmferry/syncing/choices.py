@@ -19,8 +19,8 @@ from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BY_TABLE, ObjectType
 from crmferry.options.common import Start, flag_of
+from crmferry.options.parsing import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.options.sync import SyncOptions
-from crmferry.spelling import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.submissions import EXCLUDABLE
 from crmferry.syncing.state import Choices, State, TableState

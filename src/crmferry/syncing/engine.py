@@ -10,7 +10,7 @@ from crmferry.catalog.values import EPOCH
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot.records import PAGE
 from crmferry.options.sync import SyncOptions
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Checked

@@ -7,7 +7,7 @@ from crmferry import tasks
 from crmferry.catalog.names import Entry, Events, Objects, entries_for, is_custom, means, picked
 from crmferry.catalog.tables import ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
 from crmferry.hubspot.types import BUILT_IN, BY_TABLE, ObjectType
-from crmferry.spelling import is_wildcard, matches
+from crmferry.options.parsing import is_wildcard, matches
 from crmferry.syncing import choices
 from crmferry.syncing.copy import submissions
 from crmferry.syncing.copy.columns import Wanted

@@ -10,7 +10,7 @@ from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BUILT_IN, ObjectType
 from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed, feeds_of, is_named, needs_history
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing import choices
 from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.departures import index_name

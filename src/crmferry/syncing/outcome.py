@@ -11,7 +11,7 @@ from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import IncompleteError
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
 from crmferry.syncing.copy.fed import Fed

@@ -19,10 +19,10 @@ from crmferry.errors import (
 )
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.client import Client
+from crmferry.options.parsing import parse_interval, split_list
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.session import Session
-from crmferry.spelling import parse_interval, split_list
 from crmferry.summaries.progress import Polled
 from crmferry.summaries.sync import SyncSummary
 from crmferry.syncing import outcome, preparation

@@ -13,11 +13,11 @@ from crmferry.catalog.tables import DELETED_RECORDS, FORM_SUBMISSIONS, PROPERTY_
 from crmferry.errors import UsageError
 from crmferry.hubspot.account import Account
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.parsing import is_wildcard, matches, split_list
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed
-from crmferry.spelling import is_wildcard, matches, split_list
 from crmferry.syncing import choices, exclusions, resending
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.columns import Wanted

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from crmferry.catalog.names import Entry
 from crmferry.catalog.tables import PROPERTY_HISTORY
 from crmferry.errors import UsageError
-from crmferry.spelling import is_wildcard
+from crmferry.options.parsing import is_wildcard
 from crmferry.syncing.copy.migration import Migration
 from crmferry.syncing.run import Run
 

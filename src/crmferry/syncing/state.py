@@ -14,7 +14,7 @@ from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
 from crmferry.destinations.limits import part_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
-from crmferry.spans import EVERYTHING, Span
+from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.summaries.completeness import State as ReadState
 from crmferry.summaries.sync import RunRecord
 

@@ -8,8 +8,8 @@ from crmferry.catalog import names
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
+from crmferry.options.parsing import parse_interval, split_list
 from crmferry.options.sync import StatusOptions
-from crmferry.spelling import parse_interval, split_list
 from crmferry.summaries.sync import StatusSummary, TableStatus
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.outcome import reported_states, row_counts

@@ -9,8 +9,8 @@ from rich import box
 from rich.table import Table
 
 from crmferry.cli.screen import console
+from crmferry.secrecy import printable
 from crmferry.summaries.common import Summary
-from crmferry.text import printable
 
 
 def say(text: str = "", style: str | None = None, *, stderr: bool = False) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from crmferry import home
+from crmferry import runtime
 from crmferry.catalog.schema import UNPARSED, Column, Table
 from crmferry.destinations import digests
 from crmferry.destinations.base import Blocked, Where
@@ -26,7 +26,7 @@ from crmferry.files import scratch_folder
 
 
 def folder_of(outlet: Outlet) -> Path:
-    return home.folder("ledgers") / hashlib.sha256(outlet.identity.encode()).hexdigest()[:24]
+    return runtime.home("ledgers") / hashlib.sha256(outlet.identity.encode()).hexdigest()[:24]
 
 
 class Ledger:
@@ -66,7 +66,7 @@ class Ledger:
             yield
         except OSError as error:
             raise DestinationError(
-                f"Cannot keep the ledger of {self.name} in {home.folder()}: {error}. Mend that, and run it again."
+                f"Cannot keep the ledger of {self.name} in {runtime.home()}: {error}. Mend that, and run it again."
             ) from error
 
     def _open_warehouse(self, warehouse: Warehouse) -> None:

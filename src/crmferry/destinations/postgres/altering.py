@@ -11,11 +11,11 @@ import psycopg
 from psycopg import errors
 
 from crmferry.catalog.schema import Column
+from crmferry.databases.postgres import cause
 from crmferry.destinations.base import Blocked
 from crmferry.destinations.postgres import views
 from crmferry.destinations.postgres.relations import Relation, declared, quote
 from crmferry.destinations.postgres.server import Server
-from crmferry.postgres import cause
 
 _LOCK_WAIT = "250ms"
 _LOCKED_SECONDS = 0.6

@@ -10,9 +10,9 @@ import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
+from crmferry.databases.postgres import cause, connect
 from crmferry.errors import DestinationError, DisconnectedError, UsageError
-from crmferry.postgres import cause, connect
-from crmferry.text import without_password
+from crmferry.secrecy import without_password
 
 LOCK_WAIT_SECONDS = 3.0
 _SETTINGS = {

@@ -12,7 +12,7 @@ from dlt.common.exceptions import MissingDependencyException
 
 from crmferry.destinations.warehouse.kinds import Kind
 from crmferry.errors import CrmferryError, DestinationError, UsageError
-from crmferry.text import printable, without_password
+from crmferry.secrecy import printable, without_password
 
 _SECRET_NAME = re.compile("pass|pwd|secret|token|key", re.IGNORECASE)
 _LONGEST = 400

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from crmferry.destinations.limits import POSTGRES, Limits
 from crmferry.errors import UsageError, nearest
-from crmferry.text import without_password
+from crmferry.secrecy import without_password
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException, DatabaseUndefinedRelation
 
-from crmferry import duck
 from crmferry.catalog.schema import Column, Table, Type
+from crmferry.databases import duck
 from crmferry.destinations.base import BOOKKEEPING
 from crmferry.destinations.warehouse.kinds import Kind
 from crmferry.destinations.warehouse.loading import Load, Loader

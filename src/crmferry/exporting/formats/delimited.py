@@ -10,7 +10,7 @@ from crmferry.catalog.schema import Type
 from crmferry.catalog.values import spell
 from crmferry.exporting.formats.cells import cell_rows
 from crmferry.exporting.layout import Layout, Rows
-from crmferry.text import guarded
+from crmferry.spreadsheets import guarded
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import BinaryIO
 
-from crmferry import workbook
+from crmferry import spreadsheets
 from crmferry.catalog.cells import Convert
 from crmferry.catalog.columns import column_type
 from crmferry.catalog.schema import Column, Type
@@ -40,7 +40,7 @@ def writing(stream: BinaryIO, layout: Layout, *, name: str) -> Iterator[Callable
         f"{header} ({layout.zone.key})" if column.type == Type.TIMESTAMP else header
         for header, column in zip(layout.headers, layout.columns, strict=True)
     ]
-    with workbook.sheet(stream, name, headers) as add:
+    with spreadsheets.sheet(stream, name, headers) as add:
 
         def write(rows: Rows) -> None:
             for cells in cell_rows(rows, converters, str):

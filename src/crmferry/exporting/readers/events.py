@@ -15,10 +15,10 @@ from crmferry.exporting.plan import Plan
 from crmferry.exporting.readers.reading import Reading
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.parsing import split_list
 from crmferry.reading.batches import Page
 from crmferry.reading.children import FAMILIES, SUBMISSIONS, Family
 from crmferry.reading.feeds import Feed, feeds_of, is_named, label_of
-from crmferry.spelling import split_list
 
 
 def _may_pass(plan: Plan, column: Column, value: str) -> bool:

@@ -6,17 +6,18 @@ from functools import partial
 
 import pyarrow as pa
 
-from crmferry import runtime, spans, tasks
+from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.exporting.plan import Plan
 from crmferry.hubspot.records import SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.by_id import read_by_id
 from crmferry.reading.ordered import read_in_order
 from crmferry.reading.scan import Doubts, Scan
+from crmferry.reading.spans import Span
 from crmferry.reading.totals import Arrivals
-from crmferry.spans import Span
 from crmferry.summaries.completeness import Completeness
 
 Deliver = Callable[[pa.Table], Awaitable[None]]

@@ -14,7 +14,7 @@ from crmferry.hubspot.records import PAGE, SEARCH_DEPTH
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.scan import Scan, within
-from crmferry.spans import END, Span
+from crmferry.reading.spans import END, Span
 
 _READ_SERIALLY = 10 * PAGE
 

@@ -23,7 +23,7 @@ from crmferry.pushing.notation.calendars import (
     take_apart,
 )
 from crmferry.pushing.notation.figures import read_figure
-from crmferry.text import guarded
+from crmferry.spreadsheets import guarded
 
 _LONGEST_VALUE = 80
 _LONGEST_CELL = 32_767

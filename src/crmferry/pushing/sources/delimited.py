@@ -19,7 +19,7 @@ from crmferry.pushing.sources.base import (
 )
 from crmferry.pushing.sources.decoding import TextFile, lines_of
 from crmferry.pushing.sources.grid import Known, find_header, table_in
-from crmferry.text import unguarded
+from crmferry.spreadsheets import unguarded
 
 _DELIMITERS = ",;\t|"
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*\s*', re.IGNORECASE)

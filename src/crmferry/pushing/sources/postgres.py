@@ -7,12 +7,12 @@ from pathlib import Path
 from crmferry.errors import DisconnectedError, UsageError
 from crmferry.pushing.sources.base import Source
 from crmferry.pushing.sources.records import read_tuples
-from crmferry.text import without_password
+from crmferry.secrecy import without_password
 
 try:
     import psycopg
 
-    from crmferry.postgres import cause, connect
+    from crmferry.databases.postgres import cause, connect
 except ImportError:
     raise UsageError('Reading from Postgres needs its driver: pip install "crmferry[postgres]"') from None
 

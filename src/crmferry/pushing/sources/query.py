@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from crmferry import duck
+from crmferry.databases import duck
 from crmferry.errors import UsageError
 from crmferry.pushing.sources import arrow
 from crmferry.pushing.sources.base import Source

@@ -10,11 +10,11 @@ from crmferry.catalog.values import EPOCH
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
+from crmferry.options.parsing import split_list
 from crmferry.options.sync import AuditOptions
 from crmferry.reading.feeds import Feed
+from crmferry.reading.spans import EVERYTHING
 from crmferry.session import Session
-from crmferry.spans import EVERYTHING
-from crmferry.spelling import split_list
 from crmferry.summaries.sync import AuditSummary
 from crmferry.syncing import choices, outcome, preparation
 from crmferry.syncing.auditing.findings import Findings

@@ -10,7 +10,7 @@ from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Among, Where
 from crmferry.reading.batches import Page
 from crmferry.reading.search_values import INDEX_LAG
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 from crmferry.syncing.auditing.findings import Kind
 from crmferry.syncing.copy.records import Records, dates_in, in_spans
 

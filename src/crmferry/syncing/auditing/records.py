@@ -13,8 +13,8 @@ from crmferry.hubspot.records import PAGE
 from crmferry.reading.batches import Page
 from crmferry.reading.by_id import read_by_id, some_of
 from crmferry.reading.scan import Doubts, Scan
+from crmferry.reading.spans import EVERYTHING
 from crmferry.reading.totals import Arrivals, Unlisted
-from crmferry.spans import EVERYTHING
 from crmferry.syncing.auditing.comparison import Comparison, edited_since, is_since_sync
 from crmferry.syncing.auditing.findings import Findings
 from crmferry.syncing.copy.fed import Fed

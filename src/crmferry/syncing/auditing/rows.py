@@ -8,7 +8,7 @@ from crmferry.catalog.schema import Table
 from crmferry.catalog.values import EPOCH, moment
 from crmferry.reading.links import LinkPage
 from crmferry.reading.lookups import DESCRIBING, described_types
-from crmferry.spans import EVERYTHING, Span
+from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.syncing.auditing.findings import Findings, Kind
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.links import Links, LinksRead

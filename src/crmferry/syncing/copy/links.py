@@ -9,7 +9,7 @@ from crmferry.catalog.tables import links_table
 from crmferry.destinations.base import Among
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.links import LinkPage
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 from crmferry.syncing.copy.records import Records, in_spans
 from crmferry.syncing.copy.store import RowDiff, Store
 from crmferry.syncing.state import TableState

@@ -8,7 +8,6 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry import spans
 from crmferry.catalog.cells import tuples
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
@@ -17,8 +16,9 @@ from crmferry.destinations import digests
 from crmferry.destinations.abridging import abridged
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.cells import differing_cells
 from crmferry.syncing.copy.departures import Departure

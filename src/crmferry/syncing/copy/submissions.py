@@ -10,7 +10,7 @@ import pyarrow as pa
 from crmferry.catalog.tables import FORM_SUBMISSIONS
 from crmferry.catalog.values import read_unparsed
 from crmferry.destinations.base import Among
-from crmferry.spelling import matches
+from crmferry.options.parsing import matches
 from crmferry.syncing.copy.store import Store
 
 _VALUES = "values"

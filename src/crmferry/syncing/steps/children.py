@@ -9,7 +9,7 @@ from crmferry.catalog.values import EPOCH
 from crmferry.errors import RefusedError
 from crmferry.reading.children import MEMBERS
 from crmferry.reading.search_values import INDEX_LAG
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import Parent

@@ -17,8 +17,8 @@ from crmferry.reading import totals
 from crmferry.reading.batches import Shape
 from crmferry.reading.scan import Doubts, Scan
 from crmferry.reading.search_values import INDEX_LAG
+from crmferry.reading.spans import EVERYTHING, count_in
 from crmferry.reading.totals import Unlisted
-from crmferry.spans import EVERYTHING, count_in
 from crmferry.syncing.copy import departures
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run

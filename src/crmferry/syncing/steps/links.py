@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from datetime import timedelta
 
-from crmferry import spans, tasks
+from crmferry import tasks
 from crmferry.catalog.schema import ID
 from crmferry.destinations.base import Among
 from crmferry.hubspot.associations import BATCH
 from crmferry.hubspot.types import ObjectType
+from crmferry.reading import spans
 from crmferry.reading.links import LinkPage, possible_targets, read_links
-from crmferry.spans import EVERYTHING, Span
+from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import in_spans
 from crmferry.syncing.run import Run

@@ -5,7 +5,7 @@ from functools import partial
 from crmferry.catalog.values import EPOCH
 from crmferry.reading.batches import Page
 from crmferry.reading.scan import Scan
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run

@@ -21,7 +21,7 @@ from crmferry.destinations.limits import part_name
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.lookups import DESCRIBING, described_types, read_lookup, shortfalls
-from crmferry.spans import EVERYTHING
+from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing.copy.store import RowDiff
 from crmferry.syncing.run import Run
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import partial
 
-from crmferry import spans
 from crmferry.hubspot.associations import BATCH
 from crmferry.hubspot.quota import SMALLEST_DAILY_QUOTA, Quota
 from crmferry.hubspot.records import PAGE
+from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.links import LinkPage
 from crmferry.reading.scan import Doubts, Scan
-from crmferry.spans import Span
+from crmferry.reading.spans import Span
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.links import Links, LinksRead
 from crmferry.syncing.copy.records import Records, in_spans

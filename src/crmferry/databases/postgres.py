@@ -6,7 +6,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from crmferry.errors import DisconnectedError, UsageError
-from crmferry.text import without_password
+from crmferry.secrecy import without_password
 
 _DEFAULTS = {
     "connect_timeout": "10",

@@ -1,13 +1,11 @@
-"""Writes a one-sheet workbook in which text stays text and no digit is lost."""
+"""What a spreadsheet will open. CRM values come from public forms, so text must stay text, and no digit be lost."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import BinaryIO
-
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
 
 from crmferry.errors import UsageError
 from crmferry.files import scratch_folder
@@ -19,6 +17,17 @@ _DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # Excel has nothing before 1900, and believes in a 29 February of it
 _LAST_YEAR = date(9999, 1, 1)
 _WAY_OUT = "Name a .csv or .parquet file instead"
+# A text that only looks guarded is guarded too, so that `unguarded` can give back exactly what it was.
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+
+
+def guarded(text: str) -> str:
+    """With a leading apostrophe if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def length(text: str) -> int:
@@ -34,7 +43,10 @@ def _is_exact_as_number(number: int | Decimal) -> bool:
 def sheet(
     stream: BinaryIO, name: str, headers: Sequence[str]
 ) -> Iterator[Callable[[Sequence[object]], None]]:
-    """Gives a function that adds a row. Datetimes are written as the clock shows them in their own zone."""
+    """A workbook of one sheet. Gives a function that adds a row, whose times are written as in their own zone."""
+    import xlsxwriter
+    from xlsxwriter.exceptions import FileCreateError
+
     if len(headers) > MOST_COLUMNS:
         raise UsageError(f"Excel has room for {MOST_COLUMNS:,} columns, not {len(headers):,}. {_WAY_OUT}.")
     with scratch_folder() as scratch:
