@@ -78,6 +78,15 @@ def test_no_keyword_of_any_function_repeats_one(slip):
     assert [each for each in said if secret in each] == []
 
 
+@EACH_SLIP
+def test_a_files_header_does_not_bring_one_into_a_message(make_world, cli, slip):
+    typed, secret = slip
+    make_world(contacts=0, others=False, contact_properties=41)
+    Path("in.csv").write_text(f'email,"{typed}"\na@example.com,1\n')
+    code, out, err = cli("push", "contacts", "in.csv", "--dry-run")
+    assert (code, "match no property" in err, secret in out + err) == (2, True, False)
+
+
 LINES = [
     "export contacts {} --format csv",
     "sync {} --schema= --estimate",

@@ -8,7 +8,8 @@ from functools import partial
 import psycopg
 import pytest
 
-from crmferry.destinations.postgres import altering
+import crmferry
+from crmferry.destinations import retyping
 from tests.support.places import place_for
 
 
@@ -94,7 +95,7 @@ def test_a_part_that_is_left_behind_and_in_use_puts_off_only_its_table(place):
 
 
 def test_a_large_table_is_retyped_without_being_rewritten(place, monkeypatch):
-    monkeypatch.setattr(altering, "_QUICKLY_REWRITTEN_BYTES", 0)
+    monkeypatch.setattr(retyping, "_QUICKLY_REWRITTEN_BYTES", 0)
     place.sql("""
         CREATE VIEW sized AS SELECT size FROM contacts WHERE size IS NOT NULL;
         COMMENT ON COLUMN contacts.size IS 'how big'; GRANT SELECT (size) ON contacts TO PUBLIC
@@ -138,3 +139,41 @@ def test_a_postgres_warehouse_puts_its_schema_changes_off_too(make_world, reques
     assert [(row["city"], row["size"]) for row in place.stored("contacts")] == [("Oslo", "7")]
     assert not world.sync(tables="contacts").warnings
     assert [(row["age"], row["size"]) for row in place.stored("contacts")] == [(3, 7)]
+
+
+@pytest.mark.integration
+def test_a_postgres_warehouse_rewrites_no_large_table_and_gives_up_a_slow_rewrite(
+    make_world, request, monkeypatch
+):
+    monkeypatch.setattr(retyping, "_QUICKLY_REWRITTEN_BYTES", 0)
+    world = make_world(contacts=0, others=False, contact_properties=41)
+    world.account.add_property("contacts", "size")
+    world.account.create("contacts", {"size": "7"})
+    place = place_for("dlt-postgres", world, request)
+    world.sync(tables="contacts")
+    table, slow = place.name("contacts"), place.name("slow")
+    place.execute(f"""
+        COMMENT ON COLUMN {table}.size IS '100% true'; GRANT SELECT (size) ON {table} TO PUBLIC;
+        CREATE FUNCTION {slow}(anyelement) RETURNS int IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN IF pg_typeof($1) = ''numeric''::regtype THEN PERFORM pg_sleep(5); END IF; RETURN 1; END';
+        CREATE INDEX by_size ON {table} ({slow}(size))
+    """)
+    described = f"""
+        SELECT pg_relation_filenode(attrelid), attacl::text, col_description(attrelid, attnum)
+        FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attname = 'size'
+    """
+    before = place.execute(described)
+    world.account.change_property("contacts", "size", type="number")
+    [warning] = world.sync(tables="contacts").warnings
+    assert "Drop what depends on the column" in warning
+    place.execute(f"DROP INDEX {place.name('by_size')}")
+    assert not world.sync(tables="contacts").warnings
+    assert (place.execute(described), [row["size"] for row in place.stored("contacts")]) == (before, [7])
+
+
+def test_a_foreign_key_that_keeps_a_record_from_leaving_is_named_with_the_way_out(place):
+    world = place.world
+    place.sql(f"CREATE TABLE mine (id bigint REFERENCES contacts); INSERT INTO mine VALUES ({world.first})")
+    world.account.erase("contacts", world.first)
+    with pytest.raises(crmferry.DestinationError, match=r"mine_id_fkey.*ON DELETE CASCADE"):
+        world.sync(tables="contacts")

@@ -11,6 +11,7 @@ import pytest
 import crmferry
 from crmferry.sandbox import Author
 from tests.released import account
+from tests.support import copy
 from tests.support.places import place_for
 from tests.support.pushing import counts, read_csv
 
@@ -167,3 +168,11 @@ def test_the_runs_of_a_journal_can_be_undone(pushed):
     assert (pushed.account.ids("notes"), pushed.account.ids("contacts")) == ([], [1, 2, 3, 4])
     assert pushed.value("contacts", 2, "city") == "Oslo"
     assert {link[2] for link in pushed.account.links("contacts")} == {101}
+
+
+def test_a_copys_first_sync_marks_it_with_the_new_format(unpack):
+    world, query = unpack("duckdb"), "SELECT value FROM _crmferry_state WHERE key = 'format'"
+    assert not world.audit().needs_attention
+    assert copy.sql(world, query) == [("1",)]
+    world.sync(tables=account.TABLES)
+    assert copy.sql(world, query) == [("2",)]

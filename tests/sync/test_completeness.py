@@ -431,3 +431,31 @@ def test_a_property_that_was_made_or_edited_since_the_last_sync_is_pending(small
     summary = world.audit()
     assert (summary.needs_attention, summary.tables["properties"].pending) == (False, 1)
     assert summary.tables["property_options"].pending >= 2
+
+
+@pytest.mark.parametrize("tables", ["contact_associations", "contact_associations,companies"])
+def test_links_to_a_type_whose_only_record_the_list_omits_are_read(small, tables):
+    world = small(3)
+    company = world.account.create("companies", {"name": "Acme"})
+    world.account.link("contacts", world.account.ids("contacts")[0], "companies", company)
+    world.account.omit_from_list("companies", company)
+    links = len(world.account.links("contacts"))
+    assert world.sync(tables=tables).tables["contact_associations"].rows == links > 0
+    assert crmferry.export("contact_associations", "links.csv").rows == links
+    copy.sql(world, "DELETE FROM contact_associations")
+    assert world.audit().differences == links
+
+
+def test_records_that_come_without_their_history_are_reported_if_they_have_values(small):
+    world = small(3)
+    world.account.add_property("contacts", "unset")
+
+    def without_history(body):
+        return body | {"results": [each | {"propertiesWithHistory": None} for each in body["results"]]}
+
+    always(world, without_history, "/objects/", method="GET")
+    assert exported("property_history", history="contacts.email")[0].rows == 3
+    always(world, without_history, "/batch/read")
+    assert not world.sync(tables="property_history", history="contacts.unset").needs_attention
+    with pytest.raises(crmferry.IncompleteError, match="has values and no history"):
+        world.sync(tables="property_history", history="contacts.email")

@@ -189,7 +189,7 @@ def test_a_record_takes_its_events_from_tables_that_the_run_did_not_choose_and_b
 
 def test_an_erasure_is_remembered_until_the_submissions_are_next_synced(world):
     bury(world, 120)
-    world.sync(tables=TABLES)
+    world.sync(tables=TABLES, exclude_columns="contacts.email")
     world.account.erase("contacts", world.ada)
     world.sync(tables="contacts")
     assert world.sync(tables="form_submissions").tables["form_submissions"].deleted == 1
@@ -237,3 +237,56 @@ def test_a_form_that_is_swept_in_pieces_loses_no_row_when_its_cursor_shifts(worl
         )
     world.wait(DAY)
     assert world.sync(tables="form_submissions").tables["form_submissions"].deleted == 0
+
+
+@pytest.mark.parametrize("table", ["contacts", "tickets", "custom_cars"])
+def test_a_sensitive_field_is_neither_synced_nor_exported_nor_matched_unless_asked_for(world, table):
+    world.account.add_property(table.removeprefix("custom_"), "illness", sensitivity="sensitive")
+    world.account.submissions.add(world.form, {"illness": "Flu", "city": "Bodø"})
+    world.sync(tables="form_submissions")
+    assert copy.sql(world, """SELECT "values" FROM form_submissions WHERE email IS NULL""") == [
+        ('{"city":"Bodø"}',)
+    ]
+    for sensitive in (False, True):
+        assert ("Flu" in str(crmferry.read("form_submissions", sensitive=sensitive).read_all())) == sensitive
+        found = crmferry.export("form_submissions", "a.csv", where="values contains Flu", sensitive=sensitive)
+        assert found.rows == sensitive
+
+
+@pytest.mark.parametrize("tables", ["property_history", "contacts,property_history"])
+def test_the_history_of_a_sensitive_property_goes_with_the_flag_although_the_property_was_removed(
+    world, tables
+):
+    world.account.add_property("contacts", "illness", sensitivity="sensitive")
+    world.account.update("contacts", world.ada, {"illness": "Flu"})
+    world.sync(tables=tables, history="contacts.illness,contacts.city", sensitive=True)
+    world.account.archive_property("contacts", "illness")
+    world.sync(tables=tables)
+    assert copy.sql(world, "SELECT value FROM property_history ORDER BY 1") == [("Flu",), ("Oslo",)]
+    world.sync(tables=tables, sensitive=False)
+    assert copy.sql(world, "SELECT value FROM property_history") == [("Oslo",)]
+
+
+@pytest.mark.parametrize("how", ["other table", "no sweep", "repair"])
+def test_an_erased_contacts_submissions_go_although_the_forms_are_not_read(world, how):
+    bury(world, 120)
+    other = world.account.create("contacts", {"email": "b@example.com"})
+    world.sync(tables=TABLES)
+    world.account.erase("contacts", world.ada)
+    world.account.archive("contacts", other)
+    if how == "repair":
+        world.audit(tables="contacts", repair=True)
+    else:
+        world.sync(tables=TABLES, sweep="off") if how == "no sweep" else world.sync(tables="contacts")
+    assert copy.sql(world, "SELECT email, count(*) FROM form_submissions GROUP BY 1") == [
+        ("b@example.com", 120)
+    ]
+
+
+def test_submissions_that_hubspot_kept_of_a_contact_that_has_gone_are_back_in_the_same_run(world):
+    world.sandbox.switches.restore_keeps_id = False
+    bury(world, 120)
+    world.sync(tables=TABLES)
+    world.account.archive("contacts", world.ada)
+    world.account.restore("contacts", world.ada)
+    assert world.sync(tables=TABLES).tables["form_submissions"].rows == 121

@@ -236,7 +236,8 @@ class Catalog:
         """Scopes, tiers and switched-off types cannot be looked up, so one record is asked for."""
 
         async def has_records() -> bool:
-            return bool((await records.list_ids(self.client, object_type, limit=1)).results)
+            page = await records.list_ids(self.client, object_type, limit=1)
+            return bool(page.results or page.after)
 
         probe = partial(self._of_type, object_type, "access", has_records)
         refusal = await self.refusal_of(probe())
@@ -253,8 +254,10 @@ class Catalog:
         return await self.readable(await self.types())
 
     async def offered_types(self) -> list[ObjectType]:
+        return await self.offered(await self.types())
+
+    async def offered(self, types: Sequence[ObjectType]) -> list[ObjectType]:
         """The readable types, and those whose records merely fail to come. Their links and properties may not."""
-        types = await self.types()
         refusals = [each.refusal for each in await tasks.gather(map(self.access, types))]
         return [
             each for each, refusal in zip(types, refusals, strict=True) if not (refusal and refusal.withheld)

@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import ID, Column
 from crmferry.errors import UsageError, nearest
+from crmferry.secrecy import notice
 
 RECORD_ID = "Record ID"
 EXPORTED_AT = "crmferry.exported_at"
@@ -75,6 +76,7 @@ class Finder:
                     way[name].append(column)
 
     def matches(self, text: str) -> list[Column]:
+        notice(text, is_data=True)  # a header comes from a file, and is quoted in messages
         keys = (text, fold(text), fold(text), _bare(text))
         found = next((way[key] for way, key in zip(self._ways, keys, strict=True) if key in way), [])
         return [ID] if ID in found else found

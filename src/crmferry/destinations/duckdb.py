@@ -121,8 +121,8 @@ class DuckDB:
             advice = "Free some disk space" if full else "Mend that, or name another file,"
             if isinstance(error, duckdb.ConstraintException):
                 cause, advice = (
-                    "a row breaks a constraint or unique index of yours",
-                    "Drop it, unless it is on `id`,",
+                    "a change breaks a constraint, foreign key or unique index of yours",
+                    "Drop it (a unique index on `id` may stay)",
                 )
             raise DestinationError(
                 f"Cannot use {self.name}: {cause}. {advice} and run it again; what was committed is kept."

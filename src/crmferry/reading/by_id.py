@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
+from crmferry.hubspot.paging import senseless
 from crmferry.hubspot.records import Record
 from crmferry.hubspot.types import ObjectType
 
@@ -51,6 +52,13 @@ async def read_by_id(
     if left and await ask(sorted(left)):
         for id_ in sorted(left):
             await ask([id_])
+    if history and (bare := [record.id for record in answer.records if record.history is None]):
+        # That may be how HubSpot says that nothing was ever set. But a value must have a history.
+        for record in (await records.batch_read(client, object_type, bare, history)).results:
+            if record.id in bare and any(map(record.properties.get, history)):
+                raise senseless(
+                    records.path(object_type, "/batch/read"), "a record has values and no history"
+                )
     return answer
 
 

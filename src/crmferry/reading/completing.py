@@ -56,10 +56,13 @@ class Completer:
         self.unconfirmed.extend(kept)
         return await self._page(inside, span, [id_ for id_ in inside if id_ not in kept], checks=True)
 
+    def _lacks_values(self, record: Record) -> bool:
+        return record.hollow or (bool(self._shape.history) and record.history is None)
+
     async def _page(
         self, inside: dict[int, Record], span: Span, doubted: Sequence[int], *, checks: bool = False
     ) -> Page:
-        if self.names and (hollow := [id_ for id_, record in inside.items() if record.hollow]):
+        if self.names and (hollow := [id_ for id_, record in inside.items() if self._lacks_values(record)]):
             doubted = list(dict.fromkeys([*doubted, *hollow]))
         if doubted:
             answers = await tasks.gather(map(self._read, tasks.chunks(doubted, self._batch_size)))

@@ -21,8 +21,8 @@ from crmferry.hubspot.types import BY_TABLE, ObjectType
 from crmferry.options.common import Start, flag_of
 from crmferry.options.parsing import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.options.sync import SyncOptions
+from crmferry.reading.redacting import EXCLUDABLE
 from crmferry.syncing.copy.columns import Wanted
-from crmferry.syncing.copy.submissions import EXCLUDABLE
 from crmferry.syncing.state import Choices, State, TableState
 
 _MODIFIED = ("lastmodifieddate", "hslastmodifieddate", "updatedat")

@@ -10,6 +10,7 @@ from crmferry.catalog.values import EPOCH
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot.records import PAGE
 from crmferry.options.sync import SyncOptions
+from crmferry.reading.links import confirm_empty
 from crmferry.reading.spans import EVERYTHING
 from crmferry.syncing.copy.records import Records
 from crmferry.syncing.run import Run
@@ -37,13 +38,18 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
     whole = not only_new and (options.mode == "resync" or options.sweep == "full")
     follow = partial(follow_children, run, whole=whole, only_new=only_new, polling=deadline is not None)
     await _note_types_with_records(run)
+    if any(table.state.owed for table in run.links):  # the run's own types are about to be counted
+        await confirm_empty(run.catalog, but={table.type for table in run.records})
     async with tasks.group() as group:
         # Counts wait for the search budget, which nothing else needs now.
         listed = await due_for_a_count(run, every=whole, spare=not only_new)
         group.create_task(run.for_each(listed, partial(count_listed, run)))
         await run.for_each(run.children, follow)
         await run.for_each(run.links, partial(load_links, run))
-    await _note_types_with_records(run)
+    if await _note_types_with_records(run):  # no link to them was asked for
+        for table in run.links:
+            table.state.owed = [EVERYTHING]
+        await run.for_each(run.links, partial(load_links, run))
     await lookups.catch_up(run, polling=deadline is not None)
     await reread_due_links(run)
     if options.mode != "initial" and options.sweep != "off":
@@ -52,12 +58,16 @@ async def bring_up_to_date(run: Run, options: SyncOptions, deadline: float | Non
                 await sweep(run, full=options.sweep == "full")
 
 
-async def _note_types_with_records(run: Run) -> None:
+async def _note_types_with_records(run: Run) -> bool:
+    """Returns whether any was thought to have none."""
     await run.writer.commit()
+    found = False
     for table in run.records:
         known = (await run.catalog.access(table.type)).has_records
         if not known and len(await run.writer.ask(table.ids, limit=1)):
             run.catalog.saw_records(table.type)
+            found = True
+    return found
 
 
 async def _sync_records(run: Run, options: SyncOptions, table: Records) -> None:

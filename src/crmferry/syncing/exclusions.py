@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
-from crmferry import tasks
 from crmferry.catalog.names import Entry, Events, Objects, entries_for, is_custom, means, picked
 from crmferry.catalog.tables import ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
 from crmferry.hubspot.types import BUILT_IN, BY_TABLE, ObjectType
 from crmferry.options.parsing import is_wildcard, matches
+from crmferry.reading.redacting import is_filled_by_forms
 from crmferry.syncing import choices
 from crmferry.syncing.copy import submissions
 from crmferry.syncing.copy.columns import Wanted
@@ -62,14 +62,10 @@ def plan_purges(migration: Migration, given: Choices, types: Sequence[ObjectType
                 migration.retire(name, {one for one in columns if columns[one].filled} - forbidden, forbidden)
 
 
-def _is_filled_by_forms(object_type: ObjectType) -> bool:
-    return object_type.custom or object_type.table in ("contacts", "companies", "tickets")
-
-
 async def _excluded_fields(run: Run, given: Choices) -> set[str]:
     split = [pattern.partition(".") for pattern in given.exclude_columns]
     fields = {field for table, _, field in split if choices.means_submissions(table)}
-    for each in filter(_is_filled_by_forms, await excluded_types(run, given)):
+    for each in filter(is_filled_by_forms, await excluded_types(run, given)):
         own = {field for table, _, field in split if means(table, Objects(each))}
         # Nearly every field is a contact's. Another type's wildcard must catch only that type's names.
         narrowed = each != _CONTACTS and any(map(is_wildcard, own))
@@ -87,23 +83,13 @@ async def withheld_fields(
     state = run.store.state
     withheld = await _excluded_fields(run, given)
     for entry, each in wanted.items():
-        if _is_filled_by_forms(entry.type):
+        if is_filled_by_forms(entry.type):
             withheld.update(each.forbidden)
     if FORM_SUBMISSIONS.name in state.tables and not sensitive:
         # HubSpot's not naming a sensitive property today, as when a scope is lost, must not let its values in.
         before = await _excluded_fields(run, state.copy.choices)
         withheld |= _uncovered(state.tables[FORM_SUBMISSIONS.name].withheld, before)
     return withheld
-
-
-async def sensitive_fields(
-    run: Run, given: Choices, sensitive: bool | None, objects: Iterable[Objects]
-) -> set[str]:
-    """The sensitive properties that are left out, of contacts and of the run's other types that forms fill."""
-    types = dict.fromkeys([_CONTACTS, *(each.type for each in objects if _is_filled_by_forms(each.type))])
-    left_out = [each for each in types if not choices.for_table(given, each.table, sensitive).sensitive]
-    found = await tasks.gather(map(run.catalog.sensitive_properties, await run.catalog.readable(left_out)))
-    return {definition.name for definitions in found for definition in definitions}
 
 
 def plan_submissions(migration: Migration, withheld: Collection[str]) -> None:

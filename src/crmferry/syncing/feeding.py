@@ -49,12 +49,17 @@ async def wanted_feeds(
     if entry.table == PROPERTY_HISTORY and not (given.history or entry.name in tables):
         raise needs_history()
     forbidden: dict[ObjectType, set[str]] = {}
+    known_secrets = run.store.state.copy.sensitive_sources
 
     async def allowed(object_type: ObjectType) -> Sequence[Property]:
         chosen = choices.for_table(given, object_type.table, sensitive)
         had = sources.get(object_type.table, [])
         wanted, _ = await choices.wanted_properties(catalog, object_type, chosen, None, had)
-        forbidden[object_type] = set(wanted.forbidden).intersection(had)
+        secret = known_secrets.get(object_type.table, set()) - {each.name for each in wanted.properties}
+        secret |= {each.name for each in wanted.properties if each.sensitive}
+        if chosen.sensitive or object_type.table in known_secrets:
+            known_secrets[object_type.table] = secret
+        forbidden[object_type] = {*wanted.forbidden, *(() if chosen.sensitive else secret)}.intersection(had)
         return wanted.properties
 
     feeds, unreadable = await feeds_of(catalog, entry.table, given.history, allowed, held)

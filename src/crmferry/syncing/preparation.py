@@ -18,6 +18,7 @@ from crmferry.options.sync import SyncOptions
 from crmferry.reading.access import refusal
 from crmferry.reading.children import FAMILIES
 from crmferry.reading.feeds import Feed
+from crmferry.reading.redacting import sensitive_fields
 from crmferry.syncing import choices, exclusions, resending
 from crmferry.syncing.copy.children import Children
 from crmferry.syncing.copy.columns import Wanted
@@ -174,8 +175,10 @@ async def _withheld(
         return set()
     withheld = await exclusions.withheld_fields(run, given, sensitive, wanted)
     if read:
-        secret = await _unless_refused(run, read, exclusions.sensitive_fields(run, given, sensitive, wanted))
-        withheld.update(secret or ())
+        secret = sensitive_fields(
+            run.catalog, lambda each: not choices.for_table(given, each.table, sensitive).sensitive
+        )
+        withheld.update(await _unless_refused(run, read, secret) or ())
     return withheld
 
 

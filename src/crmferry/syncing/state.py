@@ -18,7 +18,8 @@ from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.summaries.completeness import State as ReadState
 from crmferry.summaries.sync import RunRecord
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 only lacks some fields, so it is read as it is."""
 STATE = Table(STATE_TABLE, (Column("key"), Column("value")), ("key",))
 _FORMAT_KEY, _COPY_KEY, _TABLE_PREFIX = "format", "copy", "table:"
 
@@ -142,12 +143,14 @@ class CopyState(Struct):
     runs: list[RunRecord] = []
     absent: dict[str, str] = {}
     """The tables that the last run should have made and could not, with why."""
+    sensitive_sources: dict[str, set[str]] = {}
+    """For each type that feeds a table, its sensitive properties. HubSpot cannot be asked once one is removed."""
 
 
 class State:
     def __init__(self, stored: Mapping[str, str]) -> None:
         version = stored.get(_FORMAT_KEY, str(FORMAT))
-        if version != str(FORMAT):
+        if not version.isdecimal() or int(version) > FORMAT:
             raise UsageError(
                 f"This copy has format {version}, and this crmferry reads format {FORMAT}. Upgrade crmferry."
             )

@@ -12,6 +12,7 @@ from psycopg import errors
 
 from crmferry.catalog.schema import Column
 from crmferry.databases.postgres import cause
+from crmferry.destinations import retyping
 from crmferry.destinations.base import Blocked
 from crmferry.destinations.postgres import views
 from crmferry.destinations.postgres.relations import Relation, declared, quote
@@ -20,7 +21,6 @@ from crmferry.destinations.postgres.server import Server
 _LOCK_WAIT = "250ms"
 _LOCKED_SECONDS = 0.6
 _VACUUM_WAIT = "2s"  # autovacuum gives way after `deadlock_timeout`, which is one second by default
-_QUICKLY_REWRITTEN_BYTES = 4 * 2**20
 
 _HOLDERS = """
     SELECT concat(
@@ -37,32 +37,11 @@ _HOLDERS = """
     ) AS holders LEFT JOIN pg_stat_activity USING (pid)
     ORDER BY xact_start, pid LIMIT 3
 """
-# What would be lost with the column, other than the views that can be made again.
-_ATTACHED = """
-    SELECT DISTINCT CASE WHEN rule.ev_type = '1' THEN pg_describe_object('pg_class'::regclass, ev_class, 0)
-                    ELSE pg_describe_object(classid, objid, 0) END
-    FROM pg_attribute
-    JOIN pg_depend ON (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
-    LEFT JOIN pg_rewrite AS rule ON (classid, objid) = ('pg_rewrite'::regclass, rule.oid)
-    WHERE attrelid = %s::regclass AND attname = %s
-    AND NOT EXISTS (SELECT FROM pg_class WHERE oid = ev_class AND relkind = 'v' AND ev_type = '1')
-    ORDER BY 1
-"""
 _NEEDING = """
     SELECT DISTINCT CASE WHEN ev_class IS NULL THEN pg_describe_object(classid, objid, 0)
                     ELSE pg_describe_object('pg_class'::regclass, ev_class, 0) END
     FROM pg_depend LEFT JOIN pg_rewrite AS rule ON (classid, objid) = ('pg_rewrite'::regclass, rule.oid)
     WHERE (refclassid, refobjid) = ('pg_class'::regclass, %s::regclass) AND deptype = 'n' ORDER BY 1
-"""
-_COLUMN_BELONGINGS = f"""
-    WITH held AS (SELECT * FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s)
-    SELECT concat(
-        'GRANT ', privilege_type, ' (', quote_ident(attname), ') ON ', attrelid::regclass, ' TO ', {views.GRANTEE},
-        CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END
-    ) FROM held, aclexplode(attacl)
-    UNION ALL
-    SELECT concat('COMMENT ON COLUMN ', attrelid::regclass, '.', quote_ident(attname), ' IS ', quote_literal(comment))
-    FROM held, col_description(attrelid, attnum) AS comment WHERE comment IS NOT NULL
 """
 
 
@@ -127,14 +106,7 @@ def retype(server: Server, table: Relation, column: Column) -> None:
     """Empty the column and give it its new type. The user's views are dropped, and made again as they were."""
     name, type_ = table.spelling(column), declared(column.type)
     dependents = views.using(server, table.name, name)
-    attached = [each for (each,) in server.query(_ATTACHED, table.name, name)]
-    [(size,)] = server.query("SELECT pg_total_relation_size(%s::regclass)", table.name)
-    if attached or size <= _QUICKLY_REWRITTEN_BYTES:
-        statements = [f"ALTER TABLE {table.name} ALTER {quote(name)} TYPE {type_} USING NULL"]
-    else:
-        # This rewrites no row. But the dropped column counts towards the table's 1,600 for ever.
-        statements = [f"ALTER TABLE {table.name} DROP {quote(name)}, ADD {quote(name)} {type_}"]
-        statements += (each for (each,) in server.query(_COLUMN_BELONGINGS, table.name, name))
+    statements, attached = retyping.plan(server.query, table.name, name, quote(name), type_)
     with briefly(server, table, [view.name for view in dependents], attached):
         server.run(*statements)
         for view in dependents:

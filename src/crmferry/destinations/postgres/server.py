@@ -50,7 +50,8 @@ _ADVICE: dict[type[psycopg.Error], str] = {
     errors.DiskFull: "Free some disk space",
     errors.LockNotAvailable: "End the long transaction that holds the table",
     errors.ProgramLimitExceeded: "Drop the columns of removed properties, or move your own to another table,",
-    psycopg.IntegrityError: "Drop that constraint of yours, unless it is on `id`,",
+    errors.ForeignKeyViolation: "Drop that foreign key of yours, or give it ON DELETE CASCADE or SET NULL,",
+    psycopg.IntegrityError: "Drop that constraint of yours",
     psycopg.DataError: "Give that column of yours a type that holds HubSpot's values",
 }
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from crmferry.destinations.postgres.server import Server
+from crmferry.destinations.retyping import GRANTEE
 
 # The views that use the column, or use those that do, each after all that it needs.
 # Materialized ones are left to refuse the change, since their rows could not be put back.
@@ -23,7 +24,6 @@ _DEPENDENTS = """
     SELECT (pg_identify_object('pg_class'::regclass, view, 0)).identity
     FROM dependents GROUP BY view ORDER BY max(cardinality(path)), view
 """
-GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
 _VIEW = "WITH view AS (SELECT %s::text AS name, * FROM pg_class WHERE oid = %s::regclass)"
 _CREATION = f"""{_VIEW}
     SELECT concat(

@@ -59,7 +59,6 @@ KINDS = {
         file_format="insert_values",
         bulk_format="csv",
         has_json=True,
-        retype=_ALTER_TYPE,
         rolls_back=True,
     ),
     "redshift": Kind("redshift", _columns(1500, longest_text=65_535), file_format="insert_values"),

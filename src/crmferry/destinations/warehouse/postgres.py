@@ -6,6 +6,7 @@ import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException
 
 from crmferry.catalog.schema import Column, Table
+from crmferry.destinations import retyping
 from crmferry.destinations.warehouse.loading import Load
 from crmferry.destinations.warehouse.sql import SqlStore
 
@@ -14,6 +15,8 @@ _LOCKING = (
     "SET LOCAL lock_timeout = '2s'; LOCK {table} IN SHARE UPDATE EXCLUSIVE MODE; "
     "SET LOCAL lock_timeout = '250ms'; LOCK {table}"
 )
+# The trial shows whether the retype is quick enough. The real one cannot be put off, so it has no limit.
+_QUICK = "SET LOCAL statement_timeout = '500ms'"
 _HOLDERS = """
     SELECT DISTINCT pid FROM pg_locks WHERE granted AND relation = %s::regclass AND pid <> pg_backend_pid()
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY 1 LIMIT 3
@@ -33,8 +36,11 @@ class PostgresStore(SqlStore):
             return [f"process {pid}" for (pid,) in self._run(_HOLDERS, self._table(name))]
         return []
 
-    def _retyping(self, name: str, column: Column) -> str:
-        return f"{self._locking(name)}; {super()._retyping(name, column)}"
+    def _retyping(self, name: str, column: Column, *, trial: bool = False) -> str:
+        statements, _ = retyping.plan(
+            self._run, self._table(name), column.name, self._column(column.name), self._type(name, column)
+        )
+        return "; ".join([self._locking(name), *([_QUICK] if trial else []), *statements])
 
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
         """dlt would add the columns too, but would wait for its lock for as long as it takes."""

@@ -175,10 +175,11 @@ class SqlStore:
 
     def obstacle(self, name: str, column: Column) -> str | None:
         if self._kind.rolls_back:
+            statement = self._retyping(name, column, trial=True)
             with self._sql:  # to close the connection rolls it back
                 self._sql.execute_sql("BEGIN")
                 try:
-                    self._sql.execute_sql(self._retyping(name, column))
+                    self._sql.execute_sql(statement)
                 except DatabaseException as error:
                     return " ".join(str(error).split()).rstrip(".!")
         return None
@@ -188,7 +189,7 @@ class SqlStore:
             self._drop([name])
         self._run(self._retyping(name, column))
 
-    def _retyping(self, name: str, column: Column) -> str:
+    def _retyping(self, name: str, column: Column, *, trial: bool = False) -> str:
         type_ = self._type(name, column)
         return self._kind.retype.format(table=self._table(name), column=self._column(column.name), type=type_)
 

@@ -19,6 +19,7 @@ from crmferry.options.parsing import split_list
 from crmferry.reading.batches import Page
 from crmferry.reading.children import FAMILIES, SUBMISSIONS, Family
 from crmferry.reading.feeds import Feed, feeds_of, is_named, label_of
+from crmferry.reading.redacting import redacted, sensitive_fields
 
 
 def _may_pass(plan: Plan, column: Column, value: str) -> bool:
@@ -84,12 +85,17 @@ async def _children(reading: Reading, family: Family) -> None:
         if each.column == family.order and each.operator in (">", ">=")
     ]
     earliest = max(since) if since and family is SUBMISSIONS else None
+    withheld = (
+        await sensitive_fields(catalog, lambda _: not plan.options.sensitive)
+        if family is SUBMISSIONS
+        else set()
+    )
 
     async def read(parent: str) -> None:
         async with contextlib.aclosing(family.read(catalog, parent, None)) as stretches:
             async for stretch in stretches:
                 async with turn:
-                    await reading.deliver(stretch.rows)
+                    await reading.deliver(redacted(stretch.rows, withheld))
                 if earliest and stretch.lo and stretch.lo <= earliest:
                     return
 

@@ -11,7 +11,7 @@ from crmferry.exporting.readers.reading import Reading
 from crmferry.hubspot import associations
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.batches import Page, Shape
-from crmferry.reading.links import linked_types, read_links
+from crmferry.reading.links import confirm_empty, linked_types, read_links
 
 
 async def read_link_rows(reading: Reading, entry: Links) -> None:
@@ -43,4 +43,5 @@ async def _targets(catalog: Catalog, plan: Plan, source: ObjectType) -> Sequence
             named = [each for each in await catalog.types() if each.table in tables]
             linkable = await tasks.gather(catalog.can_link(source, each) for each in named)
             return list(compress(named, linkable))
+    await confirm_empty(catalog)
     return await linked_types(catalog, source)

@@ -13,6 +13,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.options.parsing import split_list
 from crmferry.options.sync import AuditOptions
 from crmferry.reading.feeds import Feed
+from crmferry.reading.links import confirm_empty
 from crmferry.reading.spans import EVERYTHING
 from crmferry.session import Session
 from crmferry.summaries.sync import AuditSummary
@@ -81,6 +82,8 @@ async def audit(session: Session, options: AuditOptions) -> AuditSummary:
         await run.for_each(run.lookups, partial(audit_lookup, run, findings))
         await run.for_each(run.records, audit_source)
         await run.for_each(run.children, partial(audit_children, run, findings))
+        if run.links:
+            await confirm_empty(catalog)
         await run.for_each(run.links, partial(audit_links, run, findings))
         if options.repair:
             await reread_due_links(run)

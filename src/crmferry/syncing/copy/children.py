@@ -5,8 +5,8 @@ from collections.abc import Collection
 from crmferry.catalog.schema import Column
 from crmferry.destinations.base import Among, Where, Within
 from crmferry.reading.children import Family, Stretch
+from crmferry.reading.redacting import redacted
 from crmferry.syncing.copy.store import RowDiff, Store
-from crmferry.syncing.copy.submissions import redacted
 from crmferry.syncing.state import TableState
 
 

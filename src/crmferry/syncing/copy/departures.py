@@ -103,6 +103,6 @@ def drop_events(store: Store, object_type: ObjectType, left: Mapping[int, Depart
             own = Among(table.columns[0], [label_of(table, object_type)])
             store.tallies[table.name].deleted += store.remove(fed, own, Among(ID, left)).num_rows
             store.remove(index, Among(ID, left))
-    # A submission does not say whose it is, so only reading the forms again shows which were erased too.
+    # A submission need not say whose it is, so only reading the forms again shows all that were erased too.
     if object_type.table == "contacts":
         store.queue(FORM_SUBMISSIONS.name, (id_ for id_, why in left.items() if why.reason == "gone"))

@@ -19,7 +19,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
 from crmferry.reading.spans import Span
-from crmferry.syncing.copy import departures
+from crmferry.syncing.copy import departures, submissions
 from crmferry.syncing.copy.cells import differing_cells
 from crmferry.syncing.copy.departures import Departure
 from crmferry.syncing.copy.references import References
@@ -235,6 +235,10 @@ class Records:
         removed = self.holding(left)
         departures.record(self.store, self.name, left, removed)
         if removed:
+            if self.name == "contacts":
+                submissions.erase(
+                    self.store, self.name, [id_ for id_ in removed if left[id_].reason == "gone"]
+                )
             keys = departures.KEYS.rows(
                 (id_, left[id_].reason, left[id_].merged_into) for id_ in sorted(removed)
             )

@@ -1,43 +1,16 @@
-"""Keeps excluded properties out of `form_submissions`, where they are fields of a form."""
+"""Takes what is withheld or erased out of the submissions that the copy already has."""
 
-import re
 from collections.abc import Collection
-from functools import cache
 
-import msgspec
-import pyarrow as pa
-
+from crmferry.catalog.cells import tuples
+from crmferry.catalog.schema import ID, Table
 from crmferry.catalog.tables import FORM_SUBMISSIONS
-from crmferry.catalog.values import read_unparsed
 from crmferry.destinations.base import Among
-from crmferry.options.parsing import matches
+from crmferry.reading.redacting import redacted
 from crmferry.syncing.copy.store import Store
 
-_VALUES = "values"
-EXCLUDABLE = ("email", "page_url", _VALUES)
-"""The columns that can be emptied. The others say which submission it is."""
-
-
-def redacted(rows: pa.Table, withheld: Collection[str]) -> pa.Table:
-    """The rows without the columns and the fields that these patterns match."""
-
-    @cache
-    def is_withheld(field: str) -> bool:
-        bare = re.split("[./]", field)[-1]  # a ticket's field is named as in TICKET.subject
-        return any(matches(pattern, name) for pattern in withheld for name in (field, bare))
-
-    def without_fields(cell: str | None) -> str | None:
-        kept = {field: text for field, text in read_unparsed(cell).items() if not is_withheld(field)}
-        return cell and msgspec.json.encode(kept, order="sorted").decode()
-
-    for at, name in enumerate(rows.column_names if withheld else ()):
-        if name in EXCLUDABLE and is_withheld(name):
-            rows = rows.set_column(at, name, pa.nulls(rows.num_rows, pa.string()))
-        elif name == _VALUES:
-            rows = rows.set_column(
-                at, name, pa.array(map(without_fields, rows[name].to_pylist()), pa.string())
-            )
-    return rows
+_EMAIL = FORM_SUBMISSIONS.by_name["email"]
+_ADDRESSES = ("email", "hs_additional_emails")
 
 
 def purge(store: Store) -> list[str]:
@@ -52,3 +25,22 @@ def purge(store: Store) -> list[str]:
             store.mend([diff])
             changed.append(form_id)
     return changed
+
+
+def erase(store: Store, contacts: str, ids: Collection[int]) -> None:
+    """Remove the submissions that have these contacts' addresses. Call this while the copy still has the contacts.
+
+    HubSpot erases them with the contact. If it has kept any, the forms' next sweep brings them back.
+    """
+    table = store.tracked(FORM_SUBMISSIONS)
+    if not (ids and table and _EMAIL in table.columns and store.destination.limits.keeps_values):
+        return
+    stored = store.state.tables[contacts].columns
+    held = store.migrated(
+        Table(contacts, (ID, *(stored[each].column() for each in _ADDRESSES if each in stored)))
+    )
+    rows = tuples(store.destination.read(held, Among(ID, ids)))
+    addresses = {
+        each.strip().lower() for _, *cells in rows for cell in cells if cell for each in cell.split(";")
+    }
+    store.tallies[table.name].deleted += store.remove(table, Among(_EMAIL, addresses)).num_rows
