@@ -290,3 +290,26 @@ def test_submissions_that_hubspot_kept_of_a_contact_that_has_gone_are_back_in_th
     world.account.archive("contacts", world.ada)
     world.account.restore("contacts", world.ada)
     assert world.sync(tables=TABLES).tables["form_submissions"].rows == 121
+
+
+@pytest.mark.parametrize("tables", ["contact*", "contacts"])
+@pytest.mark.parametrize("may_read_it", [False, True])
+def test_a_property_that_becomes_sensitive_between_polls_is_purged_in_the_poll_after_an_edit(
+    world, may_read_it, tables
+):
+    if not may_read_it:
+        world.sandbox.scopes -= {each for each in world.sandbox.scopes if "sensitive" in each}
+    world.account.add_property("contacts", "illness")
+    world.account.update("contacts", world.ada, {"illness": "Flu"})
+    change = world.clock() + 45
+
+    def make_sensitive(_):
+        if world.clock() > change:
+            world.sandbox.before_call = None
+            world.account.change_property("contacts", "illness", sensitivity="sensitive")
+            world.account.update("contacts", world.ada, {"illness": "Gout", "city": "Bodø"})
+
+    world.sandbox.before_call = make_sensitive
+    with world.cut_short(stop_after=150):
+        world.sync(tables=tables, every="30s")
+    assert copy.sql(world, "SELECT city, illness FROM contacts") == [("Bodø", None)]

@@ -133,7 +133,7 @@ def test_polling_outlasts_an_outage_and_reads_metadata_hourly(make_world):
     world.sandbox.before_call = weather
     polls = poll(world, 6 * HOUR, between, tables="contacts", every="20m")
     assert polls.ends[-1] - began > 5 * HOUR
-    assert polls.summaries[1].api_calls < polls.summaries[0].api_calls
+    assert min(each.api_calls for each in polls.summaries[1:]) < polls.summaries[0].api_calls
     copy.assert_records_exact(world, "contacts")
 
 
@@ -175,7 +175,8 @@ def test_a_poll_rereads_just_the_look_ups_that_lack_a_value_and_gives_true_ages(
     assert minutes["owners"] == minutes["deal_pipeline_stages"] == [0, 1, 0, 1]
     assert minutes["forms"] == minutes["property_options"] == [0, 1, 2, 3]
     last = [call.path for call in world.sandbox.calls[calls[2] :]]
-    assert not [path for path in last if re.search("/(owners|pipelines|properties)/", path)]
+    reread = [path for path in last if re.search("/(owners|pipelines|properties)/", path)]
+    assert reread == ["/crm/properties/2026-09/0-3"]  # since the poll before changed deals
 
 
 def test_polling_waits_for_the_quota_to_reset(make_world):

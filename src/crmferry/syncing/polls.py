@@ -28,6 +28,7 @@ from crmferry.summaries.sync import SyncSummary
 from crmferry.syncing import outcome, preparation
 from crmferry.syncing.engine import bring_up_to_date
 from crmferry.syncing.estimate import estimate
+from crmferry.syncing.run import Run
 from crmferry.syncing.writer import open_writer
 
 log = logging.getLogger(__name__)
@@ -95,11 +96,20 @@ async def _sync_once(
             raise
         summary = await outcome.conclude(run, client.calls - calls)
     await catalog.remember()
+    _forget_busy_definitions(run)
     try:
         outcome.finish(run, summary, client.calls - calls, client.rate_limited - rate_limited)
     finally:
         outcome.log_poll(run, summary)
     return summary
+
+
+def _forget_busy_definitions(run: Run) -> None:
+    """A property may have become sensitive, so the next poll rereads those of the types that changed or failed."""
+    for table in run.records:
+        tally = run.store.tallies[table.name]
+        if tally.inserted or tally.updated or run.is_out(table.name):
+            run.catalog.forget_properties(table.type)
 
 
 async def _poll(client: Client, options: SyncOptions, interval: float) -> SyncSummary:
