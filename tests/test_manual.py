@@ -1,0 +1,251 @@
+"""Follows each page of the manual from top to bottom, as a reader would, and fails on a block that nothing runs.
+
+A block with a `title` is a file to save. Where a page shows a command's output, it must be what the command prints.
+After a change to that, `REWRITE_MANUAL=1 uv run pytest tests/test_manual.py` writes the new output into the pages.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from crmferry.cli import run
+from tests.support import manual
+from tests.support.processes import served
+
+PAGES = {}
+# These fetch packages or run the tests themselves. `.ci/run` and `.ci/check-package` do the same.
+SET_UP = re.compile(r"uv sync|source \.venv/bin/activate|uv run pytest|uv tool install \S+( --with \S+)?")
+VARYING = re.compile(
+    r"\d{8}-\d{6}-[0-9a-f]{4}"  # a run's name
+    r"|[\d.]+ s\b|\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+"  # times
+    r"|[\d,]+ calls(, [\d,]+ left|$)"  # timing decides whether a call meets a rate limit and is repeated
+    r"|(?<=pat-sb1-)\S+",  # the sandbox's key
+    re.MULTILINE,
+)
+# Where each scheduler's file has crmferry's arguments.
+SCHEDULERS = {
+    "cron": r"/crmferry (.*)",
+    "ini": r"ExecStart=\S+/crmferry (.*)",
+    "powershell": r'-Argument "(.*?)"',
+    "yaml": r'run: uvx .*" crmferry (.*)',
+}
+DATABASE = re.compile(r"postgresql://ada@127\.0\.0\.1/analytics|\$DATABASE_URL")
+
+
+class Reader:
+    """Someone with a terminal and a sandbox. On a `World`, the commands run on virtual time."""
+
+    def __init__(self, page, request):
+        self.page, self.fixture = page, request.getfixturevalue
+        self.hub = self.database = None
+        self._on_virtual_time = False
+        self._request, self._screen, self._patch = request, self.fixture("capfd"), self.fixture("monkeypatch")
+        self._patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        self._patch.setenv("DO_NOT_TRACK", "1")
+
+    def start(self, **settings):
+        self.hub, self._on_virtual_time = self.fixture("make_world")(**settings), True
+        return self.hub
+
+    def serve(self, **settings):
+        """For examples that reach the sandbox from another process, or from several jobs at once."""
+        stack = contextlib.ExitStack()
+        self._request.addfinalizer(stack.close)
+        self.hub = stack.enter_context(served(Path.cwd(), **settings))
+        for name, value in self.hub.variables.items():
+            self._patch.setenv(name, value)
+        return self.hub
+
+    def follow(self):
+        text = manual.text_of(self.page)
+        actual = manual.FENCE.sub(self._block, text)
+        if os.environ.get("REWRITE_MANUAL"):
+            (manual.ROOT / self.page).write_text(actual, encoding="utf-8")
+        else:
+            assert actual == text, "Run: REWRITE_MANUAL=1 uv run pytest tests/test_manual.py"
+
+    def query(self, sql):
+        if self.database:
+            import psycopg
+
+            with psycopg.connect(self.database) as connection:
+                return connection.execute(sql).fetchall()
+        with duckdb.connect("hubspot.duckdb", read_only=True) as connection:
+            return connection.execute(sql).fetchall()
+
+    def _block(self, found):
+        language, title, body = found.groups()
+        if title and (manual.ROOT / title).exists():
+            assert body == manual.text_of(title)
+        elif title:
+            Path(title).write_text(body, encoding="utf-8")
+        elif language == "console":
+            shown = "".join(each.typed + self._output(each) for each in manual.commands_in(body))
+            return f"```console\n{shown}```"
+        elif language == "python":
+            exec(body, {"__name__": "__main__"})
+        elif language == "sql":
+            assert all(self.query(each) for each in body.strip().removesuffix(";").split(";\n"))
+        elif language in SCHEDULERS:
+            [arguments] = re.findall(SCHEDULERS[language], body)
+            code, output = self._type(f"crmferry {arguments}")
+            assert code == 0, output
+        else:
+            assert language == "json", f"Nothing runs this block of {self.page}:\n{found[0]}"
+            assert [json.loads(line) for line in body.splitlines()]
+        return found[0]
+
+    def _output(self, command):
+        """What the page should show under the command."""
+        if SET_UP.fullmatch(command.line):
+            return ""
+        code, printed = self._type(command.line)
+        assert code == command.exit_code, (command.line, printed)
+        printed = tidy(printed)
+        return command.output if not command.output or alike(printed, command.output) else printed
+
+    def _type(self, line):
+        line = DATABASE.sub(lambda _: self.database, line.removeprefix("uv run "))
+        words = shlex.split(line)
+        if words[0] == "export":
+            name, _, value = words[1].partition("=")
+            if not name.startswith("HUBSPOT_"):  # those point at this test's sandbox already
+                self._patch.setenv(name, value)
+            return 0, ""
+        if words[:2] == ["crmferry", "sandbox"]:
+            with sandbox_process(line) as printed:
+                return 0, printed
+        if words[0] != "crmferry" or not self._on_virtual_time:
+            return shell(line, typed=self.hub.sandbox.token)
+        ours, piped, theirs = line.partition(" | ")
+        code, printed = self._in_this_process(shlex.split(ours)[1:])
+        return shell(theirs, typed=printed) if piped and code == 0 else (code, printed)
+
+    def _in_this_process(self, arguments):
+        self.hub.wait(60)
+        self._screen.readouterr()
+        code = 0
+        polling = self.hub.cut_short(stop_after=700) if "--every" in arguments else contextlib.nullcontext()
+        with polling, contextlib.redirect_stderr(sys.stdout):
+            code = run(arguments)
+        return code, self._screen.readouterr().out
+
+
+def shell(line, typed=""):
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", line],
+        input=typed,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    return done.returncode, done.stdout
+
+
+@contextlib.contextmanager
+def sandbox_process(line):
+    """Gives the two lines that it prints. It takes any free port, and they name the one that was asked for."""
+    port = re.search(r" --port (\d+)", line)
+    with subprocess.Popen(
+        shlex.split(line.replace(port[0], "")), stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield re.sub(r":\d+", f":{port[1]}", server.stdout.readline()) + server.stdout.readline()
+        finally:
+            server.terminate()
+
+
+def tidy(printed):
+    return "".join(line.rstrip() + "\n" for line in printed.replace("\ufeff", "").rstrip().splitlines())
+
+
+def alike(printed, shown):
+    """A line of `…` stands for any lines that the page leaves out."""
+    parts = VARYING.sub("*", shown).split("…\n")
+    return re.fullmatch(r"(?:.*\n)+".join(map(re.escape, parts)), VARYING.sub("*", printed)) is not None
+
+
+def page(name, *marks):
+    def register(check):
+        PAGES[name] = pytest.param(name, check, id=name, marks=marks)
+        return check
+
+    return register
+
+
+SLOW = pytest.mark.integration
+
+
+@page("docs/tutorial.md", SLOW)
+def tutorial(reader):
+    account = reader.serve(tier="professional").account
+
+    def cities():
+        return {id_: each.properties["city"] for id_, each in account.records("contacts").items()}
+
+    before = cities()
+    reader.follow()
+    assert cities() == before
+
+
+@page("docs/reassign-deals.md")
+def reassign_deals(reader):
+    account = reader.start().account
+
+    def owners_of_emekas_deals():
+        deals = (account.record("deals", id_).properties for id_ in his)
+        return {(deal["hs_is_closed"], deal["hubspot_owner_id"]) for deal in deals}
+
+    emeka, mei = "47", "45"
+    his = [
+        id_ for id_, deal in account.records("deals").items() if deal.properties["hubspot_owner_id"] == emeka
+    ]
+    reader.follow()
+    assert owners_of_emekas_deals() == {("true", emeka), ("false", mei)}
+
+
+@page("docs/fix-a-typo.md", SLOW)
+def fix_a_typo(reader):
+    world = reader.start(contacts=2000, others=False, contact_properties=41)
+    for id_ in world.account.ids("contacts"):
+        world.account.update("contacts", id_, {"jobtitle": "Sales Manger" if id_ % 2 else "Office Manger"})
+    reader.follow()
+    assert set(world.values("contacts", "jobtitle")) == {"Sales Manager", "Office Manager"}
+
+
+@page("docs/load-a-list.md")
+def load_a_list(reader):
+    world = reader.start()
+    reader.follow()
+    emails = world.values("contacts", "email")
+    assert (len(emails), {"ada@example.com", "grace@example.com"} <= set(emails)) == (202, True)
+
+
+@page("docs/dbt.md", SLOW)
+def dbt(reader):
+    reader.start(contacts=40)
+    shutil.copytree(manual.ROOT / "examples", "examples")
+    reader.follow()
+    assert reader.query("SELECT count(*) FROM marts.deal_facts") == reader.query("SELECT count(*) FROM deals")
+
+
+@page("docs/schedules.md", SLOW)
+def schedules(reader):
+    reader.start(contacts=5, others=False, contact_properties=41)
+    reader.database = reader.fixture("postgres_url")
+    reader.follow()
+    assert reader.query("SELECT count(*) FROM hubspot.contacts") == [(5,)]
+
+
+@pytest.mark.parametrize(("name", "check"), PAGES.values())
+def test_a_page_does_what_it_says(name, check, request):
+    check(Reader(name, request))
