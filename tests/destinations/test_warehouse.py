@@ -1,17 +1,22 @@
 """What a warehouse must do beyond the conformance suite, since it and its ledger can each lose the other."""
 
+import asyncio
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import traceback
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import crmferry
+from crmferry import runtime
 from crmferry.destinations.limits import Limits
 from tests.support.places import KINDS, place_for
 from tests.support.world import HOUR
@@ -54,7 +59,7 @@ def limit_duckdb(monkeypatch, **limits):
 
 def fail_once(monkeypatch, method, *, after):
     """The warehouse goes away just before or after one call."""
-    from crmferry.destinations.warehouse import DltWarehouse
+    from crmferry.destinations.warehouse.adapter import DltWarehouse
 
     real = getattr(DltWarehouse, method)
 
@@ -238,7 +243,7 @@ def test_one_package_makes_empty_tables_spares_unchanged_ones_and_leaves_no_valu
 
 
 def test_warehouses_that_differ_in_dataset_or_credentials_share_no_ledger(monkeypatch):
-    from crmferry.destinations.warehouse import DltWarehouse
+    from crmferry.destinations.warehouse.adapter import DltWarehouse
 
     def identity(url, dataset="hubspot"):
         monkeypatch.setenv("DESTINATION__POSTGRES__CREDENTIALS", f"postgresql://{url}")
@@ -298,7 +303,7 @@ def test_the_users_settings_turn_on_no_telemetry_and_change_no_table(tmp_path):
         "[normalize.parquet_normalizer]\nadd_dlt_load_id = true\nadd_dlt_id = true\n"
     )
     script = """
-from crmferry.destinations.warehouse import DltWarehouse
+from crmferry.destinations.warehouse.adapter import DltWarehouse
 from dlt.common.runtime import anon_tracker, telemetry
 assert not anon_tracker._ANON_TRACKER_ENDPOINT
 telemetry.init_anon_tracker = lambda _: exit("telemetry was started")
@@ -309,6 +314,47 @@ print(warehouse.tables()["_crmferry_notes"], len(warehouse.load_notes()["long"])
     variables = os.environ | {"RUNTIME__DLTHUB_TELEMETRY": "true"}
     done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("['edition', 'page', 'pages', 'content'] 200000\n", "")
+
+
+def test_no_telemetry_is_sent_where_the_calling_program_has_started_its_own(tmp_path):
+    script = """
+import dlt
+from dlt.common.runtime import anon_tracker
+from crmferry.destinations.warehouse.adapter import DltWarehouse
+anon_tracker.before_send = lambda event: print(event["event"])  # which drops the event
+dlt.pipeline("theirs", destination="duckdb").extract([1], table_name="numbers")
+DltWarehouse("duckdb", "hubspot").save_notes({})
+"""
+    variables = os.environ | {
+        "RUNTIME__DLTHUB_TELEMETRY": "true",
+        "RUNTIME__DLTHUB_TELEMETRY_ENDPOINT": "http://127.0.0.1:9",
+        "DLT_DATA_DIR": str(tmp_path),
+    }
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "pipeline_extract\n")
+
+
+def test_two_warehouses_are_synced_at_once_and_the_process_is_left_as_it_was(make_world, request):
+    world = make_world(contacts=30, others=False, contact_properties=41)
+    places = {f"dlt:{name}": place_for(f"dlt-{name}", world, request) for name in ("duckdb", "delta")}
+    before = dict(os.environ)
+    with runtime.using(new_loop=asyncio.new_event_loop):  # in real time, so that they overlap
+        jobs = [crmferry.sync.start(to, schema=at.dataset, tables="contacts") for to, at in places.items()]
+    for job, place in zip(jobs, places.values(), strict=True):
+        job.result()
+        assert sorted(row["id"] for row in place.stored("contacts")) == world.account.ids("contacts")
+    assert dict(os.environ) == before
+    assert not [name for name in before if name.startswith("CRMFERRY__")]
+    assert logging.getLogger("dlt").filter(logging.makeLogRecord({}))
+
+
+def test_dlt_is_used_through_its_public_names_and_so_needs_no_upper_pin():
+    package = Path(crmferry.__file__).parent / "destinations" / "warehouse"
+    source = "".join(file.read_text() for file in package.glob("*.py"))
+    private = r"(?<!\bself)(?<!\bcls)(?<!super\(\))\._[a-z]\w*|^from dlt.* import .*\b_\w+"
+    assert re.findall(private, source, re.MULTILINE) == []
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert "<" not in "".join(project["optional-dependencies"]["dlt"])
 
 
 def test_a_table_whose_name_is_too_long_can_be_left_out(make_place, monkeypatch):

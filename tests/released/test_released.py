@@ -93,7 +93,7 @@ def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place
 @pytest.mark.integration
 @pytest.mark.parametrize("keeps_ledger", [True, False])
 def test_a_warehouse_opens_with_no_reload_and_its_parts_get_stamps(unpack, request, tmp_path, keeps_ledger):
-    from crmferry.destinations.warehouse import DltWarehouse
+    from crmferry.destinations.warehouse.adapter import DltWarehouse
 
     world = unpack("dlt-duckdb")
     place = place_for("dlt-duckdb", world, request)

@@ -121,7 +121,10 @@ def run(arguments: Sequence[str], account: Account | None = None) -> int:
 
 
 class _WithoutPandas:
-    """Where pandas is installed, Arrow imports it just to see that a list is no Series, which takes 0.4 s."""
+    """Where pandas is installed, Arrow imports it just to see that a list is no Series, which takes 0.3 s.
+
+    Arrow has no setting for this, and fails on the usual `sys.modules["pandas"] = None`.
+    """
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":

@@ -100,7 +100,7 @@ def open_destination(
             return Ledger(stream, read_only=read_only, with_values=False, starts_over=address.starts_over)
         case "dlt":
             from crmferry.destinations.ledger.ledger import Ledger
-            from crmferry.destinations.warehouse import DltWarehouse
+            from crmferry.destinations.warehouse.adapter import DltWarehouse
 
             return Ledger(
                 DltWarehouse(address.location.partition(":")[2], schema),

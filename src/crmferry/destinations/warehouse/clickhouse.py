@@ -14,6 +14,13 @@ _MERGED = f"{BOOKKEEPING}merged_"
 
 
 class ClickHouse(SqlStore):
+    def _columns(self) -> Sequence[Sequence[str]]:
+        """It has no datasets, and dlt puts a prefix on its tables instead."""
+        prefix = self._bare("_").removesuffix("_")
+        query = "SELECT table, name FROM system.columns WHERE database = %s ORDER BY table, position"
+        found = self._run(query, self._sql.database_name)
+        return [(table.removeprefix(prefix), name) for table, name in found if table.startswith(prefix)]
+
     def _cell(self, column: Column) -> str:
         """The driver reads a time through a float, which loses the microseconds of a distant one."""
         name = self._column(column.name)

@@ -42,8 +42,9 @@ class Explainer:
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         """dlt's log and the chain of causes are left out, since both quote settings and rows."""
-        log = logging.getLogger("dlt")
-        was_disabled, log.disabled = log.disabled, True
+        # Each block has a filter of its own, since those of two syncs may end in either order.
+        log, mute = logging.getLogger("dlt"), lambda _: False
+        log.addFilter(mute)
         try:
             yield
         except CrmferryError:
@@ -51,7 +52,7 @@ class Explainer:
         except Exception as error:
             raise self._explain(list(_causes(error))) from None
         finally:
-            log.disabled = was_disabled
+            log.removeFilter(mute)
 
     def _explain(self, causes: list[BaseException]) -> CrmferryError:
         section = f"destination.{self._kind.destination}"

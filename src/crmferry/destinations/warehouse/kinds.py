@@ -25,6 +25,7 @@ class Kind:
     """Whether it has a JSON type that gives back the text it was given. If not, JSON is stored as text."""
     indexed: bool = False
     """Whether it merges slowly without primary keys."""
+    columns_view: str = "INFORMATION_SCHEMA.COLUMNS"
     update: str = "UPDATE {table} SET {values} FROM {listed} WHERE {same}"
     retype: str = "ALTER TABLE {table} DROP COLUMN {column}"
     rolls_back: bool = False
@@ -39,7 +40,7 @@ def _columns(most: int, *, holds_nul: bool = False, **others: Any) -> Limits:
 _INNODB = replace(_columns(180), longest_name=63)
 _ALTER_TYPE = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING NULL"
 KINDS = {
-    "bigquery": Kind("bigquery", _columns(9000)),
+    "bigquery": Kind("bigquery", _columns(9000), columns_view="{dataset}.INFORMATION_SCHEMA.COLUMNS"),
     "clickhouse": Kind("clickhouse", _columns(1000, holds_nul=True, years=(1900, 2299))),
     "databricks": Kind(
         "databricks",

@@ -7,14 +7,15 @@ from typing import Any
 
 import dlt
 import pyarrow as pa
+from dlt.common.configuration.specs import RuntimeConfiguration
 from dlt.common.data_types import TDataType
 from dlt.common.destination import Destination
-from dlt.common.runtime.anon_tracker import disable_anon_tracker
+from dlt.common.runtime.telemetry import start_telemetry
 from dlt.common.schema.typing import TColumnSchema
 from dlt.extract import DltResource
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
-from crmferry.destinations.warehouse import literals, settings, type_mappers
+from crmferry.destinations.warehouse import literals, type_mappers
 from crmferry.destinations.warehouse.duckdb import limited_memory
 from crmferry.destinations.warehouse.kinds import Kind
 from crmferry.files import scratch_folder
@@ -30,6 +31,18 @@ _TYPES: dict[Type, TDataType] = {
 }
 # dlt empties the tables there, and its usual name is one that people give to schemas of their own.
 _STAGING = "%s_crmferry_staging"
+_PIPELINE = "crmferry"
+# Filed under the pipeline's name, these outrank the user's general settings, and leave other pipelines alone.
+_SETTINGS = {
+    "schema.naming": f"{__package__}.naming",
+    "normalize.parquet_normalizer.add_dlt_id": False,
+    "normalize.parquet_normalizer.add_dlt_load_id": False,
+    "normalize.workers": 1,
+    "load.raise_on_failed_jobs": True,
+    "load.truncate_staging_dataset": True,
+    # dlt would gather 5,000 rows for a row group, however long they are. Our batches are bounded in bytes.
+    "data_writer.buffer_max_items": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -46,8 +59,10 @@ class Load:
 
 class Loader:
     def __init__(self, kind: Kind, dataset: str) -> None:
-        settings.impose()
-        disable_anon_tracker()  # the program that calls crmferry may have used dlt already
+        # dlt starts its telemetry once, when it first reads its settings. This takes that turn.
+        start_telemetry(RuntimeConfiguration(dlthub_telemetry=False))
+        for name, value in _SETTINGS.items():
+            dlt.config[f"{_PIPELINE}.{name}"] = value
         self._kind = kind
         self._dataset = dataset
         self.limits_memory = kind.destination == "duckdb"
@@ -77,11 +92,15 @@ class Loader:
     def _pipeline(self) -> Iterator[dlt.Pipeline]:
         with scratch_folder() as folder:
             pipeline = dlt.pipeline(
-                settings.PIPELINE,
+                _PIPELINE,
                 pipelines_dir=str(folder / "dlt"),
                 destination=self._destination(),
                 dataset_name=self._dataset,
             )
+            pipeline.config.restore_from_destination = False
+            pipeline.config.use_single_dataset = True
+            # Telemetry is made from the trace, so none is sent even where the calling program has started it.
+            pipeline.config.enable_runtime_trace = False
             try:
                 yield pipeline
             finally:

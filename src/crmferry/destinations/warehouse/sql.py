@@ -48,20 +48,21 @@ class SqlStore:
             found[table.lower()].append(column.lower())
         return dict(found)
 
-    def _columns(self) -> Iterator[tuple[str, str]]:
+    def _columns(self) -> Sequence[Sequence[str]]:
+        """Each column of the dataset, in order, as its table's name and its own."""
         if self._kind.destination == "duckdb" and not Path(self._client.config.credentials.database).exists():
-            return  # to connect would make the file
+            return []  # to connect would make the file
         if self._kind.destination == "sqlalchemy":
-            yield from self._reflected_columns()
-            return
-        # ClickHouse has no datasets, and dlt puts a prefix on its tables instead.
-        catalog, schema, [prefixed] = self._sql._get_information_schema_components("_")
-        prefix = prefixed.removesuffix("_")
-        query, arguments = self._client._get_info_schema_columns_query(catalog, schema, [])
-        with contextlib.suppress(DatabaseUndefinedRelation):  # BigQuery's catalog is part of the dataset
-            for table, column, *_ in self._run(query, *arguments):
-                if table.startswith(prefix):
-                    yield table.removeprefix(prefix), column
+            return self._reflected_columns()
+        view = self._kind.columns_view.format(dataset=self._sql.fully_qualified_dataset_name())
+        try:
+            return self._run(
+                f"SELECT table_name, column_name FROM {view} WHERE table_schema = %s "
+                "ORDER BY table_name, ordinal_position",
+                self._sql.make_qualified_table_name_path(None, quote=False)[-1],
+            )
+        except DatabaseUndefinedRelation:  # BigQuery's view is part of the dataset
+            return []
 
     def _reflected_columns(self) -> list[tuple[str, str]]:
         from sqlalchemy import inspect
