@@ -89,21 +89,18 @@ def open_destination(
 
             return Parted(Postgres(address.location, schema, read_only=read_only))
         case "events":
-            from crmferry.destinations.events.file import File
-            from crmferry.destinations.events.pipe import Pipe
-            from crmferry.destinations.ledger.ledger import Ledger, folder_of
+            from crmferry.destinations.events.file import EventFile
+            from crmferry.destinations.events.pipe import EventPipe
+            from crmferry.destinations.ledger.base import folder_of
+            from crmferry.destinations.ledger.stream import StreamLedger
 
-            stream = Pipe(schema) if address.location == "-" else File(address.path)
-            exists = create or folder_of(stream).exists()
-            if not exists:
+            stream = EventPipe(schema) if address.location == "-" else EventFile(address.path)
+            if not create and not folder_of(stream).exists():
                 return None
-            return Ledger(stream, read_only=read_only, with_values=False, starts_over=address.starts_over)
+            return StreamLedger(stream, read_only=read_only, starts_over=address.starts_over)
         case "dlt":
-            from crmferry.destinations.ledger.ledger import Ledger
+            from crmferry.destinations.ledger.warehouse import WarehouseLedger
             from crmferry.destinations.warehouse.adapter import DltWarehouse
 
-            return Ledger(
-                DltWarehouse(address.location.partition(":")[2], schema),
-                read_only=read_only,
-                with_values=audit,
-            )
+            warehouse = DltWarehouse(address.location.partition(":")[2], schema)
+            return WarehouseLedger(warehouse, read_only=read_only, with_values=audit)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, Self
 
 import pyarrow as pa
 
@@ -65,16 +65,8 @@ class Blocked(Exception):  # noqa: N818 - it is no error
         )
 
 
-@runtime_checkable
-class Resending(Protocol):
-    """A destination that passes its changes on."""
-
-    def resend(self, name: str) -> None:
-        """If that is to a stream, reset this record of events there, and send its rows again."""
-
-
 class Destination(Protocol):
-    """Keyed tables that can be read back, changed in transactions.
+    """Keyed tables that are changed in transactions. A database can give back any cell, and a `Ledger` only some.
 
     A `Table` argument names the columns that a call concerns. The stored table may have more.
     `drop`, `add_columns` and `retype` may raise `Blocked`. They may keep readers out of the table until the
@@ -127,10 +119,3 @@ class Destination(Protocol):
         """Deliver whatever has been committed and held back."""
 
     def close(self) -> None: ...
-
-
-@runtime_checkable
-class Purging(Protocol):
-    """A destination that cannot give its cells back, and so purges them itself, `_unparsed` and stamps included."""
-
-    def purge(self, table: str, columns: Collection[Column]) -> None: ...

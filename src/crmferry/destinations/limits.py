@@ -26,10 +26,6 @@ class Limits:
     """In bytes."""
     years: tuple[int, int] | None = None
     """The first and the last that a date or a time can be in."""
-    keeps_values: bool = True
-    """Whether cells can be read back. If not, only their digests can be compared."""
-    clears_cells: bool = True
-    """Whether a column can be emptied in place. If not, its table is sent again."""
 
 
 # A row has 8,160 bytes. Its header and our own columns take under 200, and a property at most 27.

@@ -19,7 +19,7 @@ from .api import find_route
 from .api.portal import Portal
 from .auth import Access, OAuthApp
 from .faults import Fault, Faults, Kind
-from .limits import Limits
+from .limits import RateLimits
 from .model.account import Account
 from .seed import Shape, default_scopes, populate
 from .settings import Settings
@@ -65,7 +65,7 @@ class Sandbox(Settings):
         self.statuses: Counter[int] = Counter()
         """How many calls got each status; kept even without `keep_calls`."""
 
-        self._limits = Limits(self.tier, self.portal_id, self.clock)
+        self._limits = RateLimits(self.tier, self.portal_id, self.clock)
         self._access = Access(self.seed, self.portal_id, default_scopes(self.tier), self.clock)
         self._faults = Faults(self.seed)
         self._random = Random(f"{self.seed} answers")

@@ -57,7 +57,7 @@ class Window:
         return self._calls[0] + self.seconds - now if self._calls else self.seconds
 
 
-class Limits:
+class RateLimits:
     def __init__(self, tier: str, portal_id: int, clock: Callable[[], float]) -> None:
         if tier not in TIERS:
             raise ValueError(f"Unknown tier {tier!r}; choose from {', '.join(TIERS)}.")

@@ -5,6 +5,7 @@ from functools import partial
 
 from crmferry.catalog.names import Entry, Events, Objects, entries_for, is_custom, means, picked
 from crmferry.catalog.tables import ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
+from crmferry.destinations.ledger.stream import StreamLedger
 from crmferry.hubspot.types import BUILT_IN, BY_TABLE, ObjectType
 from crmferry.options.parsing import is_wildcard, matches
 from crmferry.reading.redacting import is_filled_by_forms
@@ -35,7 +36,7 @@ async def to_be_read_again(run: Run, given: Choices) -> list[Entry]:
     def is_due(entry: Entry, held: TableState) -> bool:
         if isinstance(entry, Objects):
             unpurged = (name for name, column in held.columns.items() if not column.purged)
-            return not run.store.destination.limits.clears_cells and bool(excluded(entry.type, unpurged))
+            return isinstance(run.store.destination, StreamLedger) and bool(excluded(entry.type, unpurged))
         return isinstance(entry, Events) and any(
             excluded(each, held.sources.get(each.table, ())) for each in types
         )
@@ -54,7 +55,7 @@ def plan_purges(migration: Migration, given: Choices, types: Sequence[ObjectType
             if forbidden := picked(given.exclude_columns, each, sources.get(each.table, ())):
                 migration.purge_fed(fed, each, forbidden)
                 sources[each.table] = sorted(set(sources[each.table]) - forbidden)
-        own = [each.table] if store.destination.limits.clears_cells else []
+        own = [] if isinstance(store.destination, StreamLedger) else [each.table]
         for name in (*own, index_name(PROPERTY_HISTORY, each)):
             if name in tables:
                 columns = tables[name].columns

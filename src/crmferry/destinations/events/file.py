@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from crmferry.destinations.events.lines import START, batches, makes_events
-from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.ledger.outbox import TableChange
 from crmferry.destinations.limits import Limits
 from crmferry.errors import DestinationError, UsageError
 from crmferry.files import replacing, write_all
@@ -23,9 +23,8 @@ class _Position(msgspec.Struct):
     format: int = 1
 
 
-class File:
+class EventFile:
     limits = Limits()
-    package_bytes = 0
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
@@ -59,7 +58,7 @@ class File:
         except (FileNotFoundError, msgspec.DecodeError):
             return 0
 
-    def deliver(self, changes: Sequence[Change]) -> None:
+    def deliver(self, changes: Sequence[TableChange]) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             if numbers := [change.number for change in changes if makes_events(change)]:

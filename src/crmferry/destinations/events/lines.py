@@ -11,7 +11,7 @@ from crmferry.catalog.schema import Type
 from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import spell
 from crmferry.destinations.events.cells import json_columns
-from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.ledger.outbox import TableChange
 
 START = b'{"op":"'
 _NOT_SENT = (DELETED_RECORDS.name, SYNC_STATUS.name)  # a delete event says why, and a run alone is no change
@@ -22,11 +22,11 @@ Fragments = list[str | pa.Array]
 """Pieces of JSON to be joined. A text is the same in every line, and an array has a piece for each."""
 
 
-def makes_events(change: Change) -> bool:
+def makes_events(change: TableChange) -> bool:
     return change.table.name not in _NOT_SENT
 
 
-def batches(changes: Sequence[Change]) -> Iterator[list[bytes]]:
+def batches(changes: Sequence[TableChange]) -> Iterator[list[bytes]]:
     """The lines, each with its line end."""
     for change in filter(makes_events, changes):
         if change.op == "reset":
@@ -39,7 +39,7 @@ def batches(changes: Sequence[Change]) -> Iterator[list[bytes]]:
                 yield _lines(change, _row_fields(change, rows))
 
 
-def _row_fields(change: Change, rows: pa.RecordBatch) -> dict[str, Fragments]:
+def _row_fields(change: TableChange, rows: pa.RecordBatch) -> dict[str, Fragments]:
     table, null = change.table, _constant(None)
     types = {column.name: column.type for column in table.columns}
     spelled = json_columns(rows, types | _WHY if change.op == "delete" else types)
@@ -50,7 +50,7 @@ def _row_fields(change: Change, rows: pa.RecordBatch) -> dict[str, Fragments]:
     return {"key": key, "record": null} | {name: cells.get(name, null) for name in _WHY}
 
 
-def _lines(change: Change, fields: Mapping[str, Fragments]) -> list[bytes]:
+def _lines(change: TableChange, fields: Mapping[str, Fragments]) -> list[bytes]:
     head = {"op": _constant(change.op), "table": _constant(change.table.name)}
     fragments = [*_object({**head, **fields, "at": _constant(spell(change.at))}), "\n"]
     pieces: Fragments = []

@@ -12,7 +12,8 @@ from typing import BinaryIO
 
 from crmferry import stdout
 from crmferry.destinations.events.lines import batches
-from crmferry.destinations.ledger.outlet import Change, Postponed
+from crmferry.destinations.ledger.outbox import TableChange
+from crmferry.destinations.ledger.stream import Postponed
 from crmferry.destinations.limits import Limits
 from crmferry.errors import ReaderGoneError
 from crmferry.files import write_all
@@ -27,10 +28,9 @@ _ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
 _PIPE_BYTES = 2**20  # the most that Linux gives to an ordinary user
 
 
-class Pipe:
+class EventPipe:
     name = STANDARD_OUTPUT
     limits = Limits()
-    package_bytes = 0
 
     def __init__(self, stream_name: str) -> None:
         self.identity = f"- {stream_name}"
@@ -43,7 +43,7 @@ class Pipe:
     def last_given(self) -> int:
         return 0
 
-    def deliver(self, changes: Sequence[Change]) -> None:
+    def deliver(self, changes: Sequence[TableChange]) -> None:
         if self._gone:
             raise self._gone
         try:

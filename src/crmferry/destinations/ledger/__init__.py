@@ -1,1 +1,1 @@
-"""Destinations that cannot be queried cheaply, or at all: a local ledger, plus an outlet that delivers."""
+"""Destinations that cannot be queried cheaply, or at all: a local ledger, and a sink that it delivers to."""

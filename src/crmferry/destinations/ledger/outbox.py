@@ -2,36 +2,79 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import pyarrow as pa
 
 from crmferry.catalog.schema import Column, Table, Type
-from crmferry.destinations.ledger.outlet import Change, Op
+
+Op = Literal["reset", "schema", "upsert", "delete", "clear", "retype"]
 
 
-class Definition(msgspec.Struct):
-    """A table as the outlet has it."""
+@dataclass(frozen=True)
+class TableChange:
+    """One change to one table. It waits in a file until it is delivered."""
+
+    op: Op
+    """`reset` empties the table, and is followed by its `schema`, which may then have other types. Only a warehouse
+    gets `clear`, which empties some columns, and `retype`, which also gives them their types in `table`."""
+    table: Table
+    """With all of its columns as they were then."""
+    at: datetime
+    size: int
+    """The number of its rows."""
+    file: Path
+
+    @property
+    def number(self) -> int:
+        """Each of a ledger's changes has a higher one than the last."""
+        return int(self.file.stem)
+
+    def rows(self) -> pa.Table:
+        """For `upsert`, whole rows, less the columns that are no longer filled. For `delete`, the keys, and for a
+        record its `reason` and `merged_into`."""
+        with self.file.open("rb") as stream:
+            return pa.ipc.open_file(stream).read_all()
+
+    def names(self) -> list[str]:
+        """The columns of its rows."""
+        with self.file.open("rb") as stream:
+            return list(pa.ipc.open_file(stream).schema.names)
+
+    def cleared(self) -> dict[str, int | None]:
+        """For `clear` and `retype`, the columns, and the part that each is in, unless it has been dropped."""
+        return dict(self.rows().to_pylist()[0]) if self.op in ("clear", "retype") else {}
+
+
+def since_last_reset(changes: Sequence[TableChange]) -> list[TableChange]:
+    """The changes that no later reset of their table undoes."""
+    resets = {change.table.name: change.number for change in changes if change.op == "reset"}
+    return [change for change in changes if change.number >= resets.get(change.table.name, 0)]
+
+
+class TableDefinition(msgspec.Struct):
+    """A table as the sink has it."""
 
     name: str
     key: tuple[str, ...]
     columns: list[tuple[str, Type, int]]
     computed: list[str] = []
     """The columns of the computed digest."""
-    lapsed: dict[str, int] = {}
+    stale: dict[str, int] = msgspec.field(default_factory=dict, name="lapsed")
     """Further columns that are crmferry's, though nothing vouches for their cells or types, and their parts."""
 
-    def lapse(self, columns: Mapping[str, int]) -> None:
+    def mark_stale(self, columns: Mapping[str, int]) -> None:
         """The sync then finds them missing, and so adds and fills those that it wants."""
         self.columns = [each for each in self.columns if each[0] not in columns]
         self.computed = [name for name in self.computed if name not in columns]
-        self.lapsed = self.lapsed | dict(columns)
+        self.stale = self.stale | dict(columns)
 
     @classmethod
-    def of(cls, table: Table) -> "Definition":
+    def of(cls, table: Table) -> "TableDefinition":
         return cls(table.name, table.key, [(each.name, each.type, each.part) for each in table.columns])
 
     def table(self) -> Table:
@@ -42,7 +85,7 @@ class Definition(msgspec.Struct):
 
 class _Label(msgspec.Struct):
     op: Op
-    table: Definition
+    table: TableDefinition
     at: datetime
     size: int
 
@@ -55,7 +98,7 @@ class Outbox:
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("*.arrow"))
 
-    def put(self, number: int, op: Op, table: Definition, at: datetime, rows: pa.Table | None) -> None:
+    def put(self, number: int, op: Op, table: TableDefinition, at: datetime, rows: pa.Table | None) -> None:
         rows = pa.table({}) if rows is None else rows
         label = _Label(op, table, at, rows.num_rows)
         schema = rows.schema.with_metadata({"change": msgspec.json.encode(label)})
@@ -75,15 +118,15 @@ class Outbox:
     def nbytes(self) -> int:
         return sum(file.stat().st_size for file in self._files())
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[TableChange]:
         found = []
         for file in self._files():
             with file.open("rb") as stream:
                 label = msgspec.json.decode(pa.ipc.open_file(stream).schema.metadata[b"change"], type=_Label)
-            found.append(Change(label.op, label.table.table(), label.at, label.size, file))
+            found.append(TableChange(label.op, label.table.table(), label.at, label.size, file))
         return found
 
-    def empty_into(self, deliver: Callable[[Sequence[Change]], None]) -> None:
+    def empty_into(self, deliver: Callable[[Sequence[TableChange]], None]) -> None:
         if changes := self.changes():
             deliver(changes)
             for change in changes:

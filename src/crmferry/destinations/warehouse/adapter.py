@@ -15,7 +15,7 @@ from dlt.pipeline.exceptions import PipelineStepFailed
 
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
 from crmferry.destinations.base import Blocked
-from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.ledger.outbox import TableChange
 from crmferry.destinations.limits import part_name, parts, with_stamp
 from crmferry.destinations.warehouse import notes as paged
 from crmferry.destinations.warehouse.clickhouse import ClickHouse
@@ -38,8 +38,6 @@ _FIRST_IDS, _GROWTH = 500, 8
 
 
 class DltWarehouse:
-    package_bytes = 128 * 2**20
-
     def __init__(self, name: str, dataset: str) -> None:
         name = name.lower()
         kind = kind_of(name)
@@ -98,7 +96,7 @@ class DltWarehouse:
                 f"{self.name} says: {obstacle}. Drop what depends on the column, run a sync, and make it again."
             )
 
-    def deliver(self, changes: Sequence[Change]) -> None:
+    def deliver(self, changes: Sequence[TableChange]) -> None:
         with self._explained():
             # A run clears columns before it writes any row.
             clearings = defaultdict(list)
@@ -121,7 +119,7 @@ class DltWarehouse:
                 for part in chain(*map(parts, tables.values())):
                     self._store.drop_history(part.name)
 
-    def _clear(self, changes: Sequence[Change]) -> None:
+    def _clear(self, changes: Sequence[TableChange]) -> None:
         table, there = changes[-1].table, self._store.tables()
         cleared: defaultdict[str, list[str]] = defaultdict(list)
         retyped: list[tuple[str, Column]] = []
@@ -266,7 +264,7 @@ class DltWarehouse:
             self._store.prune(NOTES, self._edition)
 
 
-def _erases(change: Change) -> bool:
+def _erases(change: TableChange) -> bool:
     """Whether it takes away values that must be kept nowhere: a purged column's, or an erased record's."""
     if change.op == "delete" and "reason" in change.names():
         return "gone" in change.rows()["reason"].to_pylist()

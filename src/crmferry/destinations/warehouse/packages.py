@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.schema import Table
-from crmferry.destinations.ledger.outlet import Change
+from crmferry.destinations.ledger.outbox import TableChange, since_last_reset
 
 _MOST_KEYS = 1_000_000
 
@@ -16,7 +16,7 @@ _MOST_KEYS = 1_000_000
 class Net:
     """What some changes to one table amount to."""
 
-    def __init__(self, changes: Sequence[Change]) -> None:
+    def __init__(self, changes: Sequence[TableChange]) -> None:
         self.table = changes[-1].table
         key = list(self.table.key)
         changes = [change for change in changes if change.op in ("upsert", "delete") and change.size]
@@ -26,7 +26,7 @@ class Net:
         places = pa.arange(0, keys.num_rows)
         last = keys.append_column("_at", places).group_by(key).aggregate([("_at", "max")])["_at_max"]
         stands = pc.is_in(places, last.combine_chunks())
-        self._upserts: list[tuple[Change, pa.Array]] = []
+        self._upserts: list[tuple[TableChange, pa.Array]] = []
         deleted, start = [keys.slice(0, 0)], 0
         for change in changes:
             mask = stands.slice(start, change.size)
@@ -67,15 +67,13 @@ def padded(table: Table, rows: pa.Table) -> pa.Table:
     return pa.table(columns, schema=table.arrow)
 
 
-def packages(changes: Sequence[Change]) -> Iterator[list[Net]]:
-    """As few as memory allows. What a later reset undoes is left out."""
-    resets = {change.table.name: at for at, change in enumerate(changes) if change.op == "reset"}
-    by_table: defaultdict[str, list[Change]] = defaultdict(list)
+def packages(changes: Sequence[TableChange]) -> Iterator[list[Net]]:
+    """As few as memory allows."""
+    by_table: defaultdict[str, list[TableChange]] = defaultdict(list)
     size = 0
-    for at, change in enumerate(changes):
-        if at >= resets.get(change.table.name, 0):
-            by_table[change.table.name].append(change)
-            size += change.size
-        if by_table and (size >= _MOST_KEYS or at == len(changes) - 1):
+    for change in since_last_reset(changes):
+        by_table[change.table.name].append(change)
+        size += change.size
+        if size >= _MOST_KEYS or change is changes[-1]:
             yield [Net(each) for each in by_table.values()]
             by_table, size = defaultdict(list), 0

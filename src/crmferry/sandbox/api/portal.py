@@ -7,7 +7,7 @@ from random import Random
 from typing import Literal, TypeVar
 
 from ..auth import Access
-from ..limits import Limits
+from ..limits import RateLimits
 from ..model.account import Account
 from ..model.table import Table
 from ..switches import Switches
@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Portal:
     account: Account
     access: Access
-    limits: Limits
+    limits: RateLimits
     random: Random
 
     @property

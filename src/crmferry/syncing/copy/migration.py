@@ -9,7 +9,9 @@ from crmferry.catalog.columns import column_type, object_table
 from crmferry.catalog.schema import CREATED_AT, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
 from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
 from crmferry.catalog.values import parse
-from crmferry.destinations.base import BOOKKEEPING, Blocked, Resending
+from crmferry.destinations.base import BOOKKEEPING, Blocked
+from crmferry.destinations.ledger.base import Ledger
+from crmferry.destinations.ledger.stream import StreamLedger
 from crmferry.destinations.limits import part_name, whole_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
@@ -60,7 +62,7 @@ class Migration:
         return [first, *([alteration, self._save_state] for alteration in self._alterations)]
 
     def _resend(self) -> None:
-        if isinstance(destination := self.store.destination, Resending):
+        if isinstance(destination := self.store.destination, StreamLedger):
             for name in sorted(self.resent):
                 destination.resend(name)
 
@@ -98,7 +100,7 @@ class Migration:
                 if name in (DELETED_RECORDS.name, SYNC_STATUS.name)
                 else f", or leave it out with --exclude {name}"
             )
-            ways += ", or fill it with --no-migrate-schema" if destination.limits.keeps_values else ""
+            ways += "" if isinstance(destination, Ledger) else ", or fill it with --no-migrate-schema"
         return UsageError(
             f"{destination.name} has a table {name} that crmferry did not create for this copy, so nothing was "
             f"written. {ways}."
@@ -237,9 +239,9 @@ class Migration:
         return True
 
     def _restart_if_needed(self, table: str, wanted: Wanted) -> None:
-        """Where cells cannot be cleared, the table is made anew instead."""
+        """A stream's cells cannot be cleared, so its table is made anew instead."""
         state = self.store.state.tables.get(table)
-        if state is None or self.store.destination.limits.clears_cells:
+        if state is None or not isinstance(self.store.destination, StreamLedger):
             return
         types = {each.name: column_type(each, each.name in wanted.bigint) for each in wanted.properties}
         if any(

@@ -9,7 +9,8 @@ from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, UNPARSED, Column, Table
 from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.catalog.values import read_unparsed, spell_unparsed
-from crmferry.destinations.base import Among, Filled, Purging
+from crmferry.destinations.base import Among, Filled
+from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.limits import parts
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.feeds import engagement_sources, label_of
@@ -20,7 +21,7 @@ _ENGAGEMENTS_AT_ONCE = 2000
 
 def purge(store: Store, name: str, columns: Mapping[str, Column]) -> None:
     """Empty these columns, which are given by property name, and drop their values from `_unparsed`."""
-    if isinstance(store.destination, Purging):
+    if isinstance(store.destination, Ledger):
         store.destination.purge(name, columns.values())
         return
     ids = _holders(store, name, columns.values())
@@ -32,7 +33,7 @@ def purge(store: Store, name: str, columns: Mapping[str, Column]) -> None:
 
 def purge_unparsed(store: Store, name: str, properties: Collection[str]) -> None:
     odd = store.migrated(Table(name, (ID, UNPARSED)))
-    if UNPARSED in odd.columns and not isinstance(store.destination, Purging):
+    if UNPARSED in odd.columns and not isinstance(store.destination, Ledger):
         cells = tuples(store.destination.read(odd, Filled([UNPARSED])))
         rows = odd.rows(
             (id_, spell_unparsed({key: text for key, text in texts.items() if key not in properties}))
@@ -68,7 +69,7 @@ def purge_engagements(store: Store, object_type: ObjectType, properties: Collect
 
 def stamp_holders(store: Store, name: str, column: Column) -> None:
     """Stamp the rows that have a value in a column that is about to be emptied."""
-    if not isinstance(store.destination, Purging):
+    if not isinstance(store.destination, Ledger):
         store.amend(Table(name, (ID,)), pa.table({ID.name: _holders(store, name, [column])}))
 
 

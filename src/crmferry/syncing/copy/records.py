@@ -12,9 +12,9 @@ from crmferry.catalog.cells import tuples
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
 from crmferry.catalog.values import read_unparsed, spell_unparsed
-from crmferry.destinations import digests
 from crmferry.destinations.abridging import abridged
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
+from crmferry.destinations.ledger.base import Ledger
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
@@ -63,7 +63,8 @@ class Records:
         self.shape = Shape(columns)
         self.table = store.migrated(object_table(name, columns))
         dated = {CREATED_AT, UPDATED_AT}.issubset(self.table.columns)
-        self._digested = not store.destination.limits.keeps_values and not name.startswith(BOOKKEEPING)
+        held_in = store.destination
+        self._ledger = held_in if isinstance(held_in, Ledger) and held_in.keeps_digests(name) else None
         self.index = index_table(name) if dated else dates_table(name)
         self.unanswered: set[int] = set()
         """The records that this run asked for by id, and that HubSpot neither gave nor said were gone."""
@@ -132,15 +133,15 @@ class Records:
     def comparable(self, pages: Sequence[Page]) -> pa.Table:
         """Whole records for `differing`, in as little memory as it allows."""
         rows = self.typed(self.shape, pages)
-        return rows if self._digested else abridged(self.table, rows)
+        return rows if self._ledger else abridged(self.table, rows)
 
     def differing(self, rows: pa.Table, ids: Collection[int]) -> dict[int, list[str]]:
         """Which of these held records differ from the rows, and where."""
         table = self.table.only(rows.column_names)
         if not ids or table.columns == (ID,):
             return {}
-        if self._digested:
-            return {id_: [] for id_ in digests.differing(self.store.destination, self.table, rows, ids)}
+        if self._ledger:
+            return {id_: [] for id_ in self._ledger.differing(self.table, rows, ids)}
         held = self.store.destination.read(table, Among(ID, ids), abridged=True)
         absent = set(ids).difference(held[ID.name].to_pylist())
         return differing_cells(table, abridged(table, rows), held) | {id_: [ID.name] for id_ in absent}
@@ -219,7 +220,7 @@ class Records:
     def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
         """A removed property keeps its values, the odd ones too."""
         retired = {name for name, column in self.state.columns.items() if not column.filled}
-        if self._digested or not (retired and updated and UNPARSED in self.table.columns):
+        if self._ledger or not (retired and updated and UNPARSED in self.table.columns):
             return rows
         held = self.store.destination.read(self.table.only([ID.name, UNPARSED.name]), Among(ID, updated))
         old = dict(tuples(held))
@@ -235,7 +236,7 @@ class Records:
         removed = self.holding(left)
         departures.record(self.store, self.name, left, removed)
         if removed:
-            if self.name == "contacts":
+            if self.name == "contacts" and not self._ledger:
                 submissions.erase(
                     self.store, self.name, [id_ for id_ in removed if left[id_].reason == "gone"]
                 )

@@ -33,7 +33,7 @@ def erase(store: Store, contacts: str, ids: Collection[int]) -> None:
     HubSpot erases them with the contact. If it has kept any, the forms' next sweep brings them back.
     """
     table = store.tracked(FORM_SUBMISSIONS)
-    if not (ids and table and _EMAIL in table.columns and store.destination.limits.keeps_values):
+    if not (ids and table and _EMAIL in table.columns):
         return
     stored = store.state.tables[contacts].columns
     held = store.migrated(

@@ -55,8 +55,7 @@ def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return (values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values).cast(pa.string())
 
 
-def differing(ledger: Destination, table: Table, rows: pa.Table, ids: Collection[int]) -> set[int]:
-    """Which of these records may differ from the rows, which have some or all of the table's columns."""
+def differing(db: Destination, table: Table, rows: pa.Table, ids: Collection[int]) -> set[int]:
     given = table.only(rows.schema.names)
     if given == table:
         column, names = WHOLE, _whole_names(table)
@@ -66,7 +65,7 @@ def differing(ledger: Destination, table: Table, rows: pa.Table, ids: Collection
         compared = set(_whole_names(given)) - {each.name for each in (*_COLUMNS, UNPARSED)}
         return set(ids) if compared else set()
     held = dict(
-        zip(*ledger.read(Table(table.name, (ID, column)), Among(ID, ids)).to_pydict().values(), strict=True)
+        zip(*db.read(Table(table.name, (ID, column)), Among(ID, ids)).to_pydict().values(), strict=True)
     )
     fresh = dict(zip(rows[ID.name].to_pylist(), digest(rows, names).to_pylist(), strict=True))
     return {id_ for id_ in ids if held.get(id_) != fresh[id_]}
