@@ -20,7 +20,7 @@ from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import Among, Within
-from crmferry.destinations.fitting import fit
+from crmferry.destinations.limits import fit
 from crmferry.destinations.postgres import Postgres, server
 from crmferry.errors import DestinationError, DisconnectedError, UsageError
 from crmferry.hubspot.metadata import Property

@@ -84,10 +84,10 @@ def open_destination(
 
             return DuckDB(address.path, read_only=read_only) if create or address.path.exists() else None
         case "postgres":
-            from crmferry.destinations.parted import Parted
+            from crmferry.destinations.parts import SplitTables
             from crmferry.destinations.postgres import Postgres
 
-            return Parted(Postgres(address.location, schema, read_only=read_only))
+            return SplitTables(Postgres(address.location, schema, read_only=read_only))
         case "events":
             from crmferry.destinations.events.file import EventFile
             from crmferry.destinations.events.pipe import EventPipe

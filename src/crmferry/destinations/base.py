@@ -1,13 +1,13 @@
 """What a sync needs from the place where the copy lives. Every method blocks."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import pyarrow as pa
 
-from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.schema import SYNCED_AT, Column, Table
 from crmferry.destinations.limits import Limits
 
 BOOKKEEPING = "_crmferry_"
@@ -81,7 +81,7 @@ class Destination(Protocol):
         """Every table that is there, ours or not, with its columns' names."""
 
     def owned(self) -> Collection[str]:
-        """The tables that crmferry is recorded to have created."""
+        """The tables that crmferry is recorded to have created. A database records that by `marking` them."""
 
     def adopt(self, tables: Collection[str]) -> None:
         """Count these tables as crmferry's, and record that in the next transaction."""
@@ -99,8 +99,8 @@ class Destination(Protocol):
     def retype(self, table: str, column: Column) -> None:
         """Give the column this type, and make every cell null."""
 
-    def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
-        """The matching rows. With a limit, the first by key. For `abridged`, see `abridging.py`."""
+    def read(self, table: Table, *where: Where, limit: int | None = None, hashed: bool = False) -> pa.Table:
+        """The matching rows. With a limit, the first by key. For `hashed`, see `long_texts.py`."""
 
     def count(self, table: Table, *where: Where) -> int: ...
 
@@ -119,3 +119,26 @@ class Destination(Protocol):
         """Deliver whatever has been committed and held back."""
 
     def close(self) -> None: ...
+
+
+Comments = Mapping[str, str | None]
+"""Each column of a table, in order, with its comment."""
+
+
+def _mark(table: str) -> str:
+    """The comment by which crmferry knows its own tables.
+
+    A comment goes when its table is dropped, so a table that a user makes under the same name has none. It survives a
+    dump and a restore. It names its table, so a copy of that table under another name is the user's.
+    """
+    return f"crmferry created and maintains the table {table}. Keep this sentence."
+
+
+def is_marked(table: str, comments: Comments) -> bool:
+    return any(_mark(table) in comment for comment in comments.values() if comment)
+
+
+def marking(table: str, comments: Comments) -> tuple[str, str]:
+    """A column, and the comment to give it. Users are least likely to comment on `_synced_at` themselves."""
+    column = SYNCED_AT.name if SYNCED_AT.name in comments else next(iter(comments))
+    return column, " ".join(filter(None, [comments[column], _mark(table)]))

@@ -15,10 +15,9 @@ import pyarrow as pa
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
 from crmferry.databases import duck
-from crmferry.destinations import ownership
-from crmferry.destinations.abridging import abridging
-from crmferry.destinations.base import Among, Filled, Where
+from crmferry.destinations.base import Among, Comments, Filled, Where, is_marked, marking
 from crmferry.destinations.limits import Limits
+from crmferry.destinations.long_texts import hashed_sql
 from crmferry.errors import DestinationError
 
 LOCK_WAIT_SECONDS = 8
@@ -55,7 +54,7 @@ def _same_key(table: Table, left: str, right: str) -> str:
 
 class _Tables(NamedTuple):
     columns: dict[str, list[str]]
-    comments: dict[str, ownership.Comments]
+    comments: dict[str, Comments]
     marked: set[str]
 
 
@@ -161,11 +160,11 @@ class DuckDB:
                 "SELECT lower(table_name) AS name, list(column_name ORDER BY column_index) AS columns, "
                 f"list(comment ORDER BY column_index) AS comments FROM duckdb_columns() WHERE {_HERE} GROUP BY 1"
             )
-            comments: dict[str, ownership.Comments] = {
+            comments: dict[str, Comments] = {
                 name: dict(zip(columns, texts, strict=True))
                 for name, columns, texts in zip(*found.to_pydict().values(), strict=True)
             }
-            marked = {name for name, each in comments.items() if ownership.is_marked(name, each)}
+            marked = {name for name, each in comments.items() if is_marked(name, each)}
             self._known = _Tables({name: list(each) for name, each in comments.items()}, comments, marked)
         return self._known
 
@@ -186,8 +185,8 @@ class DuckDB:
     def create(self, table: Table) -> None:
         # No primary key: its index would make every write several times slower.
         columns = ", ".join(map(_definition, table.columns))
-        marking = _commenting(table.name, *ownership.marking(table.name, dict.fromkeys(table.by_name)))
-        self._alter(f"CREATE TABLE {quote(table.name)} ({columns}); {marking}")
+        mark = _commenting(table.name, *marking(table.name, dict.fromkeys(table.by_name)))
+        self._alter(f"CREATE TABLE {quote(table.name)} ({columns}); {mark}")
 
     def drop(self, table: str) -> None:
         self._alter(f"DROP TABLE {quote(table)}")
@@ -233,8 +232,8 @@ class DuckDB:
         )
         self._reindexed = True
 
-    def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
-        cell = _abridged if abridged else _typed
+    def read(self, table: Table, *where: Where, limit: int | None = None, hashed: bool = False) -> pa.Table:
+        cell = _hashed if hashed else _typed
         cells = ", ".join(f"{cell(column)} AS {quote(column.name)}" for column in table.columns)
         condition, views = _condition(where)
         first = "" if limit is None else f"ORDER BY {', '.join(map(quote, table.key))} LIMIT {limit:d}"
@@ -292,9 +291,7 @@ class DuckDB:
             if self._adopted:
                 _, comments, marked = self._tables()
                 unmarked = self.owned() - marked
-                self._alter(
-                    *(_commenting(name, *ownership.marking(name, comments[name])) for name in unmarked)
-                )
+                self._alter(*(_commenting(name, *marking(name, comments[name])) for name in unmarked))
             yield
         except BaseException:
             self._known = None
@@ -337,9 +334,9 @@ def _typed(column: Column) -> str:
     return f"TRY_CAST({quote(column.name)} AS {_TYPES[column.type]})"
 
 
-def _abridged(column: Column) -> str:
+def _hashed(column: Column) -> str:
     cell = _typed(column)
-    return abridging(column, cell, size=f"strlen({cell})", sha256=f"sha256({cell})")
+    return hashed_sql(column, cell, size=f"strlen({cell})", sha256=f"sha256({cell})")
 
 
 def _constant(value: object, column: Column) -> str:

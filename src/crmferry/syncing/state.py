@@ -11,7 +11,7 @@ from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import SYNCED_AT, Column, Table, Type
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
-from crmferry.destinations.limits import part_name
+from crmferry.destinations.parts import part_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.reading.spans import EVERYTHING, Span

@@ -1,5 +1,6 @@
 """Changes as lines of JSON. They are put together in Arrow, a column at a time, and never as Python rows."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
@@ -7,10 +8,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crmferry.catalog.cells import converted, for_json
 from crmferry.catalog.schema import Type
 from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
 from crmferry.catalog.values import spell
-from crmferry.destinations.events.cells import json_columns
 from crmferry.destinations.ledger.outbox import TableChange
 
 START = b'{"op":"'
@@ -20,6 +21,7 @@ _CELLS_AT_ONCE = 400_000
 
 Fragments = list[str | pa.Array]
 """Pieces of JSON to be joined. A text is the same in every line, and an array has a piece for each."""
+_END = 2**31
 
 
 def makes_events(change: TableChange) -> bool:
@@ -42,7 +44,7 @@ def batches(changes: Sequence[TableChange]) -> Iterator[list[bytes]]:
 def _row_fields(change: TableChange, rows: pa.RecordBatch) -> dict[str, Fragments]:
     table, null = change.table, _constant(None)
     types = {column.name: column.type for column in table.columns}
-    spelled = json_columns(rows, types | _WHY if change.op == "delete" else types)
+    spelled = _json_columns(rows, types | _WHY if change.op == "delete" else types)
     cells = {name: [spelled[name]] if name in spelled else null for name in rows.schema.names}
     key = _object({name: cells[name] for name in table.key})
     if change.op == "upsert":
@@ -70,3 +72,46 @@ def _object(fields: Mapping[str, Fragments]) -> Fragments:
 
 def _constant(value: object) -> Fragments:
     return [msgspec.json.encode(value).decode()]
+
+
+def _json_columns(rows: pa.RecordBatch, types: Mapping[str, Type]) -> dict[str, pa.Array]:
+    """The columns that have a value, as JSON. Their nulls stay null.
+
+    Cells are spelled just as `catalog/cells.py` does, but with no Python object for the usual ones.
+    """
+    by_type: defaultdict[Type, dict[str, pa.Array]] = defaultdict(dict)
+    for name, values in zip(rows.schema.names, rows.columns, strict=True):
+        if values.null_count < len(values):
+            by_type[types[name]][name] = values
+    spelled: dict[str, pa.Array] = {}
+    for type_, columns in by_type.items():
+        # All at once, since each call into Arrow gives up the interpreter's lock and must queue for it again.
+        texts = _as_json(pa.concat_arrays(list(columns.values())), type_)
+        spelled |= {name: texts.slice(at * len(rows), len(rows)) for at, name in enumerate(columns)}
+    return spelled
+
+
+def _as_json(values: pa.Array, type_: Type) -> pa.Array:
+    if type_ == Type.TIMESTAMP:
+        texts = values.cast(pa.timestamp("us")).cast(pa.string())  # 2027-01-02 09:30:02.120000
+        texts = pc.binary_replace_slice(pc.replace_substring(texts, ".000000", ""), 23, _END, "")
+        return _quoted(pc.binary_replace_slice(texts, 10, 11, "T"), "+00:00")
+    texts = values.cast(pa.string())
+    match type_:
+        case Type.DATE:
+            return _quoted(texts)
+        case Type.TEXT:
+            usual, odd = _quoted(texts), pc.match_substring_regex(texts, r'["\\\x00-\x1f]')
+        case Type.DECIMAL:  # Arrow gives zero and tiny numbers an exponent
+            usual, odd = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), "."), pc.match_substring(texts, "E")
+        case _:
+            return texts
+    if not odd.true_count:
+        return usual
+    ready = for_json(type_)
+    one_by_one = converted(values.filter(odd), lambda value: msgspec.json.encode(ready(value)))
+    return pc.replace_with_mask(usual, odd, pa.array(one_by_one, pa.string()))
+
+
+def _quoted(texts: pa.Array, suffix: str = "") -> pa.Array:
+    return pc.binary_replace_slice(pc.binary_replace_slice(texts, _END, _END, f'{suffix}"'), 0, 0, '"')

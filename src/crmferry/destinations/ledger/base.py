@@ -18,7 +18,8 @@ from crmferry.destinations.base import Where
 from crmferry.destinations.ledger import digests
 from crmferry.destinations.ledger.outbox import TableChange, TableDefinition
 from crmferry.destinations.ledger.storage import LedgerStorage, is_local
-from crmferry.destinations.limits import Limits, parts
+from crmferry.destinations.limits import Limits
+from crmferry.destinations.parts import parts
 from crmferry.errors import DestinationError, UsageError
 from crmferry.files import scratch_folder
 
@@ -139,8 +140,8 @@ class Ledger(ABC):
         else:
             self._storage.clear(table, {column.name: column.part}, retype=True)
 
-    def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
-        return self._db.read(table, *where, limit=limit, abridged=abridged)
+    def read(self, table: Table, *where: Where, limit: int | None = None, hashed: bool = False) -> pa.Table:
+        return self._db.read(table, *where, limit=limit, hashed=hashed)
 
     def count(self, table: Table, *where: Where) -> int:
         return self._db.count(table, *where)

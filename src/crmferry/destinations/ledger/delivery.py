@@ -15,7 +15,7 @@ from crmferry.catalog.schema import SYNCED_AT, UNPARSED, Column, Table
 from crmferry.destinations.ledger.base import Sink
 from crmferry.destinations.ledger.outbox import TableChange
 from crmferry.destinations.ledger.storage import LedgerStorage, Manifest, is_local
-from crmferry.destinations.limits import parts, whole_name
+from crmferry.destinations.parts import parts, whole_name
 from crmferry.errors import DestinationError
 
 _MANIFEST = "book"

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from crmferry.catalog.schema import FIXED, SYNCED_AT, UNPARSED, Column, Table
-from crmferry.destinations.abridging import abridged
 from crmferry.destinations.base import Where
 from crmferry.destinations.ledger import digests
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.ledger.delivery import Warehouse, WarehouseWriter
 from crmferry.destinations.ledger.outbox import TableDefinition
 from crmferry.destinations.ledger.storage import LedgerStorage, is_local
-from crmferry.destinations.limits import part_name, parts
+from crmferry.destinations.long_texts import hashed
+from crmferry.destinations.parts import part_name, parts
 
 
 class WarehouseLedger(Ledger):
@@ -227,5 +227,5 @@ class Reconciler:
                     digest = digests.digest(rows, computed)
                     rows = rows.drop_columns(computed).append_column(digests.COMPUTED.name, digest)
                 elif UNPARSED.name in table.by_name:
-                    rows = abridged(table, rows)  # which is how an audit compares records
+                    rows = hashed(table, rows)  # which is how an audit compares records
                 db.insert(held, rows)

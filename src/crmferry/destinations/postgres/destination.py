@@ -8,8 +8,7 @@ from psycopg import sql
 
 from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Column, Table
-from crmferry.destinations import ownership
-from crmferry.destinations.base import BOOKKEEPING, Among, Where
+from crmferry.destinations.base import BOOKKEEPING, Among, Comments, Where, marking
 from crmferry.destinations.limits import POSTGRES
 from crmferry.destinations.postgres import altering, wire
 from crmferry.destinations.postgres.relations import Relation, definitions, quote, relations_in
@@ -79,8 +78,8 @@ class Postgres:
     def adopt(self, tables: Collection[str]) -> None:
         self._adopted.update(tables)
 
-    def _marking(self, table: str, comments: ownership.Comments) -> str:
-        column, comment = ownership.marking(self._stored_name(table), comments)
+    def _marking(self, table: str, comments: Comments) -> str:
+        column, comment = marking(self._stored_name(table), comments)
         return f"COMMENT ON COLUMN {self._qualified(table)}.{quote(column)} IS {sql.quote(comment)}"
 
     def create(self, table: Table) -> None:
@@ -117,9 +116,9 @@ class Postgres:
         altering.retype(self._server, self._relation(table), column)
         self._known = None
 
-    def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
+    def read(self, table: Table, *where: Where, limit: int | None = None, hashed: bool = False) -> pa.Table:
         relation = self._relation(table.name)
-        cells = ", ".join(map(relation.abridged if abridged else relation.text, table.columns))
+        cells = ", ".join(map(relation.hashed if hashed else relation.text, table.columns))
         query = f"SELECT {cells} {relation.matching(where)}"
         if limit is not None:
             key = ", ".join(relation.comparable(table.by_name[name]) for name in table.key)

@@ -7,9 +7,8 @@ from functools import cached_property
 from psycopg import sql
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
-from crmferry.destinations.abridging import abridging
-from crmferry.destinations.base import Among, Filled, Where
-from crmferry.destinations.ownership import Comments, is_marked
+from crmferry.destinations.base import Among, Comments, Filled, Where, is_marked
+from crmferry.destinations.long_texts import hashed_sql
 from crmferry.destinations.postgres.server import Server
 
 # As Postgres spells them, without their modifiers.
@@ -88,10 +87,10 @@ class Relation:
     def text(self, column: Column) -> str:
         return f"{self.held(column)}::text"
 
-    def abridged(self, column: Column) -> str:
+    def hashed(self, column: Column) -> str:
         cell = self.text(column)
         sha256 = f"encode(sha256(convert_to({cell}, 'UTF8')), 'hex')"
-        return abridging(column, cell, size=f"octet_length({cell})", sha256=sha256)
+        return hashed_sql(column, cell, size=f"octet_length({cell})", sha256=sha256)
 
     def comparable(self, column: Column) -> str:
         """The held cell in our type, which decides its order."""

@@ -16,7 +16,7 @@ from dlt.pipeline.exceptions import PipelineStepFailed
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
 from crmferry.destinations.base import Blocked
 from crmferry.destinations.ledger.outbox import TableChange
-from crmferry.destinations.limits import part_name, parts, with_stamp
+from crmferry.destinations.parts import part_name, parts, rejoined, with_stamp
 from crmferry.destinations.warehouse import notes as paged
 from crmferry.destinations.warehouse.clickhouse import ClickHouse
 from crmferry.destinations.warehouse.failures import Explainer, settings_of
@@ -241,12 +241,8 @@ class DltWarehouse:
 
     def _select(self, table: Table, between: Between | None) -> pa.Table:
         with self._explained():
-            rows, *further = (self._store.select(part, between) for part in parts(table))
-        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-        for more in further:
-            aligned = more.take(pc.index_in(rows[ID.name], more[ID.name].combine_chunks()))
-            columns = dict(zip(aligned.schema.names, aligned.columns, strict=True)) | columns
-        return pa.table([columns[name] for name in table.by_name], schema=table.arrow)
+            first, *further = (self._store.select(part, between) for part in parts(table))
+        return rejoined(table, first, further)
 
     def load_notes(self) -> dict[str, str]:
         if not self.tables().get(NOTES.name):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from crmferry.catalog.columns import column_type, fitting_name
 from crmferry.catalog.schema import Column
-from crmferry.destinations.limits import Limits, part_name
+from crmferry.destinations.limits import Limits
+from crmferry.destinations.parts import part_name
 from crmferry.hubspot.metadata import Property
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.state import StoredColumn

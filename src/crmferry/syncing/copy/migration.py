@@ -12,7 +12,7 @@ from crmferry.catalog.values import parse
 from crmferry.destinations.base import BOOKKEEPING, Blocked
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.ledger.stream import StreamLedger
-from crmferry.destinations.limits import part_name, whole_name
+from crmferry.destinations.parts import part_name, whole_name
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.syncing.copy import purging

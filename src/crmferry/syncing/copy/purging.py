@@ -11,7 +11,7 @@ from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import Among, Filled
 from crmferry.destinations.ledger.base import Ledger
-from crmferry.destinations.limits import parts
+from crmferry.destinations.parts import parts
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.feeds import engagement_sources, label_of
 from crmferry.syncing.copy.store import Store

@@ -12,9 +12,9 @@ from crmferry.catalog.cells import tuples
 from crmferry.catalog.columns import object_table
 from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
 from crmferry.catalog.values import read_unparsed, spell_unparsed
-from crmferry.destinations.abridging import abridged
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.destinations.ledger.base import Ledger
+from crmferry.destinations.long_texts import hashed
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
@@ -133,7 +133,7 @@ class Records:
     def comparable(self, pages: Sequence[Page]) -> pa.Table:
         """Whole records for `differing`, in as little memory as it allows."""
         rows = self.typed(self.shape, pages)
-        return rows if self._ledger else abridged(self.table, rows)
+        return rows if self._ledger else hashed(self.table, rows)
 
     def differing(self, rows: pa.Table, ids: Collection[int]) -> dict[int, list[str]]:
         """Which of these held records differ from the rows, and where."""
@@ -142,9 +142,9 @@ class Records:
             return {}
         if self._ledger:
             return {id_: [] for id_ in self._ledger.differing(self.table, rows, ids)}
-        held = self.store.destination.read(table, Among(ID, ids), abridged=True)
+        held = self.store.destination.read(table, Among(ID, ids), hashed=True)
         absent = set(ids).difference(held[ID.name].to_pylist())
-        return differing_cells(table, abridged(table, rows), held) | {id_: [ID.name] for id_ in absent}
+        return differing_cells(table, hashed(table, rows), held) | {id_: [ID.name] for id_ in absent}
 
     def load(self, pages: list[Page]) -> None:
         """Take whole records from a scan. Held ones that it passed without seeing are asked about."""

@@ -12,7 +12,7 @@ from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, SYNCED_AT, Column, Table
 from crmferry.catalog.tables import links_table
 from crmferry.destinations.base import BOOKKEEPING, Among, Destination, Where
-from crmferry.destinations.fitting import fit
+from crmferry.destinations.limits import fit
 from crmferry.summaries.sync import TableSummary
 from crmferry.syncing.state import State
 

@@ -17,7 +17,7 @@ from crmferry.catalog.tables import (
 )
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Among
-from crmferry.destinations.limits import part_name
+from crmferry.destinations.parts import part_name
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.lookups import DESCRIBING, described_types, read_lookup, shortfalls

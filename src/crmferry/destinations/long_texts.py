@@ -11,14 +11,14 @@ _LONGEST_WHOLE = 1000
 _MARK = "sha256 of a long text: "
 
 
-def abridging(column: Column, cell: str, *, size: str, sha256: str) -> str:
-    """`abridged` in SQL. `size` gives the cell's bytes, and `sha256` its digest in hexadecimal."""
+def hashed_sql(column: Column, cell: str, *, size: str, sha256: str) -> str:
+    """`hashed` in SQL. `size` gives the cell's bytes, and `sha256` its digest in hexadecimal."""
     if column.type != Type.TEXT:
         return cell
     return f"CASE WHEN {size} > {_LONGEST_WHOLE} THEN '{_MARK}' || {sha256} ELSE {cell} END"
 
 
-def abridged(table: Table, rows: pa.Table) -> pa.Table:
+def hashed(table: Table, rows: pa.Table) -> pa.Table:
     """The rows, which may lack some of the table's columns, with a digest for each long text."""
     names = [column.name for column in table.only(rows.schema.names).columns if column.type == Type.TEXT]
     # All the columns as one, since each call into Arrow waits for the interpreter's lock.

@@ -1,6 +1,6 @@
-"""Shows a table that is stored in several parts as the one table that it is."""
+"""A table with more columns than its destination allows is stored in parts: further tables with the same ids."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 
 import pyarrow as pa
@@ -8,10 +8,44 @@ import pyarrow.compute as pc
 
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table
 from crmferry.destinations.base import Among, Destination, Where
-from crmferry.destinations.limits import part_name, parts, whole_name, with_stamp
 
 
-class Parted:
+def part_name(table: str, part: int) -> str:
+    return table if part == 1 else f"{table}__{part}"
+
+
+def whole_name(name: str) -> str:
+    """The table that this one is a part of, or else itself."""
+    stem, separator, part = name.rpartition("__")
+    return stem if separator and part.isdecimal() and len(part) <= 2 else name  # not contacts__2026
+
+
+def parts(table: Table) -> list[Table]:
+    """The stored tables that hold these columns. The first is the table itself."""
+    numbers = sorted({1, *(column.part for column in table.columns)})
+    own = {number: tuple(column for column in table.columns if column.part == number) for number in numbers}
+    return [
+        Table(part_name(table.name, number), own[number] if number == 1 else (ID, *own[number]), table.key)
+        for number in numbers
+    ]
+
+
+def with_stamp(part: Table) -> Table:
+    return part if SYNCED_AT.name in part.by_name else Table(part.name, (*part.columns, SYNCED_AT), part.key)
+
+
+def rejoined(table: Table, first: pa.Table, further: Iterable[pa.Table]) -> pa.Table:
+    """The rows of the first part, with the cells that the further parts have for their ids."""
+    columns = dict(zip(first.schema.names, first.columns, strict=True))
+    for rows in further:
+        aligned = rows.take(pc.index_in(first[ID.name], rows[ID.name].combine_chunks()))
+        columns = dict(zip(aligned.schema.names, aligned.columns, strict=True)) | columns
+    return pa.table([columns[name] for name in table.by_name], schema=table.arrow)
+
+
+class SplitTables:
+    """Wraps a destination, and shows each table that it stores in parts as the one table that it is."""
+
     def __init__(self, stored: Destination) -> None:
         self._stored = stored
         self.name = stored.name
@@ -71,17 +105,13 @@ class Parted:
     def retype(self, table: str, column: Column) -> None:
         self._stored.retype(part_name(table, column.part), column)
 
-    def read(self, table: Table, *where: Where, limit: int | None = None, abridged: bool = False) -> pa.Table:
+    def read(self, table: Table, *where: Where, limit: int | None = None, hashed: bool = False) -> pa.Table:
         first, *further = parts(table)
-        rows = self._stored.read(first, *where, limit=limit, abridged=abridged)
+        rows = self._stored.read(first, *where, limit=limit, hashed=hashed)
         if not further:
             return rows
-        arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
-        for part in further:
-            more = self._stored.read(part, Among(ID, rows[ID.name].to_pylist()), abridged=abridged)
-            more = more.take(pc.index_in(rows[ID.name], more[ID.name].combine_chunks())).drop_columns(ID.name)
-            arrays.update(zip(more.schema.names, more.columns, strict=True))
-        return pa.table([arrays[name] for name in table.by_name], schema=table.arrow)
+        among = Among(ID, rows[ID.name].to_pylist())
+        return rejoined(table, rows, (self._stored.read(part, among, hashed=hashed) for part in further))
 
     def count(self, table: Table, *where: Where) -> int:
         return self._stored.count(table, *where)
