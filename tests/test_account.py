@@ -12,8 +12,6 @@ import pytest
 
 import crmferry
 from crmferry.sandbox import Fault, Sandbox
-from tests.support import manual
-from tests.support.processes import served
 from tests.support.pushing import counts, people, read_csv, write_csv
 
 
@@ -198,15 +196,3 @@ def test_a_type_checker_takes_what_the_methods_take():
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", TYPED]
     checked = subprocess.run(command, capture_output=True, text=True, check=False)
     assert checked.returncode == 0, checked.stdout
-
-
-def test_the_examples_in_the_manual_run(make_world):
-    make_world(contacts=20)
-    examples = manual.blocks("docs/python.md", "python")
-    for example in examples[:-1]:
-        exec(example, {})
-    with served(Path.cwd(), contacts=20) as hub:  # jobs that run side by side cannot share virtual time
-        ran = subprocess.run(
-            [sys.executable, "-c", examples[-1]], env=os.environ | hub.variables, check=False
-        )
-    assert (ran.returncode, len(read_csv("contacts.csv"))) == (0, 20)

@@ -63,10 +63,10 @@ def test_every_query_gives_the_same_answer_on_postgres(world, request):
 @pytest.mark.integration
 @pytest.mark.skipif(not (find_spec("dbt") or os.environ.get("CI")), reason="needs the integrations group")
 def test_the_dbt_project_follows_edits_deletes_and_purges(world):
-    [command] = manual.blocks("examples/README.md", "sh")
+    _, command = manual.commands_in(manual.blocks("docs/dbt.md", "console")[0])
     for excluded in (None, "deals.dealname"):
         world.sync(tables="deals,deal_pipeline_stages", exclude_columns=excluded)
-        dbt = [Path(sys.executable).with_name("dbt"), *command.split()[1:]]
+        dbt = [Path(sys.executable).with_name("dbt"), *command.line.split()[1:]]
         done = subprocess.run(dbt, capture_output=True, text=True, env=os.environ | {"DO_NOT_TRACK": "1"})
         assert done.returncode == 0, done.stdout
         assert copy.sql(

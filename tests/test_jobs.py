@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import crmferry
 from crmferry.jobs.file import load_job
-from tests.support import manual
 from tests.support.pushing import read_csv, write_csv
 from tests.support.world import DAY, HOUR
 
@@ -139,13 +138,8 @@ def test_any_job_file_is_understood_or_refused(lines):
         assert "crmferry.toml" in str(error)  # noqa: PT017
 
 
-def test_the_jobs_in_the_manual_run_and_are_documented(make_world, cli):
+def test_a_job_is_documented(make_world):
     make_world(contacts=20)
-    save(manual.blocks("docs/jobs.md", "toml")[0])
-    for arguments in manual.commands("docs/jobs.md"):
-        code, out, err = cli(*arguments)
-        assert code == 0, (arguments, out, err)
-
     save("""
         [jobs.notes]
         command = "push"

@@ -22,8 +22,8 @@ from tests.support import manual
 from tests.support.processes import served
 
 PAGES = {}
-# These fetch packages or run the tests themselves. `.ci/run` and `.ci/check-package` do the same.
-SET_UP = re.compile(r"uv sync|source \.venv/bin/activate|uv run pytest|uv tool install \S+( --with \S+)?")
+# The tests have crmferry on their path already. `.ci/check-package` is what installs it.
+SET_UP = re.compile(r"source \.venv/bin/activate|uv tool install \S+( --with \S+)?")
 VARYING = re.compile(
     r"\d{8}-\d{6}-[0-9a-f]{4}"  # a run's name
     r"|[\d.]+ s\b|\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+"  # times
@@ -125,7 +125,7 @@ class Reader:
             with sandbox_process(line) as printed:
                 return 0, printed
         if words[0] != "crmferry" or not self._on_virtual_time:
-            return shell(line, typed=self.hub.sandbox.token)
+            return shell(line, typed="" if "--oauth" in words else self.hub.sandbox.token)
         ours, piped, theirs = line.partition(" | ")
         code, printed = self._in_this_process(shlex.split(ours)[1:])
         return shell(theirs, typed=printed) if piped and code == 0 else (code, printed)
@@ -244,6 +244,58 @@ def schedules(reader):
     reader.database = reader.fixture("postgres_url")
     reader.follow()
     assert reader.query("SELECT count(*) FROM hubspot.contacts") == [(5,)]
+
+
+@page("docs/sync.md", SLOW)
+@page("docs/tables.md")
+@page("docs/history.md", SLOW)
+@page("docs/export.md")
+@page("docs/push.md")
+@page("docs/push-sources.md")
+@page("docs/jobs.md")
+@page("docs/operating.md")
+@page("docs/change-events.md", SLOW)
+@page("docs/warehouses.md", SLOW)
+def on_a_small_account(reader):
+    reader.start(contacts=20)
+    reader.follow()
+
+
+@page("README.md", SLOW)
+@page("docs/python.md", SLOW)
+@page("docs/sandbox.md", SLOW)
+@page("examples/README.md", SLOW)
+def on_a_served_account(reader):
+    reader.serve(contacts=20)
+    shutil.copytree(manual.ROOT / "examples", "examples")
+    reader.follow()
+
+
+@page("docs/postgres.md", SLOW)
+def postgres(reader):
+    reader.start(contacts=20)
+    reader.database = reader.fixture("postgres_url")
+    reader.follow()
+
+
+@page("docs/connecting.md", SLOW)
+def connecting(reader):
+    app = reader.serve(contacts=20).sandbox.oauth
+    app.required_scopes = {"oauth", "crm.objects.contacts.read", "crm.objects.deals.read"}
+    app.optional_scopes = {"forms"}
+    patch = reader.fixture("monkeypatch")
+    patch.delenv("HUBSPOT_TOKEN")
+    patch.setenv("HUBSPOT_CLIENT_ID", app.client_id)
+    patch.setenv("HUBSPOT_CLIENT_SECRET", app.client_secret)
+    patch.setenv("BROWSER", "curl --silent --location --noproxy * %s")
+    reader.follow()
+
+
+def test_every_page_with_examples_is_followed():
+    with_examples = {
+        name for name in ["README.md", *manual.PAGES] if manual.FENCE.search(manual.text_of(name))
+    }
+    assert with_examples - {"docs/architecture.md", "docs/commands.md"} == PAGES.keys()
 
 
 @pytest.mark.parametrize(("name", "check"), PAGES.values())

@@ -4,11 +4,7 @@ import re
 import pytest
 
 import crmferry
-from crmferry.catalog.names import Links, entries_for
-from crmferry.connecting import scopes
-from crmferry.hubspot.types import BUILT_IN
 from crmferry.summaries.connect import TableAccess
-from tests.support import manual
 from tests.support.pushing import writes
 
 
@@ -63,17 +59,3 @@ def test_an_oauth_apps_scopes_are_known(make_world, use_oauth, cli, in_answer):
     found = crmferry.check()
     assert (found.scopes, found.tables["deals"].write) == (["crm.objects.deals.read", "oauth"], "no")
     assert "no daily quota" in cli("check")[1]
-
-
-def test_the_manual_lists_every_tables_scopes():
-    page = (manual.ROOT / "docs/connecting.md").read_text(encoding="utf-8")
-    section = page.partition("\n## Scopes\n")[2].partition("\n## ")[0]
-    listed = {}
-    for row in re.findall(r"^\|(.*`.*)\|$", section, re.MULTILINE):
-        names, read, write = (tuple(re.findall("`(.+?)`", cell)) for cell in row.split("|"))
-        listed |= dict.fromkeys(names, (read, write))
-    entries = [
-        each for each in entries_for([*BUILT_IN, scopes.CUSTOM_OBJECTS]) if not isinstance(each, Links)
-    ]
-    needed = {each.name: (each.scopes, scopes.to_write(each)) for each in entries}
-    assert listed == needed | {"subscriptions": ((), scopes.SUBSCRIPTIONS)}

@@ -17,7 +17,7 @@ import crmferry
 from crmferry import spreadsheets
 from crmferry.exporting import sorting
 from crmferry.sandbox import Fault
-from tests.support import manual, truth
+from tests.support import truth
 from tests.support.processes import served
 
 NASTY = [
@@ -241,16 +241,6 @@ def test_a_terminal_gets_a_table_without_control_characters_and_is_asked_before_
     Path("out.csv").write_text("mine")
     code, shown = hub.on_terminal("export", "contacts", "out.csv", typed="n\n")
     assert (code, "Replace it?" in shown, Path("out.csv").read_text()) == (2, True, "mine")
-
-
-def test_the_examples_in_the_manual_run(hub, cli):
-    commands = manual.commands("docs/export.md")
-    assert len(commands) > 5
-    for arguments in commands:
-        code, _, err = cli(*arguments)
-        assert code == 0, (arguments, err)
-    for example in manual.blocks("docs/export.md", "python"):
-        exec(example, {})
 
 
 @pytest.mark.parametrize("file", ["out.csv", "out.xlsx", "out.jsonl"])

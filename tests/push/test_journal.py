@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import crmferry
 from crmferry.sandbox import Fault
-from tests.support import manual
 from tests.support.processes import served
 from tests.support.pushing import ANSWERS, STAMP, counts, people, write_csv
 from tests.support.world import World
@@ -203,21 +202,6 @@ def test_a_terminal_is_shown_the_plan_and_asked(tmp_path):
         )
         assert hub.on_terminal("push", "contacts", "in.csv", typed="y\n")[0] == 0
         assert len(hub.account.ids("contacts")) == 2
-
-
-def test_the_examples_in_the_manual_run(make_world, cli):
-    world = make_world(contacts=20)
-    world.account.create("companies", {"domain": "acme.example"})
-    for block in manual.blocks("docs/push.md", "text"):
-        name, _, content = block.partition("\n")
-        Path(name.strip("# ")).write_text(content)
-    commands = manual.commands("docs/push.md")
-    assert len(commands) > 8
-    for arguments in commands:
-        code, out, err = cli(*arguments)
-        assert code == 0, (arguments, out, err)
-    for example in manual.blocks("docs/push.md", "python"):
-        exec(example, {})
 
 
 def test_undo_spares_a_record_that_someone_else_made_or_has_worked_on(world):
