@@ -123,7 +123,7 @@ class Pushing(RuleBasedStateMachine):
         rows = sorted(read_csv(name), key=lambda row: row.get("email") or int(row["hs_object_id"]))
         if cell:
             row, typed = rows[cell[0]], f"Mine {next(self.serial)}"
-            if "_origin" in row:
+            if row.get("_origin", "").endswith("Z"):  # a rejected row of an undated file stays undated
                 self.seen[typed] = {row[cell[1]], *self.seen.get(row[cell[1]], ())}
             row[cell[1]] = typed
         name = write_csv(f"{next(self.serial)}.csv" if as_copy else name, rows)
