@@ -21,7 +21,8 @@ from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import Among, Within
 from crmferry.destinations.limits import fit
-from crmferry.destinations.postgres import Postgres, server
+from crmferry.destinations.postgres import server
+from crmferry.destinations.postgres.destination import Postgres
 from crmferry.errors import DestinationError, DisconnectedError, UsageError
 from crmferry.hubspot.metadata import Property
 from tests.support.places import place_for

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 import crmferry
-from crmferry.destinations import retyping
+from crmferry.destinations.postgres import retyping
 from tests.support.places import place_for
 
 

@@ -184,7 +184,7 @@ def test_a_table_grows_into_a_further_part(make_place, monkeypatch):
 
 
 def test_a_load_that_needs_more_than_duckdbs_limit_gets_it(make_place, monkeypatch):
-    monkeypatch.setattr("crmferry.destinations.warehouse.duckdb._BYTES_A_COLUMN", 20_000)
+    monkeypatch.setattr("crmferry.destinations.warehouse.loading._BYTES_A_COLUMN", 20_000)
     world, place = make_place()
     for number in range(200):
         world.account.create("contacts", {"city": f"{number:<60000}."})

@@ -258,10 +258,10 @@ def test_clickhouses_narrow_dates_are_widened(world, place):
 
 @pytest.mark.parametrize("name", ["mssql", "redshift"])
 def test_no_number_is_spelt_with_an_exponent(name):
+    from crmferry.destinations.warehouse.dialects import destination_of
     from crmferry.destinations.warehouse.kinds import kind_of
-    from crmferry.destinations.warehouse.loading import Loader
 
-    spell = Loader(kind_of(name), "hubspot")._destination().capabilities().escape_literal
+    spell = destination_of(kind_of(name)).capabilities().escape_literal
     assert [spell(Decimal(text)) for text in ("0E-9", "-1.00E-7")] == ["0.000000000", "-0.000000100"]
     assert name != "mssql" or spell("line\n" * 1000).startswith("CAST(N'' AS nvarchar(max)) + N'line'")
 

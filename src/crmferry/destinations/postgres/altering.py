@@ -6,15 +6,15 @@ it waits only briefly, and does only what is quick. What cannot be done so is pu
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import psycopg
 from psycopg import errors
 
 from crmferry.catalog.schema import Column
 from crmferry.databases.postgres import cause
-from crmferry.destinations import retyping
 from crmferry.destinations.base import Blocked
-from crmferry.destinations.postgres import views
+from crmferry.destinations.postgres import retyping
 from crmferry.destinations.postgres.relations import Relation, declared, quote
 from crmferry.destinations.postgres.server import Server
 
@@ -42,6 +42,60 @@ _NEEDING = """
                     ELSE pg_describe_object('pg_class'::regclass, ev_class, 0) END
     FROM pg_depend LEFT JOIN pg_rewrite AS rule ON (classid, objid) = ('pg_rewrite'::regclass, rule.oid)
     WHERE (refclassid, refobjid) = ('pg_class'::regclass, %s::regclass) AND deptype = 'n' ORDER BY 1
+"""
+# The views that use the column, or use those that do, each after all that it needs.
+# Materialized ones are left to refuse the change, since their rows could not be put back.
+_DEPENDENTS = """
+    WITH RECURSIVE uses AS (
+        SELECT DISTINCT ev_class AS view, refobjid AS used, refobjsubid AS used_column
+        FROM pg_depend
+        JOIN pg_rewrite AS rule ON classid = 'pg_rewrite'::regclass AND objid = rule.oid
+        JOIN pg_class AS class ON class.oid = ev_class
+        WHERE refclassid = 'pg_class'::regclass AND relkind = 'v' AND ev_type = '1' AND ev_class <> refobjid
+    ), dependents (view, path) AS (
+        SELECT view, ARRAY[view] FROM uses JOIN pg_attribute ON (attrelid, attnum) = (used, used_column)
+        WHERE used = %s::regclass AND attname = %s
+        UNION
+        SELECT uses.view, path || uses.view FROM uses JOIN dependents ON used = dependents.view
+        WHERE uses.view <> ALL (path)
+    )
+    SELECT (pg_identify_object('pg_class'::regclass, view, 0)).identity
+    FROM dependents GROUP BY view ORDER BY max(cardinality(path)), view
+"""
+_VIEW = "WITH view AS (SELECT %s::text AS name, * FROM pg_class WHERE oid = %s::regclass)"
+_CREATION = f"""{_VIEW}
+    SELECT concat(
+        'CREATE VIEW ', name, ' WITH (' || array_to_string(reloptions, ', ') || ')', ' AS ', pg_get_viewdef(oid),
+        'ALTER VIEW ', name, ' OWNER TO ', relowner::regrole
+    ) FROM view
+"""
+# Default privileges may give the new view more than the old one had.
+_REVOCATIONS = f"""{_VIEW}
+    SELECT DISTINCT concat('REVOKE ALL ON ', name, ' FROM ', {retyping.GRANTEE})
+    FROM view, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+"""
+_BELONGINGS = f"""{_VIEW}, acls (columns, acl) AS (
+        SELECT '', coalesce(relacl, acldefault('r', relowner)) FROM view
+        UNION ALL
+        SELECT ' (' || quote_ident(attname) || ')', attacl FROM view JOIN pg_attribute ON attrelid = oid
+    )
+    SELECT concat(
+        'GRANT ', privilege_type, columns, ' ON ', name, ' TO ', {retyping.GRANTEE},
+        CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END
+    ) FROM view, acls, aclexplode(acl)
+    UNION ALL
+    SELECT concat(
+        'COMMENT ON ', CASE objsubid WHEN 0 THEN 'VIEW ' ELSE 'COLUMN ' END, name, '.' || quote_ident(attname),
+        ' IS ', quote_literal(description)
+    ) FROM view JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = oid
+    LEFT JOIN pg_attribute ON (attrelid, attnum) = (objoid, objsubid)
+    UNION ALL
+    SELECT concat('ALTER VIEW ', name, ' ALTER ', quote_ident(attname), ' SET DEFAULT ', pg_get_expr(adbin, adrelid))
+    FROM view JOIN pg_attrdef ON adrelid = view.oid JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+    UNION ALL
+    SELECT pg_get_triggerdef(pg_trigger.oid) FROM view JOIN pg_trigger ON tgrelid = view.oid
+    UNION ALL
+    SELECT pg_get_ruledef(pg_rewrite.oid) FROM view JOIN pg_rewrite ON ev_class = view.oid AND ev_type <> '1'
 """
 
 
@@ -105,9 +159,35 @@ def drop(server: Server, table: Relation) -> None:
 def retype(server: Server, table: Relation, column: Column) -> None:
     """Empty the column and give it its new type. The user's views are dropped, and made again as they were."""
     name, type_ = table.spelling(column), declared(column.type)
-    dependents = views.using(server, table.name, name)
+    dependents = _views_using(server, table.name, name)
     statements, attached = retyping.plan(server.query, table.name, name, quote(name), type_)
     with briefly(server, table, [view.name for view in dependents], attached):
         server.run(*statements)
         for view in dependents:
             view.restore(server)
+
+
+@dataclass(frozen=True)
+class _SavedView:
+    """Postgres retypes no column that a view uses, so the user's views are dropped and made again as they were."""
+
+    name: str
+    """Quoted, and with its schema."""
+    creation: list[str]
+    belongings: list[str]
+
+    def restore(self, server: Server) -> None:
+        server.run(*self.creation)
+        server.run(*_statements(server, _REVOCATIONS, self.name), *self.belongings)
+
+
+def _views_using(server: Server, table: str, column: str) -> list[_SavedView]:
+    """The views that must go for the column to change, in the order in which they can be made again."""
+    return [
+        _SavedView(name, _statements(server, _CREATION, name), _statements(server, _BELONGINGS, name))
+        for (name,) in server.query(_DEPENDENTS, table, column)
+    ]
+
+
+def _statements(server: Server, query: str, view: str) -> list[str]:
+    return [statement for (statement,) in server.query(query, view, view)]

@@ -10,7 +10,7 @@ from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.base import BOOKKEEPING, Among, Comments, Where, marking
 from crmferry.destinations.limits import POSTGRES
-from crmferry.destinations.postgres import altering, wire
+from crmferry.destinations.postgres import altering, copy_format
 from crmferry.destinations.postgres.relations import Relation, definitions, quote, relations_in
 from crmferry.destinations.postgres.server import Server
 from crmferry.errors import DestinationError, UsageError
@@ -124,7 +124,7 @@ class Postgres:
             key = ", ".join(relation.comparable(table.by_name[name]) for name in table.key)
             query += f" ORDER BY {key} LIMIT {limit:d}"
         with self._server.copy_out(query) as lines:
-            return wire.from_csv(table, lines)
+            return copy_format.from_csv(table, lines)
 
     def count(self, table: Table, *where: Where) -> int:
         [(count,)] = self._server.query(f"SELECT count(*) {self._relation(table.name).matching(where)}")
@@ -135,7 +135,7 @@ class Postgres:
         table, relation = table.only(rows.column_names), self._relation(table.name)
         target = f"{relation.name} ({relation.names(table)})"
         if relation.takes_copy_of(table) and self._all_new(table, rows):
-            self._server.copy_in(target, wire.to_csv(rows.select(table.by_name)))
+            self._server.copy_in(target, copy_format.to_csv(rows.select(table.by_name)))
             return
         with self._given(table, rows):
             if relation.plain and not relation.has_primary_key:
@@ -187,7 +187,7 @@ class Postgres:
         """Let SQL see the rows, in a temporary table."""
         with self.transaction():
             self._server.run(f"CREATE TABLE {_GIVEN} ({definitions(table.columns)})")
-            self._server.copy_in(_GIVEN, wire.to_csv(rows.select(table.by_name)))
+            self._server.copy_in(_GIVEN, copy_format.to_csv(rows.select(table.by_name)))
             # Told how few they are, the planner looks them up instead of scanning the whole table.
             self._server.run(f"ANALYZE {_GIVEN} ({', '.join(map(quote, table.key))})")
             yield

@@ -1,34 +1,35 @@
 """One adapter for every warehouse."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import reduce
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.pipeline.exceptions import PipelineStepFailed
 
+from crmferry.catalog.cells import tuples
+from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
+from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import Blocked
 from crmferry.destinations.ledger.outbox import TableChange
 from crmferry.destinations.parts import part_name, parts, rejoined, with_stamp
-from crmferry.destinations.warehouse import notes as paged
-from crmferry.destinations.warehouse.clickhouse import ClickHouse
+from crmferry.destinations.warehouse.clickhouse import ClickHouseStore
 from crmferry.destinations.warehouse.failures import Explainer, settings_of
-from crmferry.destinations.warehouse.kinds import kind_of
-from crmferry.destinations.warehouse.lake import Delta, Iceberg
+from crmferry.destinations.warehouse.kinds import WarehouseKind, kind_of
+from crmferry.destinations.warehouse.lake import DeltaStore, IcebergStore
 from crmferry.destinations.warehouse.loading import Load, Loader
-from crmferry.destinations.warehouse.notes import NOTES
-from crmferry.destinations.warehouse.odd_values import OddValues
-from crmferry.destinations.warehouse.packages import Net, packages, padded
+from crmferry.destinations.warehouse.notes import Notes
+from crmferry.destinations.warehouse.packages import NetChange, packages, padded
 from crmferry.destinations.warehouse.postgres import PostgresStore
 from crmferry.destinations.warehouse.sql import SqlStore
-from crmferry.destinations.warehouse.store import Between, Store
+from crmferry.destinations.warehouse.store import KeyRange, TableStore
 from crmferry.errors import UsageError
 
 _CELLS_AT_ONCE = 2_000_000
@@ -57,13 +58,7 @@ class DltWarehouse:
                 (key, value) for key, value, secret in settings_of(client.config.credentials) if not secret
             )
             self.identity = repr((address, dataset.lower(), client.config.data_location(), who))
-        self._store: Store = (
-            {"delta": Delta, "iceberg": Iceberg}[kind.table_format](loader, client)
-            if kind.table_format
-            else {"clickhouse": ClickHouse, "postgres": PostgresStore}.get(name, SqlStore)(
-                kind, loader, client
-            )
-        )
+        self._store = _store_of(kind, loader, client)
         # dlt shortens every name to the lesser of the two.
         longest = min(
             client.capabilities.max_identifier_length, client.capabilities.max_column_identifier_length
@@ -71,7 +66,7 @@ class DltWarehouse:
         self.limits = replace(
             kind.limits, longest_name=min(longest, kind.limits.longest_name), plain_names=True
         )
-        self._edition = 0
+        self._notes = Notes(self._store)
 
     def tables(self) -> dict[str, list[str]]:
         with self._explained():
@@ -131,7 +126,7 @@ class DltWarehouse:
                         retyped.append((stored, table.by_name[name]))
         # The stamps come first, since afterwards nothing would tell which records had a value.
         columns = {name for change in changes for name in change.cleared()}
-        odd = OddValues(self._store, table, columns, self.limits.longest_name)
+        odd = _UnparsedValues(self._store, table, columns, self.limits.longest_name)
         unparsed = Table(table.name, (ID, UNPARSED))
         rest = unparsed.rows(odd.without_them())
         losing = [rest[ID.name].combine_chunks(), *(self._ids(*each) for each in cleared.items())]
@@ -157,7 +152,7 @@ class DltWarehouse:
     def _ids(self, name: str, filled: Sequence[str] = ()) -> pa.Array:
         return self._store.select(Table(name, (ID,)), filled=filled)[ID.name].combine_chunks()
 
-    def _write(self, package: Sequence[Net]) -> None:
+    def _write(self, package: Sequence[NetChange]) -> None:
         there = self._store.tables()
         widened: list[Load] = []
         first: list[Load] = []
@@ -181,7 +176,7 @@ class DltWarehouse:
         if first or deletes:
             self._store.write(first, deletes)
 
-    def _first_load(self, net: Net, part: Table, there: Collection[str]) -> Load:
+    def _first_load(self, net: NetChange, part: Table, there: Collection[str]) -> Load:
         rows = net.rows(part)
         if net.table.name in there:  # a new part gets a row for each record
             ids = net.untouched(self._store.select(net.table.only([ID.name])))
@@ -189,12 +184,14 @@ class DltWarehouse:
             rows = chain(rows, (padded(part, ids.slice(at, step)) for at in range(0, ids.num_rows, step)))
         return Load(part, rows, records=UNPARSED.name in net.table.by_name)
 
-    def _merge(self, net: Net, part: Table, stored: Collection[str]) -> Load:
+    def _merge(self, net: NetChange, part: Table, stored: Collection[str]) -> Load:
         """The user's columns keep their cells, as do those of removed properties."""
         written = part.only(net.filled)
         rows: Iterable[pa.Table] = net.rows(written)
         if UNPARSED.name in written.by_name and (removed := net.table.by_name.keys() - net.filled):
-            rows = map(OddValues(self._store, net.table, removed, self.limits.longest_name).added_to, rows)
+            rows = map(
+                _UnparsedValues(self._store, net.table, removed, self.limits.longest_name).added_to, rows
+            )
         partial = bool({*stored, *part.by_name} - written.by_name.keys())
         return Load(written, rows, merge=True, records=UNPARSED.name in net.table.by_name, partial=partial)
 
@@ -239,25 +236,31 @@ class DltWarehouse:
             room = min(room, _CELLS_AT_ONCE / max(1, rows.num_rows * rows.num_columns))
             step = max(1, int(step * min(room, _GROWTH)))
 
-    def _select(self, table: Table, between: Between | None) -> pa.Table:
+    def _select(self, table: Table, between: KeyRange | None) -> pa.Table:
         with self._explained():
             first, *further = (self._store.select(part, between) for part in parts(table))
         return rejoined(table, first, further)
 
     def load_notes(self) -> dict[str, str]:
-        if not self.tables().get(NOTES.name):
-            return {}
         with self._explained():
-            rows = self._store.select(NOTES)
-        self._edition = pc.max(rows["edition"]).as_py() or 0
-        return paged.from_rows(rows)
+            return self._notes.load()
 
     def save_notes(self, notes: Mapping[str, str]) -> None:
-        # By the clock, so that two writers cannot mix their pages.
-        self._edition = max(self._edition + 1, time.time_ns())
         with self._explained():
-            self._store.write([Load(NOTES, [paged.to_rows(notes, self._edition)])])
-            self._store.prune(NOTES, self._edition)
+            self._notes.save(notes)
+
+
+def _store_of(kind: WarehouseKind, loader: Loader, client: Any) -> TableStore:
+    match kind.table_format or kind.destination:
+        case "delta":
+            return DeltaStore(loader, client)
+        case "iceberg":
+            return IcebergStore(loader, client)
+        case "clickhouse":
+            return ClickHouseStore(kind, loader, client)
+        case "postgres":
+            return PostgresStore(kind, loader, client)
+    return SqlStore(kind, loader, client)
 
 
 def _erases(change: TableChange) -> bool:
@@ -265,3 +268,31 @@ def _erases(change: TableChange) -> bool:
     if change.op == "delete" and "reason" in change.names():
         return "gone" in change.rows()["reason"].to_pylist()
     return change.op == "clear"
+
+
+class _UnparsedValues:
+    """What `_unparsed` holds for some columns, by record. It is read from the warehouse, as no ledger has it."""
+
+    def __init__(self, store: TableStore, table: Table, columns: Collection[str], longest_name: int) -> None:
+        names = {*table.by_name, *columns}
+
+        def is_chosen(property_name: str) -> bool:
+            substitute = fitting_name(property_name, longest_name, {property_name.lower()}, plain=True)
+            return (substitute if substitute in names else property_name) in columns
+
+        self._split: dict[int, tuple[dict[str, str], dict[str, str]]] = {}
+        for id_, cell in tuples(store.select(Table(table.name, (ID, UNPARSED)), filled=[UNPARSED.name])):
+            texts = read_unparsed(cell)
+            if chosen := {name: texts.pop(name) for name in list(texts) if is_chosen(name)}:
+                self._split[id_] = chosen, texts
+
+    def without_them(self) -> Iterator[tuple[int, str | None]]:
+        return ((id_, spell_unparsed(others)) for id_, (_, others) in self._split.items())
+
+    def added_to(self, rows: pa.Table) -> pa.Table:
+        cells = [
+            spell_unparsed(self._split[id_][0] | read_unparsed(cell)) if id_ in self._split else cell
+            for id_, cell in tuples(rows.select([ID.name, UNPARSED.name]))
+        ]
+        at = rows.schema.get_field_index(UNPARSED.name)
+        return rows.set_column(at, UNPARSED.name, pa.array(cells, pa.string()))

@@ -13,7 +13,7 @@ _DRAFT = f"{BOOKKEEPING}draft"
 _MERGED = f"{BOOKKEEPING}merged_"
 
 
-class ClickHouse(SqlStore):
+class ClickHouseStore(SqlStore):
     def _columns(self) -> Sequence[Sequence[str]]:
         """It has no datasets, and dlt puts a prefix on its tables instead."""
         prefix = self._bare("_").removesuffix("_")

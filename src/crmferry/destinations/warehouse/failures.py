@@ -10,7 +10,7 @@ from dlt.common.configuration.exceptions import ConfigFieldMissingException, Con
 from dlt.common.configuration.specs.base_configuration import BaseConfiguration, is_secret_hint
 from dlt.common.exceptions import MissingDependencyException
 
-from crmferry.destinations.warehouse.kinds import Kind
+from crmferry.destinations.warehouse.kinds import WarehouseKind
 from crmferry.errors import CrmferryError, DestinationError, UsageError
 from crmferry.secrecy import printable, without_password
 
@@ -30,7 +30,7 @@ def settings_of(config: object) -> Iterator[tuple[str, str, bool]]:
 
 
 class Explainer:
-    def __init__(self, name: str, kind: Kind) -> None:
+    def __init__(self, name: str, kind: WarehouseKind) -> None:
         self._name = name
         self._kind = kind
         self._secrets: set[str] | None = None

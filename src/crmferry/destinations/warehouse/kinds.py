@@ -9,7 +9,7 @@ from crmferry.secrecy import without_password
 
 
 @dataclass(frozen=True)
-class Kind:
+class WarehouseKind:
     destination: str
     """What dlt calls it."""
     limits: Limits
@@ -40,21 +40,25 @@ def _columns(most: int, *, holds_nul: bool = False, **others: Any) -> Limits:
 _INNODB = replace(_columns(180), longest_name=63)
 _ALTER_TYPE = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING NULL"
 KINDS = {
-    "bigquery": Kind("bigquery", _columns(9000), columns_view="{dataset}.INFORMATION_SCHEMA.COLUMNS"),
-    "clickhouse": Kind("clickhouse", _columns(1000, holds_nul=True, years=(1900, 2299))),
-    "databricks": Kind(
+    "bigquery": WarehouseKind(
+        "bigquery", _columns(9000), columns_view="{dataset}.INFORMATION_SCHEMA.COLUMNS"
+    ),
+    "clickhouse": WarehouseKind("clickhouse", _columns(1000, holds_nul=True, years=(1900, 2299))),
+    "databricks": WarehouseKind(
         "databricks",
         _columns(2000, years=(1900, 9999)),  # Spark refuses earlier ones in Parquet that it did not write
         update="MERGE INTO {table} USING {listed} ON {same} WHEN MATCHED THEN UPDATE SET {values}",
         # It drops no column unless the table's protocol is raised. A table that is replaced keeps its grants.
         retype="CREATE OR REPLACE TABLE {table} AS SELECT * EXCEPT ({column}) FROM {table}",
     ),
-    "delta": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[deltalake]"', "delta"),
-    "duckdb": Kind("duckdb", Limits(), has_json=True, retype=_ALTER_TYPE, rolls_back=True),
-    "iceberg": Kind("filesystem", _columns(2000, holds_nul=True), '"dlt[pyiceberg]"', "iceberg"),
-    "mssql": Kind("mssql", _columns(280), file_format=None),  # 8,060 bytes, and 26 for a text
-    "mysql": Kind("sqlalchemy", replace(_INNODB, holds_nul=True), '"dlt[sqlalchemy]" pymysql', indexed=True),
-    "postgres": Kind(
+    "delta": WarehouseKind("filesystem", _columns(2000, holds_nul=True), '"dlt[deltalake]"', "delta"),
+    "duckdb": WarehouseKind("duckdb", Limits(), has_json=True, retype=_ALTER_TYPE, rolls_back=True),
+    "iceberg": WarehouseKind("filesystem", _columns(2000, holds_nul=True), '"dlt[pyiceberg]"', "iceberg"),
+    "mssql": WarehouseKind("mssql", _columns(280), file_format=None),  # 8,060 bytes, and 26 for a text
+    "mysql": WarehouseKind(
+        "sqlalchemy", replace(_INNODB, holds_nul=True), '"dlt[sqlalchemy]" pymysql', indexed=True
+    ),
+    "postgres": WarehouseKind(
         "postgres",
         POSTGRES,
         file_format="insert_values",
@@ -62,13 +66,13 @@ KINDS = {
         has_json=True,
         rolls_back=True,
     ),
-    "redshift": Kind("redshift", _columns(1500, longest_text=65_535), file_format="insert_values"),
-    "snowflake": Kind("snowflake", _columns(1900)),
-    "sqlalchemy": Kind("sqlalchemy", _INNODB, '"dlt[sqlalchemy]" YOUR_DRIVER', indexed=True),
+    "redshift": WarehouseKind("redshift", _columns(1500, longest_text=65_535), file_format="insert_values"),
+    "snowflake": WarehouseKind("snowflake", _columns(1900)),
+    "sqlalchemy": WarehouseKind("sqlalchemy", _INNODB, '"dlt[sqlalchemy]" YOUR_DRIVER', indexed=True),
 }
 
 
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> WarehouseKind:
     if name not in KINDS:
         shown = without_password(name).partition(":")[0]
         raise UsageError(

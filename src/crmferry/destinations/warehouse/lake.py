@@ -17,10 +17,10 @@ from dlt.common.schema.utils import new_table
 from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, Column, Table
 from crmferry.destinations.warehouse.loading import Load, Loader
-from crmferry.destinations.warehouse.store import Between
+from crmferry.destinations.warehouse.store import KeyRange
 
 
-class _Lake(ABC):
+class _LakeStore(ABC):
     format: ClassVar[Literal["delta", "iceberg"]]
 
     def __init__(self, loader: Loader, client: Any) -> None:
@@ -35,7 +35,7 @@ class _Lake(ABC):
 
     @abstractmethod
     def _select(
-        self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]
+        self, stored: Any, table: Table, between: KeyRange | None, filled: Sequence[str]
     ) -> pa.Table: ...
 
     @abstractmethod
@@ -77,7 +77,7 @@ class _Lake(ABC):
     def count(self, names: Sequence[str]) -> dict[str, int]:
         return {name: self._count(self._open(name)) for name in names}
 
-    def select(self, table: Table, between: Between | None = None, filled: Sequence[str] = ()) -> pa.Table:
+    def select(self, table: Table, between: KeyRange | None = None, filled: Sequence[str] = ()) -> pa.Table:
         rows = self._select(self._open(table.name), table, between, filled)
         return rows.select(table.by_name).cast(table.arrow)
 
@@ -101,7 +101,7 @@ class _Lake(ABC):
                 self._client.drop_tables(name, delete_schema=False)
 
 
-class Delta(_Lake):
+class DeltaStore(_LakeStore):
     format = "delta"
 
     def _column_names(self, stored: Any) -> list[str]:
@@ -110,7 +110,7 @@ class Delta(_Lake):
     def _count(self, stored: Any) -> int:
         return int(stored.to_pyarrow_dataset().count_rows())
 
-    def _select(self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]) -> pa.Table:
+    def _select(self, stored: Any, table: Table, between: KeyRange | None, filled: Sequence[str]) -> pa.Table:
         first = pc.field(table.key[0])
         within = (first >= between[0]) & (first <= between[1]) if between else None
         if filled:
@@ -147,7 +147,7 @@ class Delta(_Lake):
             stored.alter.set_table_properties({retention: usual})
 
 
-class Iceberg(_Lake):
+class IcebergStore(_LakeStore):
     format = "iceberg"
     _KEYS_AT_ONCE = 500  # a key of several columns is a term of one expression
     _CELLS_AT_ONCE = 10_000_000
@@ -181,7 +181,7 @@ class Iceberg(_Lake):
     def _count(self, stored: Any) -> int:
         return int(stored.scan().count())
 
-    def _select(self, stored: Any, table: Table, between: Between | None, filled: Sequence[str]) -> pa.Table:
+    def _select(self, stored: Any, table: Table, between: KeyRange | None, filled: Sequence[str]) -> pa.Table:
         from pyiceberg.expressions import NotNull, Reference
 
         first = table.key[0]

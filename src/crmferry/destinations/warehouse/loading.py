@@ -9,15 +9,13 @@ import dlt
 import pyarrow as pa
 from dlt.common.configuration.specs import RuntimeConfiguration
 from dlt.common.data_types import TDataType
-from dlt.common.destination import Destination
 from dlt.common.runtime.telemetry import start_telemetry
 from dlt.common.schema.typing import TColumnSchema
 from dlt.extract import DltResource
 
 from crmferry.catalog.schema import PRECISION, SCALE, Column, Table, Type
-from crmferry.destinations.warehouse import literals, type_mappers
-from crmferry.destinations.warehouse.duckdb import limited_memory
-from crmferry.destinations.warehouse.kinds import Kind
+from crmferry.destinations.warehouse.dialects import destination_of
+from crmferry.destinations.warehouse.kinds import WarehouseKind
 from crmferry.files import scratch_folder
 
 _TYPES: dict[Type, TDataType] = {
@@ -29,8 +27,6 @@ _TYPES: dict[Type, TDataType] = {
     Type.TIMESTAMP: "timestamp",
     Type.JSON: "json",
 }
-# dlt empties the tables there, and its usual name is one that people give to schemas of their own.
-_STAGING = "%s_crmferry_staging"
 _PIPELINE = "crmferry"
 # Filed under the pipeline's name, these outrank the user's general settings, and leave other pipelines alone.
 _SETTINGS = {
@@ -43,6 +39,8 @@ _SETTINGS = {
     # dlt would gather 5,000 rows for a row group, however long they are. Our batches are bounded in bytes.
     "data_writer.buffer_max_items": 1,
 }
+_BYTES_A_COLUMN = 10**6
+_LEAST_COLUMNS = 400
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Load:
 
 
 class Loader:
-    def __init__(self, kind: Kind, dataset: str) -> None:
+    def __init__(self, kind: WarehouseKind, dataset: str) -> None:
         # dlt starts its telemetry once, when it first reads its settings. This takes that turn.
         start_telemetry(RuntimeConfiguration(dlthub_telemetry=False))
         for name, value in _SETTINGS.items():
@@ -67,34 +65,13 @@ class Loader:
         self._dataset = dataset
         self.limits_memory = kind.destination == "duckdb"
 
-    def _destination(self) -> Any:
-        options: dict[str, Any] = {"staging_dataset_name_layout": _STAGING}
-        match self._kind.destination:
-            case "sqlalchemy":
-                from crmferry.destinations.warehouse.mysql import sqlalchemy
-
-                return sqlalchemy(create_primary_keys=True, **options)
-            case "postgres":
-                options["type_mapper"] = type_mappers.Postgres
-            case "clickhouse":
-                options["type_mapper"] = type_mappers.ClickHouse
-            case "mssql":
-                options["escape_literal"] = literals.mssql
-            case "redshift":
-                options["escape_literal"] = literals.redshift
-            case "duckdb":
-                options["max_parallel_load_jobs"] = 1
-            case "filesystem":
-                options["layout"] = "{table_name}/{load_id}.{file_id}.{ext}"
-        return Destination.from_reference(self._kind.destination, **options)
-
     @contextlib.contextmanager
     def _pipeline(self) -> Iterator[dlt.Pipeline]:
         with scratch_folder() as folder:
             pipeline = dlt.pipeline(
                 _PIPELINE,
                 pipelines_dir=str(folder / "dlt"),
-                destination=self._destination(),
+                destination=destination_of(self._kind),
                 dataset_name=self._dataset,
             )
             pipeline.config.restore_from_destination = False
@@ -117,7 +94,7 @@ class Loader:
             pipeline.normalize()
             pa.default_memory_pool().release_unused()  # the rows are in files by now
             widest = max((len(load.table.columns) for load in loads), default=0)
-            with limited_memory(pipeline, widest) if self.limits_memory else contextlib.nullcontext():
+            with _limited_memory(pipeline, widest) if self.limits_memory else contextlib.nullcontext():
                 pipeline.load()
 
     def _resource(self, load: Load) -> DltResource:
@@ -147,3 +124,19 @@ class Loader:
         if type_ == Type.DECIMAL:
             schema.update({"precision": PRECISION, "scale": SCALE})
         return schema
+
+
+@contextlib.contextmanager
+def _limited_memory(pipeline: dlt.Pipeline, columns: int) -> Iterator[None]:
+    """DuckDB runs in this process, and left alone it holds a whole package in memory.
+
+    It spills the rest to disk, but needs most of a megabyte for each column, on each thread.
+    The settings hold for dlt's connections too, while this one keeps the file open.
+    """
+    limit = _BYTES_A_COLUMN * max(columns, _LEAST_COLUMNS)
+    with pipeline.sql_client() as sql:
+        sql.execute_sql(f"SET memory_limit = '{limit:d}B'; SET threads = 1")
+        try:
+            yield
+        finally:
+            sql.execute_sql("RESET memory_limit; RESET threads")  # the caller may have the file open too

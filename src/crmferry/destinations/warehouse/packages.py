@@ -13,7 +13,7 @@ from crmferry.destinations.ledger.outbox import TableChange, since_last_reset
 _MOST_KEYS = 1_000_000
 
 
-class Net:
+class NetChange:
     """What some changes to one table amount to."""
 
     def __init__(self, changes: Sequence[TableChange]) -> None:
@@ -67,7 +67,7 @@ def padded(table: Table, rows: pa.Table) -> pa.Table:
     return pa.table(columns, schema=table.arrow)
 
 
-def packages(changes: Sequence[TableChange]) -> Iterator[list[Net]]:
+def packages(changes: Sequence[TableChange]) -> Iterator[list[NetChange]]:
     """As few as memory allows."""
     by_table: defaultdict[str, list[TableChange]] = defaultdict(list)
     size = 0
@@ -75,5 +75,5 @@ def packages(changes: Sequence[TableChange]) -> Iterator[list[Net]]:
         by_table[change.table.name].append(change)
         size += change.size
         if size >= _MOST_KEYS or change is changes[-1]:
-            yield [Net(each) for each in by_table.values()]
+            yield [NetChange(each) for each in by_table.values()]
             by_table, size = defaultdict(list), 0

@@ -6,7 +6,7 @@ import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException
 
 from crmferry.catalog.schema import Column, Table
-from crmferry.destinations import retyping
+from crmferry.destinations.postgres import retyping
 from crmferry.destinations.warehouse.loading import Load
 from crmferry.destinations.warehouse.sql import SqlStore
 

@@ -13,16 +13,16 @@ from dlt.destinations.exceptions import DatabaseException, DatabaseUndefinedRela
 from crmferry.catalog.schema import Column, Table, Type
 from crmferry.databases import duck
 from crmferry.destinations.base import BOOKKEEPING
-from crmferry.destinations.warehouse.kinds import Kind
+from crmferry.destinations.warehouse.kinds import WarehouseKind
 from crmferry.destinations.warehouse.loading import Load, Loader
-from crmferry.destinations.warehouse.store import Between
+from crmferry.destinations.warehouse.store import KeyRange
 
 _LISTS = (f"{BOOKKEEPING}gone_", f"{BOOKKEEPING}new_")
 _GONE, _NEW = _LISTS
 
 
 class SqlStore:
-    def __init__(self, kind: Kind, loader: Loader, client: Any) -> None:
+    def __init__(self, kind: WarehouseKind, loader: Loader, client: Any) -> None:
         self._kind = kind
         self._loader = loader
         self._client = client
@@ -79,7 +79,7 @@ class SqlStore:
         counts = (f"SELECT {at}, COUNT(*) FROM {self._table(name)}" for at, name in enumerate(names))
         return {names[at]: int(count) for at, count in self._run(" UNION ALL ".join(counts))}
 
-    def select(self, table: Table, between: Between | None = None, filled: Sequence[str] = ()) -> pa.Table:
+    def select(self, table: Table, between: KeyRange | None = None, filled: Sequence[str] = ()) -> pa.Table:
         query = f"SELECT {', '.join(map(self._cell, table.columns))} FROM {self._table(table.name)}"
         if between:
             query += f" WHERE {self._column(table.key[0])} BETWEEN {between[0]:d} AND {between[1]:d}"

@@ -8,17 +8,17 @@ import pyarrow as pa
 from crmferry.catalog.schema import Column, Table
 from crmferry.destinations.warehouse.loading import Load
 
-Between = tuple[int, int]
+KeyRange = tuple[int, int]
 """The least and the greatest value of a table's first key column."""
 
 
-class Store(Protocol):
+class TableStore(Protocol):
     def tables(self) -> dict[str, list[str]]:
         """In lower case."""
 
     def count(self, names: Sequence[str]) -> dict[str, int]: ...
 
-    def select(self, table: Table, between: Between | None = None, filled: Sequence[str] = ()) -> pa.Table:
+    def select(self, table: Table, between: KeyRange | None = None, filled: Sequence[str] = ()) -> pa.Table:
         """With `filled`, only the rows that have a value in one of those columns."""
 
     def write(self, loads: Sequence[Load], deletes: Sequence[tuple[Table, pa.Table]] = ()) -> None:
