@@ -169,13 +169,13 @@ class Account:
 
     @_verb(SyncOptions)
     async def sync(self, options: SyncOptions) -> SyncSummary:
-        from crmferry.syncing.polls import sync
+        from crmferry.syncing.sync import sync
 
         return await sync(self._session(), options)
 
     @_verb(AuditOptions)
     async def audit(self, options: AuditOptions) -> AuditSummary:
-        from crmferry.syncing.auditing.audit import audit
+        from crmferry.syncing.audit import audit
 
         return await audit(self._session(), options)
 

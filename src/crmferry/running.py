@@ -25,8 +25,8 @@ from crmferry.pushing.push import push
 from crmferry.reading.search_values import INDEX_LAG
 from crmferry.session import Session
 from crmferry.summaries.common import Summary
-from crmferry.syncing.auditing.audit import audit
-from crmferry.syncing.polls import sync
+from crmferry.syncing.audit import audit
+from crmferry.syncing.sync import sync
 
 FORMAT = 1
 _RUNNERS: dict[str, Callable[[Session, Any], Awaitable[Summary]]] = {

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import crmferry
-from crmferry.exporting import merging, sorting
+from crmferry.exporting import sorting
 from crmferry.reading import ordered
 from tests.support import truth
 from tests.support.world import DAY, World
@@ -142,7 +142,7 @@ def test_every_sort_equals_a_plain_sort(varied, name, descending, limit, memory)
         world.active(),
         patch.object(ordered, "_BATCH_RECORDS", 1),
         patch.multiple(sorting, _IN_MEMORY=memory, _MERGED_AT_ONCE=3),
-        patch.object(merging, "_READ_BYTES", min(200, memory)),
+        patch.object(sorting, "_READ_BYTES", min(200, memory)),
     ):
         found = exported_ids(sort="-" * descending + name, limit=limit, batch_size=25)
     assert found == (valued + [id_ for id_, key in keys.items() if key is None])[:limit]

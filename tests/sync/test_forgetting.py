@@ -53,7 +53,7 @@ def test_submissions_are_rechecked_daily_and_a_long_form_a_piece_at_a_time(world
     world.sync(tables="form_submissions")
     for submission in world.account.submissions.of(world.form)[60::10]:
         world.account.submissions.remove(world.form, submission["conversionId"])
-    monkeypatch.setattr("crmferry.syncing.steps.sweep.full_allowance", lambda _: 3)
+    monkeypatch.setattr("crmferry.syncing.sweep.full_allowance", lambda _: 3)
     deleted = []
     for _ in range(5):
         world.wait(DAY)
@@ -228,7 +228,7 @@ def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_
 def test_a_form_that_is_swept_in_pieces_loses_no_row_when_its_cursor_shifts(world, monkeypatch):
     bury(world, 330)
     world.sync(tables="form_submissions")
-    monkeypatch.setattr("crmferry.syncing.steps.sweep.full_allowance", lambda _: 3)
+    monkeypatch.setattr("crmferry.syncing.sweep.full_allowance", lambda _: 3)
     world.wait(DAY)
     world.sync(tables="form_submissions")
     for number in range(40):

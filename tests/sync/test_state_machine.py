@@ -13,8 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from crmferry.errors import HubSpotError, IncompleteError
 from crmferry.sandbox import Fault
-from crmferry.syncing import engine
-from crmferry.syncing.steps import changes
+from crmferry.syncing import sync
+from crmferry.syncing.records import follow
 from tests.support.places import PLACES, place_for
 from tests.support.world import HOUR, World
 
@@ -196,7 +196,7 @@ async def _skipped(*_, **__):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("module", "name", "stand_in"),
-    [(changes, "INDEX_LAG", changes.INDEX_LAG * 0), (engine, "count", _skipped), (engine, "sweep", _skipped)],
+    [(follow, "INDEX_LAG", follow.INDEX_LAG * 0), (follow, "count", _skipped), (sync, "sweep", _skipped)],
     ids=["overlap", "count", "sweep"],
 )
 def test_the_machine_notices_a_missing_step(monkeypatch, request, module, name, stand_in):

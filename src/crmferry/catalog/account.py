@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -10,17 +10,14 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from crmferry import tasks
-from crmferry.catalog import names
-from crmferry.catalog.names import Entry
 from crmferry.catalog.refusals import Memory, Refusal
 from crmferry.errors import RefusedError, ScopeError, UnavailableError, UsageError, nearest
-from crmferry.hubspot import associations, failures, lists, metadata, records
+from crmferry.hubspot import associations, failures, metadata, records
 from crmferry.hubspot.account import Account, identify
 from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
-from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
-from crmferry.options.parsing import is_wildcard, matches
+from crmferry.hubspot.types import BUILT_IN, BY_TABLE, CUSTOM_SCOPES, ObjectType
 
 T = TypeVar("T")
 
@@ -97,24 +94,16 @@ class Catalog:
                 self._lasting[name] = await Refusal.of(error, needs, self.client)
             raise
 
-    async def recall(self, named: Iterable[str]) -> None:
-        """Begin a run or a poll. What went wrong is tried again, and what is withheld only if it is named."""
+    async def recall(self, wanted: Container[tuple[str, ...]]) -> None:
+        """Begin a run or a poll. What went wrong is tried again, and what is withheld only if its scopes are wanted."""
         for key in self.faults():
             del self._known[key]
         if self._memory:
             return
         self._memory = Memory(self.client)
-        if not self._memory.load():
-            return
-        named = [name for name in named if not is_wildcard(name)]
-        wanted = {
-            each.scopes
-            for each in names.entries_for(BUILT_IN)
-            if any(names.means(one, each) for one in named)
-        }
-        wanted |= {CUSTOM_SCOPES for name in named if names.is_custom(name)}
-        standing = await self._memory.standing((await self.account()).id)
-        self._recalled = {name: each for name, each in standing.items() if each.needs not in wanted}
+        if self._memory.load():
+            standing = await self._memory.standing((await self.account()).id)
+            self._recalled = {name: each for name, each in standing.items() if each.needs not in wanted}
 
     async def remember(self) -> None:
         if self._memory:
@@ -144,77 +133,12 @@ class Catalog:
             if isinstance(key, tuple) and key[:2] == ("properties", object_type.id):
                 self.forget(key)
 
-    async def entries(self) -> list[Entry]:
-        return names.entries_for(await self.types())
-
-    async def find(self, pattern: str, flag: str) -> list[Entry]:
-        """The tables that a name or wildcard means."""
-        if not is_wildcard(pattern) and not names.is_custom(pattern):
-            # A built-in name needs no call.
-            built_in = [entry for entry in names.entries_for(BUILT_IN) if names.means(pattern, entry)]
-            if built_in:
-                return built_in
-        entries = await self.entries()
-        if self.customs_refusal and names.is_custom(pattern) and not is_wildcard(pattern):
-            raise self.customs_refusal
-        return names.find(pattern, entries, flag)
-
-    async def one(self, name: str) -> Entry:
-        """The one table that a name means."""
-        found = await self.find(name, "")
-        if len(found) != 1:
-            some = ", ".join(entry.name for entry in found) or "no table"
-            raise UsageError(f"{name!r} means {some}. Name exactly one table.")
-        return found[0]
-
     async def type_of(self, table: str) -> ObjectType:
-        entry = await self.one(table)
-        assert isinstance(entry, names.Objects)
-        return entry.type
-
-    async def choose(
-        self, include: Sequence[str], exclude: Sequence[str], events: Container[str] = ()
-    ) -> dict[Entry, bool]:
-        """The tables to read, each with whether it was asked for by name.
-
-        Of the records of events, a wildcard chooses only those in `events`.
-        """
-        chosen: dict[Entry, bool] = {}
-        for pattern in include or ["*"]:
-            for entry in await self.find(pattern, "--tables"):
-                if isinstance(entry, names.Events) and is_wildcard(pattern) and entry.name not in events:
-                    continue
-                chosen[entry] = chosen.get(entry, False) or not is_wildcard(pattern)
-        for pattern in exclude:
-            await self.types()  # which settles `customs_refusal`
-            if not (self.customs_refusal and names.is_custom(pattern)):
-                for entry in await self.find(pattern, "--exclude"):
-                    chosen.pop(entry, None)
-        return chosen
-
-    async def check_property(
-        self,
-        pattern: str,
-        flag: str,
-        also: Mapping[str, Sequence[str]] | None = None,
-        *,
-        only_numbers: bool = False,
-    ) -> None:
-        """Refuse a `table.property` pattern that means nothing. `also` has further valid names, by table."""
-        table, dot, column = pattern.partition(".")
-        if not (table and dot and column):
-            raise UsageError(f"{flag}: name the table too, as in contacts.{pattern} or *.{pattern}.")
-        found = [entry.type for entry in await self.find(table, flag) if isinstance(entry, names.Objects)]
-        readable = await self.readable(found)
-        candidates: list[str] = []
-        for lookup in (self.properties, self.sensitive_properties):
-            for each, definitions in zip(readable, await tasks.gather(map(lookup, readable)), strict=True):
-                candidates += (one.name for one in definitions if one.type == "number" or not only_numbers)
-                candidates += (also or {}).get(each.table, ())
-            if (found and not readable) or any(matches(column, name) for name in candidates):
-                return
-        what = "number" if only_numbers else "property"
-        raise UsageError(f"{flag}: no {what} matches {pattern!r}. {nearest(column, candidates)}")
+        """The type of an object table, given by its exact name."""
+        types = BY_TABLE if table in BY_TABLE else {each.table: each for each in await self.types()}
+        if table not in types:
+            raise self.customs_refusal or UsageError(f"No table matches {table!r}. {nearest(table, types)}")
+        return types[table]
 
     async def _of_type(self, object_type: ObjectType, what: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
         async def ask() -> T:
@@ -242,6 +166,13 @@ class Catalog:
         probe = partial(self._of_type, object_type, "access", has_records)
         refusal = await self.refusal_of(probe())
         return Access(refusal, not refusal and await probe())
+
+    async def refusal_of_type(self, object_type: ObjectType, also: Awaitable[object]) -> RefusedError | None:
+        """Why its records cannot be read, or else why a read that goes with them fails."""
+        async with tasks.group() as group:
+            access = group.create_task(self.access(object_type))
+            refusal = await self.refusal_of(also)
+        return access.result().refusal or refusal
 
     def saw_records(self, object_type: ObjectType) -> None:
         self._known["access", object_type.id] = True
@@ -299,6 +230,10 @@ class Catalog:
                     lacking.append(metadata.sensitive_scope(object_type, level))
         return readable, lacking
 
+    async def readable_properties(self, object_type: ObjectType, *, sensitive: bool) -> list[Property]:
+        ordinary = await self.properties(object_type)
+        return ordinary + ((await self.readable_sensitive(object_type))[0] if sensitive else [])
+
     async def link_types(self, source: ObjectType, target: ObjectType) -> list[LinkType]:
         fetch = partial(associations.link_types, self.client, source, target)
         return await self.once(("link_types", source.id, target.id), fetch)
@@ -322,19 +257,9 @@ class Catalog:
             object_type, "pipelines", partial(metadata.pipelines, self.client, object_type)
         )
 
-    async def _lookup(self, name: str, needs: tuple[str, ...], fetch: Callable[[Client], Awaitable[T]]) -> T:
+    async def listing(self, name: str, needs: tuple[str, ...], fetch: Callable[[Client], Awaitable[T]]) -> T:
+        """An answer that is kept under this name. A refusal for want of the scopes that it `needs` is remembered."""
         return await self.once(name, partial(self._unless_withheld, name, needs, partial(fetch, self.client)))
 
     async def owners(self) -> list[dict[str, Any]]:
-        return await self._lookup("owners", metadata.OWNERS_SCOPES, metadata.owners)
-
-    async def lists(self) -> lists.Found:
-        return await self._lookup("lists", lists.SCOPES, lists.lists)
-
-    async def forms(self) -> list[dict[str, Any]]:
-        return await self._lookup("forms", metadata.FORMS_SCOPES, metadata.forms)
-
-    async def subscription_types(self) -> list[dict[str, Any]]:
-        return await self._lookup(
-            "subscription_types", metadata.SUBSCRIPTIONS_SCOPES, metadata.subscription_types
-        )
+        return await self.listing("owners", metadata.OWNERS_SCOPES, metadata.owners)

@@ -1,7 +1,7 @@
 """Options, pipelines, stages and owners: their internal values, and what HubSpot's screens call them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +81,15 @@ async def choices_for(catalog: Catalog, object_type: ObjectType, definition: Pro
 def is_owner(definition: Property) -> bool:
     by_name = definition.name == "hubspot_owner_id"
     return definition.type == "enumeration" and (definition.referenced_object_type == "OWNER" or by_name)
+
+
+def choices_key(object_type: ObjectType, definition: Property) -> Hashable:
+    """What the catalog keeps the answer under that lists a property's values."""
+    if is_owner(definition):
+        return "owners"
+    if definition.name in (*PIPELINE_OF_STAGE, *PIPELINE_OF_STAGE.values()):
+        return "pipelines", object_type.id
+    return "properties", object_type.id, *([definition.data_sensitivity] if definition.sensitive else [])
 
 
 async def _listed_elsewhere(catalog: Catalog, object_type: ObjectType, definition: Property) -> list[Choice]:

@@ -101,3 +101,37 @@ class Table:
             [pa.array(values, field.type) for values, field in zip(columns, self.arrow, strict=True)],
             schema=self.arrow,
         )
+
+
+def text_columns(*names: str) -> tuple[Column, ...]:
+    return tuple(Column(name) for name in names)
+
+
+def flag_columns(*names: str) -> tuple[Column, ...]:
+    return tuple(Column(name, Type.BOOLEAN) for name in names)
+
+
+# crmferry's own tables in a copy.
+DELETED_RECORDS = Table(
+    "deleted_records",
+    (
+        Column("table_name"),
+        ID,
+        Column("reason"),
+        Column("merged_into", Type.BIGINT),
+        Column("deleted_at", Type.TIMESTAMP),
+    ),
+    ("table_name", "id"),
+)
+SYNC_STATUS = Table(
+    "sync_status",
+    (
+        Column("table_name"),
+        Column("account_id", Type.BIGINT),
+        Column("rows", Type.BIGINT),
+        Column("last_success", Type.TIMESTAMP),
+        Column("oldest_sweep", Type.TIMESTAMP),
+        Column("last_error"),
+    ),
+    ("table_name",),
+)

@@ -3,27 +3,28 @@
 from collections.abc import Sequence, Set
 
 from crmferry import tasks
-from crmferry.catalog.names import Entry, Objects
 from crmferry.catalog.refusals import Memory
 from crmferry.connecting import scopes
 from crmferry.errors import RefusedError
 from crmferry.hubspot.account import learn_quota
 from crmferry.hubspot.scopes import lacking_scopes
 from crmferry.options.connect import CheckOptions
-from crmferry.reading.access import refusal
 from crmferry.session import Session, metered
 from crmferry.summaries.connect import CheckSummary, TableAccess, Verdict
+from crmferry.tables.definition import Definition
+from crmferry.tables.names import every_table
+from crmferry.tables.objects import Objects
 
 
 async def check(session: Session, options: CheckOptions) -> CheckSummary:
     async with session.catalog(options) as catalog:
         client, account = catalog.client, await catalog.account()
         Memory(client).clear()  # so that the next sync sees what this does
-        granted, entries = await client.granted_scopes(), await catalog.entries()
-        refusals = await tasks.gather(refusal(catalog, entry) for entry in entries)
+        granted, definitions = await client.granted_scopes(), await every_table(catalog)
+        refusals = await tasks.gather(definition.refusal(catalog) for definition in definitions)
         tables = {
-            entry.name: _access(entry, refused, granted)
-            for entry, refused in zip(entries, refusals, strict=True)
+            definition.name: _access(definition, refused, granted)
+            for definition, refused in zip(definitions, refusals, strict=True)
         }
         if catalog.customs_refusal:
             customs = Objects(scopes.CUSTOM_OBJECTS)
@@ -56,8 +57,8 @@ def _writing(needed: Sequence[str], granted: Set[str] | None) -> tuple[Verdict, 
     return "no" if missing else "yes", missing
 
 
-def _access(entry: Entry, refused: RefusedError | None, granted: Set[str] | None) -> TableAccess:
-    write, to_add = _writing(scopes.to_write(entry), granted)
+def _access(definition: Definition, refused: RefusedError | None, granted: Set[str] | None) -> TableAccess:
+    write, to_add = _writing(definition.write_scopes, granted)
     if refused is None:
         return TableAccess(read="yes", write=write, add_to_write=to_add)
     # A push reads what it is about to change.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs
 
-from crmferry.catalog.names import Entry, Events, Lookup, entries_for
 from crmferry.errors import UsageError
 from crmferry.hubspot import subscriptions
+from crmferry.hubspot.metadata import OWNERS_SCOPES
 from crmferry.hubspot.types import BY_TABLE, CUSTOM_SCOPES, ObjectType
 
 CUSTOM_OBJECTS = ObjectType("custom_objects", "custom_object", "2-0", CUSTOM_SCOPES)
@@ -18,15 +18,9 @@ SUBSCRIPTIONS = subscriptions.WRITE_SCOPES
 _STARTERS = [BY_TABLE[name] for name in ("contacts", "companies", "deals", "tickets")]
 
 
-def to_write(entry: Entry) -> tuple[str, ...]:
-    """Beyond those to read it. Empty if crmferry never writes it."""
-    return () if isinstance(entry, Lookup | Events) or not entry.type.writable else entry.type.write_scopes
-
-
 def to_start_with() -> list[str]:
     """What a newcomer should tick."""
-    owners = [entry for entry in entries_for([]) if entry.name == "owners"]
-    return [scope for each in (*_STARTERS, *owners) for scope in each.scopes]
+    return [*(scope for each in _STARTERS for scope in each.scopes), *OWNERS_SCOPES]
 
 
 @dataclass(frozen=True)

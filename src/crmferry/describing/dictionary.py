@@ -8,25 +8,21 @@ from pathlib import Path
 
 from crmferry import stdout, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.labels import PIPELINE_OF_STAGE
-from crmferry.catalog.names import Entry, Links, Objects
-from crmferry.catalog.tables import EVENTS
-from crmferry.describing.describe import describe_columns, describe_tables, warn_of_gaps
+from crmferry.describing.describe import describe_tables, warn_of_gaps
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.describing.job import job_section, job_tables
 from crmferry.errors import UsageError
 from crmferry.files import is_stream
-from crmferry.hubspot.metadata import stages_of
-from crmferry.hubspot.types import ObjectType
 from crmferry.jobs.file import load_job
 from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.export import DocsOptions
 from crmferry.options.parsing import split_list
-from crmferry.reading.access import refusal
 from crmferry.session import Session, metered
 from crmferry.summaries.export import DocsSummary, TableInfo
+from crmferry.tables.definition import Definition
+from crmferry.tables.names import builtin_tables, choose_tables
 
-_WRITERS = {".docx": "word", ".md": "markdown"}
+_WRITERS = {".docx": "word", ".md": "document"}
 
 
 async def docs(session: Session, options: DocsOptions) -> DocsSummary:
@@ -43,18 +39,20 @@ async def docs(session: Session, options: DocsOptions) -> DocsSummary:
         chosen = (
             of_job
             if job and not options.tables
-            else await catalog.choose(split_list(options.tables), [], [table.name for table in EVENTS])
+            else await choose_tables(
+                catalog, split_list(options.tables), [], [table.name for table in builtin_tables()]
+            )
         )
-        for entry in (entry for entry, named in chosen.items() if named):
-            if refused := await refusal(catalog, entry):
+        for definition in (definition for definition, named in chosen.items() if named):
+            if refused := await definition.refusal(catalog):
                 raise refused
         with stdout.writing(path) as stream:
             tables = await describe_tables(catalog, list(chosen))
-            readable = [entry for entry in chosen if tables[entry.name].readable]
-            sections = await tasks.gather(_section(catalog, entry) for entry in readable)
+            readable = [definition for definition in chosen if tables[definition.name].readable]
+            sections = await tasks.gather(_section(catalog, definition) for definition in readable)
             about_job = await job_section(catalog, job, next(iter(of_job), None)) if job else []
             writer.write(stream, chain(await _title(catalog), about_job, _contents(tables), *sections))
-        names = [entry.name for entry in readable]
+        names = [definition.name for definition in readable]
         return metered(
             DocsSummary(file=str(path), tables=names, warnings=warn_of_gaps(catalog)), catalog.client
         )
@@ -79,60 +77,18 @@ def _contents(tables: dict[str, TableInfo]) -> list[Block]:
     return [Heading("Tables", 1), Grid(["Table", "Kind", "Readable with this key", "Scopes"], rows)]
 
 
-async def _section(catalog: Catalog, entry: Entry) -> list[Block]:
-    columns = await describe_columns(catalog, entry)
-    blocks: list[Block] = [Heading(entry.name, 1)]
-    if not isinstance(entry, Objects):
-        blocks.append(Grid(["Column", "Type"], [[each.name, each.type] for each in columns]))
-        return blocks + (await _link_types(catalog, entry.type) if isinstance(entry, Links) else [])
-    described = [
-        [each.name, each.label or "", each.type, ", ".join(each.traits), each.description or ""]
-        for each in columns
-    ]
-    blocks.append(Grid(["Column", "Label", "Type", "Notes", "Description"], described))
-    staged = {*PIPELINE_OF_STAGE, *PIPELINE_OF_STAGE.values()}
-    options = [
-        [each.name, "; ".join(each.labelled_options)]
-        for each in columns
-        if each.options and each.name not in staged
-    ]
-    if options:
-        blocks += [Heading("Options", 2), Grid(["Column", "Values, with their labels"], options)]
-    if any(each.name in staged for each in columns):
-        blocks += await _pipelines(catalog, entry.type)
-    return blocks
-
-
-async def _pipelines(catalog: Catalog, object_type: ObjectType) -> list[Block]:
-    rows = []
-    if not await catalog.refusal_of(catalog.pipelines(object_type)):
-        rows = [
-            [
-                str(part)
-                for part in (pipeline["id"], pipeline.get("label", ""), stage["id"], stage.get("label", ""))
-            ]
-            for pipeline in await catalog.pipelines(object_type)
-            for stage in stages_of(pipeline)
+async def _section(catalog: Catalog, definition: Definition) -> list[Block]:
+    columns = await definition.describe(catalog)
+    if any(each.label for each in columns):
+        described = [
+            [each.name, each.label or "", each.type, ", ".join(each.traits), each.description or ""]
+            for each in columns
         ]
-    return (
-        [Heading("Pipelines", 2), Grid(["Pipeline id", "Pipeline", "Stage id", "Stage"], rows)]
-        if rows
-        else []
-    )
-
-
-async def _link_types(catalog: Catalog, source: ObjectType) -> list[Block]:
-    async def rows_for(target: ObjectType) -> list[list[str]]:
-        if not await catalog.can_link(source, target) or await catalog.refusal_of(
-            catalog.link_types(source, target)
-        ):
-            return []
-        kinds = await catalog.link_types(source, target)
-        return [[target.table, kind.category, str(kind.type_id), kind.label or ""] for kind in kinds]
-
-    rows = [
-        row for found in await tasks.gather(map(rows_for, await catalog.readable_types())) for row in found
-    ]
-    return (
-        [Heading("Link types", 2), Grid(["To table", "Category", "Type id", "Label"], rows)] if rows else []
-    )
+        grid = Grid(["Column", "Label", "Type", "Notes", "Description"], described)
+    else:
+        grid = Grid(["Column", "Type"], [[each.name, each.type] for each in columns])
+    blocks: list[Block] = [Heading(definition.name, 1), grid]
+    for title, headers, rows in await definition.legends(catalog, columns):
+        if rows:
+            blocks += [Heading(title, 2), Grid(headers, rows)]
+    return blocks

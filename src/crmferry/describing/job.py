@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import Finder
-from crmferry.catalog.names import Entry, Objects
-from crmferry.catalog.schema import ID, Column
+from crmferry.catalog.schema import Column
 from crmferry.catalog.values import spell
 from crmferry.describing.document import Block, Grid, Heading, Paragraph
 from crmferry.jobs.file import SavedJob
@@ -15,6 +13,8 @@ from crmferry.jobs.placeholders import has_placeholder
 from crmferry.options.common import split_pairs
 from crmferry.options.parsing import is_wildcard, matches, split_list
 from crmferry.secrecy import without_password
+from crmferry.tables.definition import Definition
+from crmferry.tables.names import choose_tables
 
 _FILTERS = ("where", "search", "created_since", "modified_since")
 _MAPPING = ("columns", "map", "value", "ignore", "link")
@@ -27,7 +27,7 @@ def _listed(value: Any) -> list[str]:
     ]
 
 
-async def job_tables(catalog: Catalog, job: SavedJob) -> dict[Entry, bool]:
+async def job_tables(catalog: Catalog, job: SavedJob) -> dict[Definition, bool]:
     """The tables that the job reads or writes, as far as its placeholders let that be known."""
     settings = job.settings
     names = [name for key in ("table", "object", "tables") for name in split_list(settings.get(key))]
@@ -38,10 +38,10 @@ async def job_tables(catalog: Catalog, job: SavedJob) -> dict[Entry, bool]:
         if not has_placeholder(name)
     ]
     excluded = [name for name in split_list(settings.get("exclude")) if not has_placeholder(name)]
-    return await catalog.choose(names, excluded)
+    return await choose_tables(catalog, names, excluded)
 
 
-async def job_section(catalog: Catalog, job: SavedJob, entry: Entry | None) -> list[Block]:
+async def job_section(catalog: Catalog, job: SavedJob, definition: Definition | None) -> list[Block]:
     settings = job.settings
     plain = [
         [name, ", ".join(_listed(value))]
@@ -55,13 +55,8 @@ async def job_section(catalog: Catalog, job: SavedJob, entry: Entry | None) -> l
     if filters := [[name, text] for name in _FILTERS for text in _listed(settings.get(name))]:
         blocks += [Heading("Filters", 2), Grid(["Filter", "Condition"], filters)]
     known = not has_placeholder([settings.get("table"), settings.get("object")])
-    if job.command in ("export", "push") and entry and known:
-        columns = (
-            [ID, *columns_for(await catalog.properties(entry.type))]
-            if isinstance(entry, Objects)
-            else entry.table.columns
-        )
-        finder = Finder(entry.name, columns)
+    if job.command in ("export", "push") and definition and known:
+        finder = Finder(definition.name, await definition.columns(catalog))
         blocks += _exported(finder, settings) if job.command == "export" else _pushed(finder, settings)
     if links := split_pairs(_listed(settings.get("link")), "link", "OBJECT.PROPERTY=COLUMN"):
         rows = [[*right.partition(":")[::2], *left.partition(".")[::2]] for left, right in links]

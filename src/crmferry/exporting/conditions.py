@@ -12,6 +12,7 @@ from crmferry.catalog.schema import Column, Type
 from crmferry.catalog.values import parse, truth
 from crmferry.errors import UsageError
 from crmferry.options.parsing import parse_time
+from crmferry.reading.filters import Condition, Day
 
 _OPERATOR = re.compile(
     r"(==|!=|<>|>=|<=|=|>|<)"
@@ -43,24 +44,6 @@ _EXAMPLES = {
 }
 _LONGEST = 100_000
 _OPERATOR_WITHIN = 1000  # characters from the start
-
-
-@dataclass(frozen=True)
-class Day:
-    """A date that a datetime is said to equal, which means any moment of it."""
-
-    start: datetime
-    last: datetime
-
-
-@dataclass(frozen=True)
-class Condition:
-    column: Column
-    operator: str
-    """`=` holds for any of the values, and `!=` for none. `contains` has a text, then the options that it names."""
-    values: tuple[Any, ...] = ()
-    listed: bool = False
-    """Whether the values were found among the column's options, stages or owners."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ import pyarrow as pa
 from crmferry import stdout, tasks
 from crmferry.catalog.origin import Origin
 from crmferry.errors import UsageError
-from crmferry.exporting.layout import Layout, Rows, has_key
+from crmferry.exporting import formats
+from crmferry.exporting.layout import ExportLayout, Rows, has_key
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.files import is_stdout, is_stream
@@ -72,10 +73,10 @@ async def export(session: Session, options: ExportOptions) -> ExportSummary:
         plan = await make_plan(catalog, options)
         origin = None
         if path and format_ != "jsonl" and not options.raw and has_key(plan):
-            origin = Origin(plan.entry.name, (await catalog.account()).id)
-        layout = Layout(plan, for_people=format_ in ("csv", "xlsx") and not options.raw, origin=origin)
+            origin = Origin(plan.table.name, (await catalog.account()).id)
+        layout = ExportLayout(plan, for_people=format_ in ("csv", "xlsx") and not options.raw, origin=origin)
         summary = ExportSummary(
-            table=plan.entry.name,
+            table=plan.table.name,
             file=str(path) if path else None,
             columns=layout.headers,
             warnings=plan.warnings,
@@ -112,25 +113,22 @@ def _delimiter(given: str | None, path: Path | None) -> str:
 
 
 def _writer(
-    format_: Format, stream: BinaryIO, layout: Layout, options: ExportOptions, *, table: str, began: datetime
+    format_: Format,
+    stream: BinaryIO,
+    layout: ExportLayout,
+    options: ExportOptions,
+    *,
+    table: str,
+    began: datetime,
 ) -> AbstractContextManager[Callable[[Rows], None]]:
-    # Each format's library is imported only when it is used.
     match format_:
         case "csv":
-            from crmferry.exporting.formats import delimited
-
             path = _named(options)
             delimiter, is_file = _delimiter(options.delimiter, path), path is not None and not is_stream(path)
-            return delimited.writing(stream, layout, delimiter=delimiter, raw=options.raw, is_file=is_file)
+            return formats.as_csv(stream, layout, delimiter=delimiter, raw=options.raw, is_file=is_file)
         case "jsonl":
-            from crmferry.exporting.formats import jsonl
-
-            return jsonl.writing(stream, layout)
+            return formats.as_jsonl(stream, layout)
         case "parquet":
-            from crmferry.exporting.formats import parquet
-
-            return parquet.writing(stream, layout, began=began)
+            return formats.as_parquet(stream, layout, began=began)
         case "xlsx":
-            from crmferry.exporting.formats import xlsx
-
-            return xlsx.writing(stream, layout, name=table)
+            return formats.as_xlsx(stream, layout, name=table)

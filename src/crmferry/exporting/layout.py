@@ -8,12 +8,11 @@ import pyarrow.compute as pc
 
 from crmferry.catalog import headers
 from crmferry.catalog.labels import Choices
-from crmferry.catalog.names import Objects
 from crmferry.catalog.origin import ORIGIN, Origin
 from crmferry.catalog.schema import ID, UNPARSED, UPDATED_AT, Column, Type
 from crmferry.catalog.values import parse, read_unparsed, spell_unparsed
 from crmferry.errors import DataError
-from crmferry.exporting.plan import Plan
+from crmferry.exporting.plan import ExportPlan
 from crmferry.hubspot import records
 from crmferry.hubspot.metadata import is_key
 
@@ -28,8 +27,8 @@ class Rows:
     """By row and column, HubSpot's text for each value that did not fit."""
 
 
-class Layout:
-    def __init__(self, plan: Plan, *, for_people: bool, origin: Origin | None = None) -> None:
+class ExportLayout:
+    def __init__(self, plan: ExportPlan, *, for_people: bool, origin: Origin | None = None) -> None:
         """`for_people` puts odd values in their cells. With an `origin`, the rows are safe to edit and push back."""
         self._plan = plan
         self._origin = origin
@@ -85,26 +84,26 @@ class Layout:
                     )
 
 
-def has_key(plan: Plan) -> bool:
+def has_key(plan: ExportPlan) -> bool:
     """Whether the columns say which record a row is, so that the file could be pushed back."""
-    entry = plan.entry
-    return isinstance(entry, Objects) and any(
-        each.name in (ID.name, records.ID, "domain") or (each.source and is_key(entry.type, each.source))
+    object_type = plan.table.object_type
+    return object_type is not None and any(
+        each.name in (ID.name, records.ID, "domain") or (each.source and is_key(object_type, each.source))
         for each in plan.columns
     )
 
 
-def _added_columns(plan: Plan, *, for_people: bool) -> list[Column]:
+def _added_columns(plan: ExportPlan, *, for_people: bool) -> list[Column]:
     if not for_people:
         could_be_odd = any(each.source and each.type != Type.TEXT for each in plan.columns)
         return [UNPARSED] if could_be_odd else []
     has_id = any(each.name in (ID.name, records.ID) for each in plan.columns)
-    could_be_pushed = has_id and isinstance(plan.entry, Objects)
+    could_be_pushed = has_id and plan.table.object_type
     return [UPDATED_AT] if could_be_pushed and UPDATED_AT not in plan.columns else []
 
 
-def _headers(plan: Plan, columns: Sequence[Column]) -> list[str]:
-    if not (plan.options.labels and isinstance(plan.entry, Objects)):
+def _headers(plan: ExportPlan, columns: Sequence[Column]) -> list[str]:
+    if not (plan.options.labels and plan.table.object_type):
         return [column.name for column in columns]
     labels = zip(columns, headers.labelled(columns, plan.every), strict=True)
     return [column.name if column in (ORIGIN, UPDATED_AT, UNPARSED) else label for column, label in labels]

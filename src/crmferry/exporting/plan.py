@@ -8,32 +8,24 @@ from zoneinfo import ZoneInfo
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import Finder
 from crmferry.catalog.labels import Choices, choices_for
-from crmferry.catalog.names import Entry, Objects
-from crmferry.catalog.schema import CREATED_AT, ID, UPDATED_AT, Column, Type
-from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
+from crmferry.catalog.schema import CREATED_AT, UPDATED_AT, Column, Type
 from crmferry.errors import UsageError
-from crmferry.exporting.conditions import Condition, ConditionReader
-from crmferry.exporting.matching import Search
+from crmferry.exporting.conditions import ConditionReader
 from crmferry.options.common import Time
 from crmferry.options.export import ReadOptions
 from crmferry.options.parsing import is_wildcard, listed, matches, parse_time, parse_zone, split_list
-from crmferry.reading.feeds import needs_history
+from crmferry.reading.filters import Condition, Search, Sort
+from crmferry.tables.definition import Definition
+from crmferry.tables.names import check_property, one_table
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Sort:
-    column: Column
-    descending: bool
-
-
 @dataclass
-class Plan:
-    entry: Entry
+class ExportPlan:
+    table: Definition
     options: ReadOptions
     zone: ZoneInfo
     every: Sequence[Column] = ()
@@ -64,15 +56,15 @@ class Plan:
         log.warning(message)
 
 
-async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
+async def make_plan(catalog: Catalog, options: ReadOptions) -> ExportPlan:
     zone = parse_zone(options.timezone)
-    plan = Plan(await catalog.one(options.table), options, zone)
-    await _check_history(catalog, plan)
+    plan = ExportPlan(await one_table(catalog, options.table), options, zone)
+    await _check_history(catalog, plan.table, split_list(options.history))
     _choose_columns(plan, await _every_column(catalog, plan))
-    finder = Finder(plan.entry.name, plan.every)
+    finder = Finder(plan.table.name, plan.every)
     plan.conditions = await _conditions(catalog, plan, finder)
     if options.search is not None:
-        plan.search = _search(plan.entry, options.search.strip(), plan.every)
+        plan.search = _search(plan.table, options.search.strip(), plan.every)
     if options.sort:
         text = options.sort.strip()
         plan.sort = Sort(_find(finder, text.lstrip("+-"), "--sort"), descending=text.startswith("-"))
@@ -81,16 +73,14 @@ async def make_plan(catalog: Catalog, options: ReadOptions) -> Plan:
     return plan
 
 
-async def _check_history(catalog: Catalog, plan: Plan) -> None:
-    history = split_list(plan.options.history)
-    if plan.entry.name == PROPERTY_HISTORY.name and not history:
-        raise needs_history()
+async def _check_history(catalog: Catalog, table: Definition, history: Sequence[str]) -> None:
+    table.check_history(history)
     for pattern in history:
-        await catalog.check_property(pattern, "--history")
+        await check_property(catalog, pattern, "--history", {})
 
 
-def _choose_columns(plan: Plan, every: Sequence[Column]) -> None:
-    table, options = plan.entry.name, plan.options
+def _choose_columns(plan: ExportPlan, every: Sequence[Column]) -> None:
+    table, options = plan.table.name, plan.options
     numbers = Finder(table, [each for each in every if each.type in (Type.DECIMAL, Type.BIGINT)])
     integers = {each.name for each in _pick(numbers, options.bigint, "--bigint") if each.type == Type.DECIMAL}
     plan.every = [
@@ -101,15 +91,15 @@ def _choose_columns(plan: Plan, every: Sequence[Column]) -> None:
     plan.integers = [each for each in plan.columns if each.name in integers]
 
 
-async def _choices(catalog: Catalog, entry: Entry, column: Column) -> Choices | None:
-    if not (isinstance(entry, Objects) and column.source):
-        return None
-    return await choices_for(catalog, entry.type, column.source)
+async def _choices(catalog: Catalog, table: Definition, column: Column) -> Choices | None:
+    if table.object_type and column.source:
+        return await choices_for(catalog, table.object_type, column.source)
+    return None
 
 
-async def _conditions(catalog: Catalog, plan: Plan, finder: Finder) -> list[Condition]:
+async def _conditions(catalog: Catalog, plan: ExportPlan, finder: Finder) -> list[Condition]:
     options = plan.options
-    reader = ConditionReader(finder, partial(_choices, catalog, plan.entry), catalog.client.now(), plan.zone)
+    reader = ConditionReader(finder, partial(_choices, catalog, plan.table), catalog.client.now(), plan.zone)
     return [
         *await tasks.gather(map(reader.read, listed(options.where))),
         *_since(reader, options.created_since, "--created-since", CREATED_AT),
@@ -117,8 +107,8 @@ async def _conditions(catalog: Catalog, plan: Plan, finder: Finder) -> list[Cond
     ]
 
 
-async def _add_labels(catalog: Catalog, plan: Plan) -> None:
-    found = await tasks.gather(_choices(catalog, plan.entry, column) for column in plan.columns)
+async def _add_labels(catalog: Catalog, plan: ExportPlan) -> None:
+    found = await tasks.gather(_choices(catalog, plan.table, column) for column in plan.columns)
     plan.labels = {column.name: each for column, each in zip(plan.columns, found, strict=True) if each}
     owners = [
         each.name for each in plan.columns if each.source and each.source.referenced_object_type == "OWNER"
@@ -129,19 +119,14 @@ async def _add_labels(catalog: Catalog, plan: Plan) -> None:
         )
 
 
-async def _every_column(catalog: Catalog, plan: Plan) -> list[Column]:
-    entry = plan.entry
-    if entry.name == ENGAGEMENTS.name:
-        return [*ENGAGEMENTS.columns, CREATED_AT, UPDATED_AT]
-    if not isinstance(entry, Objects):
-        return list(entry.table.columns)
-    definitions = await catalog.properties(entry.type)
-    if plan.options.sensitive:
-        sensitive, lacking = await catalog.readable_sensitive(entry.type)
-        definitions = definitions + sensitive
+async def _every_column(catalog: Catalog, plan: ExportPlan) -> list[Column]:
+    table, sensitive = plan.table, plan.options.sensitive
+    columns = await table.columns(catalog, sensitive=sensitive)
+    if sensitive and table.object_type:
+        _, lacking = await catalog.readable_sensitive(table.object_type)
         if lacking:
             plan.warn(f"Some sensitive properties are left out. The key lacks {' and '.join(lacking)}.")
-    return [ID, *columns_for(definitions), CREATED_AT, UPDATED_AT]
+    return [*columns, CREATED_AT, UPDATED_AT] if table.dated else columns
 
 
 def _pick(
@@ -176,13 +161,13 @@ def _since(reader: ConditionReader, since: Time | None, flag: str, column: Colum
     return [Condition(dated, ">=", (parse_time(since, flag, reader.now, reader.zone),))]
 
 
-def _search(entry: Entry, text: str, every: Sequence[Column]) -> Search:
+def _search(table: Definition, text: str, every: Sequence[Column]) -> Search:
     by_name = {column.name: column for column in every}
-    searchable = entry.type.searchable if isinstance(entry, Objects) else ()
-    search = Search(text, [by_name[name] for name in searchable if name in by_name], entry.name == "contacts")
+    searchable = table.object_type.searchable if table.object_type else ()
+    search = Search(text, [by_name[name] for name in searchable if name in by_name], table.name == "contacts")
     if not search.columns:
         raise UsageError(
-            f"--search: HubSpot names no searchable properties for {entry.name}. Use --where with `contains`."
+            f"--search: HubSpot names no searchable properties for {table.name}. Use --where with `contains`."
         )
     if not search.words:
         raise UsageError("--search needs a letter or a digit.")

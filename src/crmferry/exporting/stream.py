@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from crmferry import tasks
 from crmferry.errors import IncompleteError
-from crmferry.exporting.layout import Layout
+from crmferry.exporting.layout import ExportLayout
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.options.export import ReadOptions
@@ -29,7 +29,7 @@ def open_reader(
     async def produce() -> None:
         async with session.catalog(options) as catalog:
             plan = await make_plan(catalog, options)
-            layout = Layout(plan, for_people=False)
+            layout = ExportLayout(plan, for_people=False)
             schema.set_result(layout.schema)
 
             async def deliver(rows: pa.Table) -> None:
@@ -38,7 +38,7 @@ def open_reader(
 
             read = await read_rows(catalog, plan, deliver)
             if read.needs_attention:  # a stream has no summary to say so
-                raise IncompleteError(f"Only a part of {plan.entry.name} could be read. {read.reason}")
+                raise IncompleteError(f"Only a part of {plan.table.name} could be read. {read.reason}")
 
     def batches() -> Iterator[pa.RecordBatch]:
         while True:

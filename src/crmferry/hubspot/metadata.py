@@ -15,7 +15,6 @@ from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 SENSITIVITIES = ("sensitive", "highly_sensitive")
 OWNERS_SCOPES = ("crm.objects.owners.read",)
 FORMS_SCOPES = ("forms",)
-SUBSCRIPTIONS_SCOPES = ("communication_preferences.read",)
 CALL_DURATION = "hs_call_duration"
 _UNFILTERABLE = {"hs_body_preview_html", "hs_body_preview", "hs_email_html"}
 
@@ -193,8 +192,3 @@ async def forms(client: Client) -> list[dict[str, Any]]:
     query: dict[str, str | int] = {"limit": 100, "formTypes": "all"}
     call = Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES)
     return await _live_and_archived(client, call, _Form)
-
-
-async def subscription_types(client: Client) -> list[dict[str, Any]]:
-    path = f"/communication-preferences/{VERSION}/definitions"
-    return await everything(client, Call("GET", path, scopes=SUBSCRIPTIONS_SCOPES))

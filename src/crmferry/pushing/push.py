@@ -11,7 +11,6 @@ from typing import Protocol
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.headers import Finder
-from crmferry.catalog.names import Objects
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.parsing import parse_zone
@@ -33,6 +32,7 @@ from crmferry.pushing.sources import open_source
 from crmferry.pushing.sources.base import Source
 from crmferry.session import Session, metered
 from crmferry.summaries.push import CHANGES_KEPT, Counts, PushSummary
+from crmferry.tables.names import one_table
 
 _SHOWN = 10
 _DEFINING = (
@@ -202,14 +202,14 @@ async def _object_type(catalog: Catalog, name: str) -> ObjectType | None:
     """None for subscriptions."""
     if name.lower() in (subscriptions.NAME, "subscription"):
         return None
-    entry = await catalog.one(name)
-    if not (isinstance(entry, Objects) and entry.type.writable):
+    entry = await one_table(catalog, name)
+    if not (entry.object_type and entry.write_scopes):
         writable = ", ".join(each.table for each in await catalog.types() if each.writable)
         raise UsageError(
             f"{entry.name} cannot be written. Push to one of {writable} or subscriptions; for links, use --link."
         )
-    await catalog.properties(entry.type)
-    return entry.type
+    await catalog.properties(entry.object_type)
+    return entry.object_type
 
 
 def _check_guards(options: PushOptions, planned: Mapping[Action, int]) -> None:

@@ -22,6 +22,7 @@ from crmferry.pushing.plan import Action, Drafts, Line, Plan, Write
 from crmferry.pushing.sending import Operation, Outcome, Sorted, expiry
 from crmferry.pushing.sources.base import Source, SourceRow
 from crmferry.summaries.push import PushSummary
+from crmferry.tables.builtin.subscription_types import SUBSCRIPTION_TYPES
 
 NAME = "subscriptions"
 _REQUIRED = (Column("email"), Column("subscription_id"), Column("is_subscribed", Type.BOOLEAN))
@@ -142,7 +143,7 @@ class SubscriptionPush:
             raise UsageError(
                 f"The source lacks {' and '.join(lacking)}. Add a column, or use --map or --value."
             )
-        kinds = await self._catalog.subscription_types()
+        kinds = await SUBSCRIPTION_TYPES.items(self._catalog)
         self._names = {str(kind["id"]): kind.get("name") or str(kind["id"]) for kind in kinds}
         self._inactive = {str(kind["id"]) for kind in kinds if kind.get("isActive") is False}
         choices = {

@@ -98,10 +98,13 @@ class Shape:
             for cell, text in odd.items():
                 unparsed[cell % len(ids)][names[cell // len(ids)]] = text
         arrays = [pa.array(ids, pa.int64()), *(typed[each.property_name, each.type] for each in self.columns)]
-        for times in (
-            [t for page in pages for t in page.created],
-            [t for page in pages for t in page.updated],
-        ):
-            arrays.append(parse_column(pa.array(times, pa.string()), Type.TIMESTAMP)[0])
+        arrays += dates_of(pages)
         arrays.append(pa.array([spell_unparsed(unparsed.get(row)) for row in range(len(ids))], pa.string()))
         return pa.table(arrays, schema=object_table("", self.columns).arrow)
+
+
+def dates_of(pages: Sequence[Page]) -> list[pa.Array]:
+    """When each record was created, and when it was last modified."""
+    created = [at for page in pages for at in page.created]
+    updated = [at for page in pages for at in page.updated]
+    return [parse_column(pa.array(times, pa.string()), Type.TIMESTAMP)[0] for times in (created, updated)]

@@ -1,17 +1,14 @@
 """The rows of a links table, for some records."""
 
-import contextlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import NamedTuple
 
 from crmferry import tasks
-from crmferry.catalog.account import Catalog
 from crmferry.errors import RefusedError, UnavailableError
-from crmferry.hubspot import associations, records
+from crmferry.hubspot import associations
 from crmferry.hubspot.client import Client
-from crmferry.hubspot.records import PAGE, Query
+from crmferry.hubspot.records import PAGE
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading.by_id import read_by_id, some_of
 
@@ -35,32 +32,6 @@ class LinkPage:
     @property
     def nbytes(self) -> int:
         return 200 * len(self.rows) + 60 * sum(map(len, self.answered.values()))
-
-
-async def confirm_empty(catalog: Catalog, but: Container[ObjectType] = ()) -> None:
-    """Ask search about the types whose lists are empty, since a list can leave out all that there is."""
-
-    async def confirm(object_type: ObjectType) -> None:
-        with contextlib.suppress(RefusedError, UnavailableError):
-            if (await records.search(catalog.client, object_type, Query(), limit=1)).results:
-                catalog.saw_records(object_type)
-
-    possible = await possible_targets(catalog)
-    empty = [each for each in await catalog.offered_types() if each.linkable and each not in possible]
-    await tasks.gather(confirm(each) for each in empty if each not in but)
-
-
-async def possible_targets(catalog: Catalog) -> list[ObjectType]:
-    """The types that may have records. Links to any other type are not worth a call."""
-    found = [(each, await catalog.access(each)) for each in await catalog.offered_types() if each.linkable]
-    return [each for each, access in found if access.has_records or access.refusal]
-
-
-async def linked_types(catalog: Catalog, source: ObjectType) -> list[ObjectType]:
-    """The possible targets that this type can be linked to."""
-    possible = await possible_targets(catalog)
-    linkable = await tasks.gather(catalog.can_link(source, each) for each in possible)
-    return list(compress(possible, linkable))
 
 
 async def read_links(

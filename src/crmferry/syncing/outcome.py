@@ -2,22 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Container
+from collections.abc import Container, Set
 from dataclasses import fields
 from functools import partial
 
-from crmferry.catalog.schema import Table
-from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
-from crmferry.catalog.values import EPOCH
+from crmferry.catalog.schema import DELETED_RECORDS, SYNC_STATUS, Table
 from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import IncompleteError
-from crmferry.reading.spans import EVERYTHING
 from crmferry.summaries.completeness import Completeness
 from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
-from crmferry.syncing.copy.fed import Fed
 from crmferry.syncing.copy.store import Store
-from crmferry.syncing.run import Run
+from crmferry.syncing.run import Report, Run
 from crmferry.syncing.state import State, TableState
+from crmferry.syncing.strategies import Strategies
 
 log = logging.getLogger(__name__)
 
@@ -38,29 +35,31 @@ def reported_states(state: State, held: Container[str]) -> dict[str, TableState]
     return absent | {name: each for name, each in state.tables.items() if name in held}
 
 
-async def conclude(run: Run, calls: int, error: BaseException | None = None) -> SyncSummary:
+async def conclude(
+    run: Run, strategies: Strategies, calls: int, error: BaseException | None = None
+) -> SyncSummary:
     """Record the run in the copy, and sum it up."""
     await run.writer.commit()
     store, state = run.store, run.store.state
     stopped = None if error is None else str(error) or "Interrupted."
-    names = run.names
-    _update_fed_states(run)
+    names = strategies.names
+    strategies.derived.conclude()
     for name, table in state.tables.items():
-        if name in names or name in run.completeness:
-            found = run.completeness[name]
+        if name in names or name in run.report.completeness:
+            found = run.report.completeness[name]
             if stopped and not found.reasons:
                 found.note("partial", stopped)
             table.last_state, table.last_error = found.state, found.reason or None
             if found.state == "complete":
                 table.last_success = min(found.as_of or run.started, run.started)
-    troubled = {name: each for name, each in _reported(run).items() if each.needs_attention}
+    troubled = {name: each for name, each in _reported(run.report, names).items() if each.needs_attention}
     state.copy.absent = {name: each.reason for name, each in troubled.items() if name not in state.tables}
 
     rows = await run.writer.ask(row_counts, store)
     assert state.copy.account_id is not None
     summary = SyncSummary(destination=store.destination.name, account_id=state.copy.account_id)
     for name in rows:
-        if name in names and not run.is_out(name):
+        if name in names and not run.report.is_out(name):
             summary.tables[name] = tally = store.tallies[name]
             tally.rows, tally.oldest_sweep = rows[name], state.tables[name].oldest_check
     changes = {
@@ -79,18 +78,12 @@ async def conclude(run: Run, calls: int, error: BaseException | None = None) -> 
     return summary
 
 
-def _reported(run: Run) -> dict[str, Completeness]:
-    names = sorted(run.names | run.completeness.keys())
-    return {name: run.completeness[name] for name in names if not name.startswith(BOOKKEEPING)}
-
-
-def _update_fed_states(run: Run) -> None:
-    """A table that is worked out from records is as far along as the last of its feeds."""
-    feeds = [each for each in run.records if isinstance(each, Fed)]
-    for name in {each.fed.name for each in feeds}:
-        state, indexes = run.store.state.tables[name], [each.state for each in feeds if each.fed.name == name]
-        state.loaded = all(index.loaded for index in indexes)
-        state.mark_checked(EVERYTHING, min(index.oldest_check or EPOCH for index in indexes))
+def _reported(report: Report, names: Set[str]) -> dict[str, Completeness]:
+    return {
+        name: report.completeness[name]
+        for name in sorted(names | report.completeness.keys())
+        if not name.startswith(BOOKKEEPING)
+    }
 
 
 def _write_status(store: Store, rows: dict[str, int]) -> None:
@@ -112,14 +105,21 @@ def _write_status(store: Store, rows: dict[str, int]) -> None:
     store.mend([store.diff(table, fresh)])
 
 
-def finish(run: Run, summary: SyncSummary | AuditSummary, calls: int, rate_limited: int) -> None:
+def finish(
+    run: Run,
+    names: Set[str],
+    summary: SyncSummary | AuditSummary,
+    began: float,
+    calls: int,
+    rate_limited: int,
+) -> None:
     """Fill in what syncs and audits both report. Raises if a table failed."""
-    summary.completeness = reported = _reported(run)
-    summary.skipped = {name: why for name, why in run.skipped.items() if name in reported}
-    summary.failed = {name: why for name, why in run.failed.items() if name in reported}
-    summary.warnings, summary.started = run.warnings, run.started
+    summary.completeness = reported = _reported(run.report, names)
+    summary.skipped = {name: why for name, why in run.report.skipped.items() if name in reported}
+    summary.failed = {name: why for name, why in run.report.failed.items() if name in reported}
+    summary.warnings, summary.started = run.report.warnings, run.started
     summary.api_calls, summary.rate_limited, summary.quota_left = calls, rate_limited, run.client.quota.left
-    summary.seconds = round(asyncio.get_running_loop().time() - run.began, 3)
+    summary.seconds = round(asyncio.get_running_loop().time() - began, 3)
     if summary.failed:
         error = IncompleteError(
             "\n".join(f"Cannot read {name}: {why}" for name, why in summary.failed.items())

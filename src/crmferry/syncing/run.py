@@ -1,71 +1,42 @@
-"""What the steps of one sync or audit share."""
+"""What the steps of one sync or audit work with, and their report of what could not be read."""
 
 import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from http import HTTPStatus
-from typing import Protocol, TypeVar
+from typing import Self, TypeVar
 
 from crmferry import runtime, tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.schema import Table
 from crmferry.destinations.base import BOOKKEEPING
 from crmferry.errors import RefusedError, ScopeError, UnavailableError
 from crmferry.hubspot.client import Client
-from crmferry.reading.scan import Doubts
-from crmferry.summaries.completeness import Completeness, State
+from crmferry.summaries.completeness import Completeness
+from crmferry.summaries.completeness import State as ReadState
 from crmferry.summaries.progress import Tracker
 from crmferry.summaries.sync import Skipped
-from crmferry.syncing.copy.children import Children
-from crmferry.syncing.copy.fed import Fed
-from crmferry.syncing.copy.links import Links
-from crmferry.syncing.copy.records import Records
-from crmferry.syncing.copy.store import Store
+from crmferry.syncing.copy.store import Store, TableCopy
+from crmferry.syncing.state import State
 from crmferry.syncing.writer import Writer
 
 log = logging.getLogger(__name__)
 
-
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
+T = TypeVar("T")
+C = TypeVar("C", bound=TableCopy)
 
 
-T = TypeVar("T", bound=Named)
+class Report:
+    """How complete each table of a run is, and why. Exit codes and `sync_status` follow from it."""
 
-
-@dataclass
-class Run:
-    catalog: Catalog
-    writer: Writer
-    store: Store
-    started: datetime
-    workers: int
-    named: set[str] = field(default_factory=set)
-    """The tables that were asked for by name, which fail the run if they cannot be read."""
-    records: list[Records] = field(default_factory=list)
-    links: list[Links] = field(default_factory=list)
-    children: list[Children] = field(default_factory=list)
-    lookups: list[Table] = field(default_factory=list)
-    markers: dict[str, str] = field(default_factory=dict)
-    starts: dict[str, datetime] = field(default_factory=dict)
-    completeness: defaultdict[str, Completeness] = field(default_factory=lambda: defaultdict(Completeness))
-    warnings: list[str] = field(default_factory=list)
-    progress: Tracker = field(default_factory=lambda: runtime.current().progress)
-    began: float = field(default_factory=lambda: asyncio.get_running_loop().time())
-
-    @property
-    def client(self) -> Client:
-        return self.catalog.client
-
-    @property
-    def names(self) -> set[str]:
-        tables: list[Named] = [*self.records, *self.links, *self.children, *self.lookups]
-        fed = {each.fed.name for each in self.records if isinstance(each, Fed)}
-        return {table.name for table in tables} | fed
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.named: set[str] = set()
+        """The tables that were asked for by name, which fail the run if they cannot be read."""
+        self.completeness: defaultdict[str, Completeness] = defaultdict(Completeness)
+        self.warnings: list[str] = []
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -75,7 +46,7 @@ class Run:
     @property
     def skipped(self) -> Mapping[str, Skipped]:
         return {
-            name: Skipped(reason=each.reason, scopes=each.scopes, in_copy=name in self.store.state.tables)
+            name: Skipped(reason=each.reason, scopes=each.scopes, in_copy=name in self._state.tables)
             for name, each in self.completeness.items()
             if each.state in ("skipped", "unreadable")
         }
@@ -93,18 +64,15 @@ class Run:
 
     def skip(self, name: str, reason: str, scopes: Iterable[str] = ()) -> None:
         """Leave a table as it is, because the key or the account lacks it."""
-        state: State = "unreadable" if name in self.store.state.tables else "skipped"
+        state: ReadState = "unreadable" if name in self._state.tables else "skipped"
         self.completeness[name].note("failed" if name in self.named else state, reason, scopes)
 
-    def fall_short(self, name: str, reason: str) -> None:
+    def fall_short(self, name: str, *reasons: str) -> None:
         """Go on with a table, although a part of it was not read. It will not count as fresh."""
-        self.completeness[name].note("partial", reason)
-        if not name.startswith(BOOKKEEPING):
-            self.warn(f"{name}: {reason}")
-
-    def doubt(self, table: Records, doubts: Doubts) -> None:
-        for reason in doubts.reasons(table.type):
-            self.fall_short(table.name, reason)
+        for reason in reasons:
+            self.completeness[name].note("partial", reason)
+            if not name.startswith(BOOKKEEPING):
+                self.warn(f"{name}: {reason}")
 
     def refuse(self, name: str, error: RefusedError) -> None:
         """Leave a table as it is, because HubSpot will not let this key read it."""
@@ -115,42 +83,71 @@ class Run:
         if not error.withheld:
             self.completeness[name].note("unreadable", str(error))
 
-    async def for_each(self, tables: Iterable[T], step: Callable[[T], Awaitable[object]]) -> None:
-        """Take each table through a step, a few at once. One table's trouble does not stop the others."""
+    def pass_on(self, source: str, dependent: str) -> None:
+        """What is read by way of another table is no more complete than that."""
+        found = self.completeness[source]
+        for reason in found.reasons:
+            if found.state == "partial":
+                self.fall_short(dependent, reason)
+            elif found.state == "failed":
+                self.fail(dependent, reason)
+            else:
+                self.skip(dependent, reason, found.scopes)
 
-        async def guarded(table: T) -> None:
-            if self.is_out(table.name):
+
+@dataclass(frozen=True)
+class Run:
+    catalog: Catalog
+    writer: Writer
+    store: Store
+    report: Report
+    started: datetime
+    workers: int
+
+    @classmethod
+    def begin(cls, catalog: Catalog, writer: Writer, account_id: int, workers: int) -> Self:
+        state, now = writer.state, catalog.client.now
+        state.claim(account_id, writer.destination.name)
+        # Later than the last run even if the clock is not, so that what that run checked counts as older.
+        started = max([now(), *(run.started + timedelta(milliseconds=1) for run in state.copy.runs)])
+        return cls(catalog, writer, Store(writer.destination, state, now), Report(state), started, workers)
+
+    @property
+    def client(self) -> Client:
+        return self.catalog.client
+
+    @property
+    def progress(self) -> Tracker:
+        return runtime.current().progress
+
+    async def for_each(self, tables: Iterable[C], step: Callable[[C], Awaitable[object]]) -> None:
+        """Take each table through a step, a few at once. One table's trouble does not stop the others."""
+        report = self.report
+
+        async def guarded(table: C) -> None:
+            if report.is_out(table.name):
                 return
             try:
                 await step(table)
             except ScopeError as error:
-                self.refuse(table.name, error)
+                report.refuse(table.name, error)
             except RefusedError as error:
-                self.fail(table.name, str(error))
+                report.fail(table.name, str(error))
             except UnavailableError as error:
                 await self.client.confirm()  # if HubSpot is down altogether, this ends the run
-                self.fail(table.name, str(error))
+                report.fail(table.name, str(error))
             finally:
                 self.progress.finish(table.name)
-            if isinstance(table, Records):
-                self._pass_on(table)
+            report.fall_short(table.name, *table.shortfalls())
+            for dependent in table.dependents:
+                report.pass_on(table.name, dependent)
 
         await tasks.for_each(tables, guarded, self.workers)
 
-    def read_through(self, source: Records) -> list[str]:
-        """The tables that are read by way of these records."""
-        fed = [source.fed.name] if isinstance(source, Fed) else []
-        return fed + [links.name for links in self.links if links.source is source]
-
-    def _pass_on(self, source: Records) -> None:
-        """What is read by way of some records is no more complete than they are."""
-        self.doubt(source, Doubts(sorted(source.unanswered)))
-        found = self.completeness[source.name]
-        for name in self.read_through(source):
-            for reason in found.reasons:
-                if found.state == "partial":
-                    self.fall_short(name, reason)
-                elif found.state == "failed":
-                    self.fail(name, reason)
-                else:
-                    self.skip(name, reason, found.scopes)
+    async def unless_refused(self, name: str, step: Awaitable[T]) -> T | None:
+        """None if HubSpot does not give what the step needs, which leaves this one table out of the run."""
+        outcome = asyncio.ensure_future(step)
+        if refused := await self.catalog.refusal_of(outcome):
+            self.report.refuse(name, refused)
+            return None
+        return outcome.result()

@@ -1,8 +1,9 @@
 """What a copy remembers between runs. It is stored in the destination, with the rows that it vouches for."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Self
 
 import msgspec
 from msgspec import Struct, field
@@ -24,7 +25,7 @@ STATE = Table(STATE_TABLE, (Column("key"), Column("value")), ("key",))
 _FORMAT_KEY, _COPY_KEY, _TABLE_PREFIX = "format", "copy", "table:"
 
 
-class Choices(Struct):
+class CopySettings(Struct):
     """The flags that shape the copy, which later runs and repairs obey without being told again."""
 
     exclude_columns: list[str] = []
@@ -33,6 +34,11 @@ class Choices(Struct):
     history: list[str] = []
     sensitive_by_table: dict[str, bool] = {}
     """Each table keeps its own setting, even once it is dropped. `sensitive` is for those that are new."""
+
+    def for_table(self, table: str, sensitive: bool | None = None) -> Self:
+        """With the table's own setting for sensitive properties, unless one is given."""
+        remembered = self.sensitive_by_table.get(table, self.sensitive)
+        return msgspec.structs.replace(self, sensitive=remembered if sensitive is None else sensitive)
 
 
 class StoredColumn(Struct, array_like=True):
@@ -69,8 +75,31 @@ class Parent(Struct, array_like=True):
     swept: datetime = EPOCH
     """When the last read of all a form's submissions began. With a bookmark, it is unfinished."""
 
+    def mark_read(self, at: datetime, size: int | None) -> None:
+        self.read, self.size, self.unread = at, size, False
+
+    def mark_unread(self) -> None:
+        self.unread = True
+
+    def mark_busy(self, times: Iterable[datetime]) -> None:
+        self.busy = max([self.busy, *times])
+
+    def mark_swept(self, at: datetime) -> None:
+        self.swept = at
+
+    def move_to(self, bookmark: tuple[str, int] | None) -> None:
+        self.bookmark = bookmark
+
+    def start_over(self) -> None:
+        self.bookmark, self.swept = None, EPOCH
+
 
 class TableState(Struct):
+    """A table's columns and its checkpoint. The checkpoint changes only through the methods below.
+
+    Call one only once the rows that it vouches for have been handed to the writer, which commits both together.
+    """
+
     ours: bool = True
     """Whether crmferry created the table, and so may alter it."""
     columns: dict[str, StoredColumn] = {}
@@ -81,12 +110,13 @@ class TableState(Struct):
     """Whether filling them takes every record, since search may not find all that have changed."""
     withheld: list[str] = []
     """The properties, or a submission's fields, that HubSpot has and the table has gone without."""
-    owed: list[Span] = field(default_factory=lambda: [EVERYTHING])
+    to_load: list[Span] = field(name="owed", default_factory=lambda: [EVERYTHING])
     """The ids that a load or resync has yet to read."""
     loaded: bool = False
     since: datetime | None = None
     """Until it is loaded, the table answers only for the records modified since this."""
     watermark: datetime | None = None
+    """The table has every change that search showed at this time."""
     counted: datetime = EPOCH
     """When its records were last checked against search's total."""
     checked: list[Checked] = field(default_factory=lambda: [Checked(EVERYTHING, EPOCH)])
@@ -106,8 +136,8 @@ class TableState(Struct):
 
     @property
     def half_loaded(self) -> bool:
-        """Whether a first load was cut short. A table that `--mode incremental` began is owed all, by choice."""
-        return not self.loaded and (self.watermark is None or self.owed != [EVERYTHING])
+        """Whether a first load was cut short. A table that `--mode incremental` began has all to load, by choice."""
+        return not self.loaded and (self.watermark is None or self.to_load != [EVERYTHING])
 
     def checked_at(self, id_: int) -> datetime:
         return self.checked[bisect_right(self.checked, id_, key=lambda part: part.span.lo) - 1].at
@@ -121,9 +151,55 @@ class TableState(Struct):
             self.checked.append(part)
 
     def mark_read(self, span: Span, at: datetime) -> None:
-        self.owed = [left for owed in self.owed for left in owed.without(span)]
-        self.loaded = self.loaded or not self.owed
+        self.to_load = [left for part in self.to_load for left in part.without(span)]
+        self.loaded = self.loaded or not self.to_load
         self.mark_checked(span, at)
+
+    def begin_at(self, start: datetime) -> None:
+        """Follow the changes from this time on, unless the table has begun already."""
+        if self.watermark is None:
+            self.watermark = self.since = start
+
+    def begin_like(self, old: "TableState") -> None:
+        """Have a table that is made anew answer for the same records as the one that it replaces."""
+        self.loaded, self.since, self.watermark = old.loaded, old.since, old.since
+
+    def mark_followed(self, to: datetime) -> None:
+        self.watermark = to
+
+    def mark_counted(self, at: datetime) -> None:
+        self.counted = at
+
+    def mark_as_far_as(self, others: Sequence["TableState"]) -> None:
+        self.loaded = all(each.loaded for each in others)
+        self.mark_checked(EVERYTHING, min(each.oldest_check or EPOCH for each in others))
+
+    def finish_load(self, at: datetime) -> None:
+        """A repair has fetched, or queued, all that a load that was cut short had yet to."""
+        if self.half_loaded:
+            self.watermark = self.since = self.watermark or at
+            self.mark_read(EVERYTHING, at)
+
+    def reload(self) -> None:
+        self.to_load = [EVERYTHING]
+
+    def retry_links(self, targets: Collection[str]) -> None:
+        """HubSpot now gives the links to these tables, which it had refused, so all links are read again."""
+        if targets:
+            self.reload()
+            self.unread_links = {name: id_ for name, id_ in self.unread_links.items() if name not in targets}
+
+    def reread_parents(self) -> None:
+        self.parents = {id_: Parent() for id_ in self.parents}
+
+    def refill(self, name: str, *, found_by_search: bool) -> None:
+        self.rereads_all = (self.rereads_all and bool(self.unfilled)) or not found_by_search
+        if name not in self.unfilled:
+            self.unfilled.append(name)
+
+    def mark_filled(self, but: Container[str] = ()) -> None:
+        """No column is left to fill, except those of these properties."""
+        self.unfilled = [name for name in self.unfilled if name in but]
 
 
 class Allowance(Struct):
@@ -135,7 +211,7 @@ class Allowance(Struct):
 
 class CopyState(Struct):
     account_id: int | None = None
-    choices: Choices = field(default_factory=Choices)
+    choices: CopySettings = field(default_factory=CopySettings)
     allowance: Allowance = field(default_factory=Allowance)
     linkable: set[str] = set()
     unlinkable: dict[str, datetime] = {}
@@ -190,6 +266,17 @@ class State:
                 if column.part > 1 and column.name in there.get(part := part_name(name, column.part), ())
             )
         return created
+
+    def claim(self, account_id: int, destination: str) -> None:
+        """Make it a copy of this account, unless it has tables of another."""
+        if self.copy.account_id != account_id and not self.tables:
+            self.copy = CopyState()
+        if self.copy.account_id not in (None, account_id):
+            raise UsageError(
+                f"{destination} is a copy of HubSpot account {self.copy.account_id}, but this key belongs to "
+                f"account {account_id}. Nothing was changed. Use that account's key, or name another destination."
+            )
+        self.copy.account_id = account_id
 
     def visible(self) -> dict[str, TableState]:
         return {name: table for name, table in self.tables.items() if not name.startswith(BOOKKEEPING)}

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from crmferry import runtime
-from crmferry.catalog import names
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
 from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
@@ -14,6 +13,7 @@ from crmferry.summaries.sync import StatusSummary, TableStatus
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.outcome import reported_states, row_counts
 from crmferry.syncing.writer import open_writer
+from crmferry.tables.names import find_among, tables_for
 
 
 async def status(options: StatusOptions) -> StatusSummary:
@@ -52,8 +52,8 @@ def _chosen(patterns: Iterable[str], held: Collection[str]) -> set[str]:
     """The tables that these names and wildcards mean, as they would to `sync`."""
     customs = {name.removesuffix("_associations") for name in held if name.startswith("custom_")}
     types = [*BUILT_IN, *(ObjectType(name, name, "2-0", CUSTOM_SCOPES) for name in sorted(customs))]
-    entries = [entry for entry in names.entries_for(types) if entry.name in held]
-    chosen = {entry.name for pattern in patterns for entry in names.find(pattern, entries, "--tables")}
+    tables = [each for each in tables_for(types) if each.name in held]
+    chosen = {each.name for pattern in patterns for each in find_among(tables, pattern, "--tables")}
     if not chosen:
         raise UsageError("--tables names no table of this copy. Leave it out to see them all.")
     return chosen

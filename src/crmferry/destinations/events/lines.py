@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.cells import converted, for_json
-from crmferry.catalog.schema import Type
-from crmferry.catalog.tables import DELETED_RECORDS, SYNC_STATUS
+from crmferry.catalog.schema import DELETED_RECORDS, SYNC_STATUS, Type
 from crmferry.catalog.values import spell
 from crmferry.destinations.ledger.outbox import TableChange
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.labels import fold
-from crmferry.catalog.names import Objects
 from crmferry.catalog.schema import ID
 from crmferry.errors import UsageError, nearest
 from crmferry.hubspot import associations
@@ -25,6 +24,7 @@ from crmferry.pushing.mapping import Headers, Mapped
 from crmferry.pushing.plan import Link, Write
 from crmferry.pushing.records.lookup import RecordLookup
 from crmferry.pushing.records.table import ObjectTable, finder_for, is_id, name_of, naming
+from crmferry.tables.names import one_table
 
 
 @dataclass
@@ -50,21 +50,21 @@ async def _link_column(
 ) -> LinkColumn:
     left, right = spec
     table, dot, name = left.partition(".")
-    entry = await catalog.one(table) if dot else None
-    if not isinstance(entry, Objects):
+    entry = await one_table(catalog, table) if dot else None
+    if not (entry and entry.object_type):
         raise UsageError(
             f"--link cannot use {left!r}. Name an object and its property, as in companies.domain=firm."
         )
     position, label = _position_and_label(headers, right)
     async with tasks.group() as group:
-        finding = group.create_task(finder_for(catalog, entry.type))
-        kinds = await catalog.link_types(source, entry.type)
+        finding = group.create_task(finder_for(catalog, entry.object_type))
+        kinds = await catalog.link_types(source, entry.object_type)
     column = finding.result().find(name, "--link")
     mapped = Mapped(ID if is_id(column) else column, headers.all[position], position)
     types = _types(kinds, label, ends=f"{source.table} to {entry.name}")
     # HubSpot creates no lead without a primary contact.
     first_types = tuple(kind for kind in kinds if kind.primary and source.table == "leads")
-    return LinkColumn(entry.type, Field(mapped), types, first_types)
+    return LinkColumn(entry.object_type, Field(mapped), types, first_types)
 
 
 def _position_and_label(headers: Headers, text: str) -> tuple[int, str]:

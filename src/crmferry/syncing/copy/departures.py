@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from crmferry.catalog.schema import ID, Table
-from crmferry.catalog.tables import DELETED_RECORDS, ENGAGEMENTS, FORM_SUBMISSIONS, PROPERTY_HISTORY
+from crmferry.catalog.schema import DELETED_RECORDS, ID, Table
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.feeds import label_of
 from crmferry.syncing.copy.store import Store
+from crmferry.tables.builtin.forms import FORM_SUBMISSIONS
+from crmferry.tables.derived import Derived, derived_tables
 
 _TABLE_NAME, _, _REASON, _MERGED_INTO, _DELETED_AT = DELETED_RECORDS.columns
 KEYS = DELETED_RECORDS.only([ID.name, _REASON.name, _MERGED_INTO.name])
@@ -90,18 +90,22 @@ def drop_links(store: Store, object_type: ObjectType, left: Mapping[int, Departu
         store.queue(table.name, moved, object_type.table)
 
 
-def index_name(fed: Table, object_type: ObjectType) -> str:
-    """The table that has the ids and dates of the records that a type's rows in `fed` come from."""
-    return f"{BOOKKEEPING}{fed.name}_{object_type.table}"
+def index_name(definition: Derived, object_type: ObjectType) -> str:
+    """The table that has the ids and dates of the records that a type's derived rows come from."""
+    return f"{BOOKKEEPING}{definition.name}_{object_type.table}"
+
+
+def rows_from(definition: Derived, object_type: ObjectType) -> Where:
+    return Among(definition.type_column, [definition.label(object_type)])
 
 
 def drop_events(store: Store, object_type: ObjectType, left: Mapping[int, Departure]) -> None:
     """What was worked out from the records goes with them, even from a table that the run does not read."""
-    for table in (PROPERTY_HISTORY, ENGAGEMENTS):
-        fed, index = store.tracked(table), store.tracked(Table(index_name(table, object_type), (ID,)))
-        if fed and index:
-            own = Among(table.columns[0], [label_of(table, object_type)])
-            store.tallies[table.name].deleted += store.remove(fed, own, Among(ID, left)).num_rows
+    for each in derived_tables():
+        table, index = store.tracked(each.table), store.tracked(Table(index_name(each, object_type), (ID,)))
+        if table and index:
+            own = rows_from(each, object_type)
+            store.tallies[table.name].deleted += store.remove(table, own, Among(ID, left)).num_rows
             store.remove(index, Among(ID, left))
     # A submission need not say whose it is, so only reading the forms again shows all that were erased too.
     if object_type.table == "contacts":

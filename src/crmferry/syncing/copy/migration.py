@@ -6,8 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from crmferry.catalog.columns import column_type, object_table
-from crmferry.catalog.schema import CREATED_AT, SYNCED_AT, UNPARSED, UPDATED_AT, Column, Table, Type
-from crmferry.catalog.tables import DELETED_RECORDS, PROPERTY_HISTORY, SYNC_STATUS
+from crmferry.catalog.schema import (
+    CREATED_AT,
+    DELETED_RECORDS,
+    SYNC_STATUS,
+    SYNCED_AT,
+    UNPARSED,
+    UPDATED_AT,
+    Column,
+    Table,
+    Type,
+)
 from crmferry.catalog.values import parse
 from crmferry.destinations.base import BOOKKEEPING, Blocked
 from crmferry.destinations.ledger.base import Ledger
@@ -20,6 +29,7 @@ from crmferry.syncing.copy.columns import Wanted, plan_columns
 from crmferry.syncing.copy.records import dates_table
 from crmferry.syncing.copy.store import DUE, Store
 from crmferry.syncing.state import STATE, StoredColumn, TableState, save
+from crmferry.tables.derived import Derived
 
 Step = Callable[[], object]
 
@@ -78,10 +88,13 @@ class Migration:
 
         self.steps.append(step)
 
-    def purge_fed(self, table: Table, object_type: ObjectType, properties: Collection[str]) -> None:
+    def purge_derived(
+        self, definition: Derived, object_type: ObjectType, properties: Collection[str]
+    ) -> None:
         """Plan a purge of what was worked out from these properties."""
-        purge = purging.purge_history if table == PROPERTY_HISTORY else purging.purge_engagements
-        self.purge_rows(table.name, partial(purge, self.store, object_type, properties))
+        self.purge_rows(
+            definition.name, partial(purging.purge_derived, self.store, definition, object_type, properties)
+        )
 
     def _save_state(self) -> None:
         save(self.store.destination, self.store.state.take_changes())
@@ -191,7 +204,7 @@ class Migration:
         if state is None:
             return None
         if old := self._restarted.get(name):
-            state.loaded, state.since, state.watermark = old.loaded, old.since, old.since
+            state.begin_like(old)
         self._add_fixed_columns(name, state)
         filled: list[Column] = []
         lacking = [column for column in planned if self._lacks(name, column)]
@@ -311,7 +324,7 @@ class Migration:
             elif stored.filled:
                 self._note(table, f"kept {stored.name}, which is no longer read")
             stored.filled = False
-        state.unfilled = [name for name in state.unfilled if name in filled]
+        state.mark_filled(but=filled)
         if purged:
             self.steps.append(partial(purging.purge, self.store, table, purged))
 
@@ -347,7 +360,4 @@ def _refill(state: TableState, column: Column, *, empty: bool, new: bool = False
     property, which the table has not gone without before, are sure to have none.
     """
     new = new and not (column.source and column.source.sensitive)
-    found_by_search = empty and (new or column.type == Type.TEXT)
-    state.rereads_all = (state.rereads_all and bool(state.unfilled)) or not found_by_search
-    if column.property_name not in state.unfilled:
-        state.unfilled.append(column.property_name)
+    state.refill(column.property_name, found_by_search=empty and (new or column.type == Type.TEXT))

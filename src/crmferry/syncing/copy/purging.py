@@ -7,16 +7,19 @@ import pyarrow as pa
 from crmferry import tasks
 from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, UNPARSED, Column, Table
-from crmferry.catalog.tables import ENGAGEMENTS, PROPERTY_HISTORY
 from crmferry.catalog.values import read_unparsed, spell_unparsed
 from crmferry.destinations.base import Among, Filled
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.parts import parts
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.feeds import engagement_sources, label_of
+from crmferry.syncing.copy.departures import rows_from
 from crmferry.syncing.copy.store import Store
+from crmferry.tables.builtin.forms import FORM_SUBMISSIONS
+from crmferry.tables.derived import Derived
 
-_ENGAGEMENTS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 2000
+_EMAIL = FORM_SUBMISSIONS.table.by_name["email"]
+_ADDRESSES = ("email", "hs_additional_emails")
 
 
 def purge(store: Store, name: str, columns: Mapping[str, Column]) -> None:
@@ -43,23 +46,21 @@ def purge_unparsed(store: Store, name: str, properties: Collection[str]) -> None
         store.amend(odd, rows)
 
 
-def purge_history(store: Store, object_type: ObjectType, properties: Collection[str]) -> Sized:
-    """Gives the keys of the rows that it removed."""
-    owner, name = (PROPERTY_HISTORY.by_name[column] for column in ("table_name", "property"))
-    removed: Sized = store.remove(
-        PROPERTY_HISTORY, Among(owner, [object_type.table]), Among(name, properties)
-    )
-    return removed
-
-
-def purge_engagements(store: Store, object_type: ObjectType, properties: Collection[str]) -> Sized:
-    """Empty the cells that may have come from these properties. Gives the records whose rows changed."""
-    table, sources = store.migrated(ENGAGEMENTS), engagement_sources(object_type)
+def purge_derived(
+    store: Store, definition: Derived, object_type: ObjectType, properties: Collection[str]
+) -> Sized:
+    """Remove the rows, or empty the cells, that may have come from these properties. Gives the rows that changed."""
+    own = rows_from(definition, object_type)
+    if definition.is_history:
+        removed: Sized = store.remove(
+            definition.table, own, Among(definition.table.by_name["property"], properties)
+        )
+        return removed
+    table, sources = store.migrated(definition.table), definition.sources(object_type)
     columns = [each for each in table.columns if any(name in properties for name in sources.get(each, ()))]
-    own = Among(table.by_name["type"], [label_of(ENGAGEMENTS, object_type)])
     ids: list[int] = store.destination.read(table.only([ID.name]), own, Filled(columns))[ID.name].to_pylist()
     kept = table.only(each.name for each in table.columns if each not in columns)
-    for some in tasks.chunks(ids, _ENGAGEMENTS_AT_ONCE):
+    for some in tasks.chunks(ids, _ROWS_AT_ONCE):
         rows = store.destination.read(kept, own, Among(ID, some))
         for column in columns:
             rows = rows.append_column(column.name, pa.nulls(rows.num_rows, column.type.arrow))
@@ -79,3 +80,36 @@ def _holders(store: Store, name: str, columns: Collection[Column]) -> pa.Array:
         for part in parts(Table(name, (ID, *columns)))
     ]
     return pa.concat_tables(found)[ID.name].unique()
+
+
+def purge_submissions(store: Store) -> list[str]:
+    """Redact the rows that the copy already has. Gives the forms whose rows changed."""
+    changed = []
+    table = store.migrated(FORM_SUBMISSIONS.table)
+    form, withheld = table.columns[0], store.state.tables[table.name].withheld
+    for form_id in store.destination.read(table.only([form.name]))[form.name].unique().to_pylist():
+        of_form = Among(form, [form_id])
+        rows = FORM_SUBMISSIONS.redacted(store.destination.read(table, of_form), withheld)
+        if (diff := store.diff(table, rows, of_form)).rows:
+            store.mend([diff])
+            changed.append(form_id)
+    return changed
+
+
+def erase_submissions(store: Store, contacts: str, ids: Collection[int]) -> None:
+    """Remove the submissions that have these contacts' addresses. Call this while the copy still has the contacts.
+
+    HubSpot erases them with the contact. If it has kept any, the forms' next sweep brings them back.
+    """
+    table = store.tracked(FORM_SUBMISSIONS.table)
+    if not (ids and table and _EMAIL in table.columns):
+        return
+    stored = store.state.tables[contacts].columns
+    held = store.migrated(
+        Table(contacts, (ID, *(stored[each].column() for each in _ADDRESSES if each in stored)))
+    )
+    rows = tuples(store.destination.read(held, Among(ID, ids)))
+    addresses = {
+        each.strip().lower() for _, *cells in rows for cell in cells if cell for each in cell.split(";")
+    }
+    store.tallies[table.name].deleted += store.remove(table, Among(_EMAIL, addresses)).num_rows

@@ -1,6 +1,7 @@
 """One object table of the copy: how the records that HubSpot returns change it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,21 +11,23 @@ import pyarrow.compute as pc
 
 from crmferry.catalog.cells import tuples
 from crmferry.catalog.columns import object_table
-from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table
-from crmferry.catalog.values import read_unparsed, spell_unparsed
+from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table, Type
+from crmferry.catalog.values import read_unparsed, spell_unparsed, to_milliseconds
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.long_texts import hashed
+from crmferry.hubspot.records import Filter, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.batches import Page, Shape
+from crmferry.reading.scan import Doubts
 from crmferry.reading.spans import Span
-from crmferry.syncing.copy import departures, submissions
+from crmferry.syncing.copy import departures, purging
 from crmferry.syncing.copy.cells import differing_cells
 from crmferry.syncing.copy.departures import Departure
-from crmferry.syncing.copy.references import References
-from crmferry.syncing.copy.store import Store
-from crmferry.syncing.state import TableState
+from crmferry.syncing.copy.store import Store, TableCopy
+
+QUEUED_AT_ONCE = 200_000
 
 
 def index_table(name: str) -> Table:
@@ -54,14 +57,25 @@ class Reread:
         return self.page.nbytes
 
 
-class Records:
-    def __init__(self, store: Store, object_type: ObjectType, name: str, columns: Sequence[Column]) -> None:
-        self.store = store
+class RecordsCopy(TableCopy):
+    spares_removed = True
+    """Whether the cells of a property that HubSpot has removed stay as they are."""
+
+    def __init__(
+        self,
+        store: Store,
+        object_type: ObjectType,
+        name: str,
+        columns: Sequence[Column],
+        marker: str | None = None,
+    ) -> None:
+        super().__init__(store, object_table(name, columns))
         self.type = object_type
-        self.name = name
+        self.marker = marker
+        self.links_table: str | None = object_type.links_table
+        """The table whose rows are read again when a record changes."""
         self.columns = columns
         self.shape = Shape(columns)
-        self.table = store.migrated(object_table(name, columns))
         dated = {CREATED_AT, UPDATED_AT}.issubset(self.table.columns)
         held_in = store.destination
         self._ledger = held_in if isinstance(held_in, Ledger) and held_in.keeps_digests(name) else None
@@ -76,13 +90,26 @@ class Records:
         self.references = References()
 
     @property
-    def state(self) -> TableState:
-        return self.store.state.tables[self.name]
-
-    @property
     def scope(self) -> list[Where]:
         """The records that the table answers for."""
         return [] if self.state.loaded else [Within(UPDATED_AT, [(self.state.since, None)])]
+
+    @property
+    def search_scope(self) -> Query:
+        """The same, for a search."""
+        since = None if self.state.loaded else self.state.since
+        return Query().where(self.modified_since(since)) if since else Query()
+
+    @property
+    def scan_scope(self) -> Query | None:
+        """The same for a scan, which can list a loaded table instead of searching it."""
+        return None if self.state.loaded else self.search_scope
+
+    def modified_since(self, start: datetime) -> Filter:
+        return Filter(self.type.modified, "GTE", to_milliseconds(start))
+
+    def shortfalls(self) -> list[str]:
+        return Doubts(sorted(self.unanswered)).reasons(self.type)
 
     def ids(self, *where: Where, limit: int | None = None) -> Sequence[int]:
         """The ids that the copy holds, in order."""
@@ -155,7 +182,8 @@ class Records:
     def reread(self, answers: list[Reread]) -> None:
         """Take whole records from batch reads, and the news of those that have left."""
         changed = self._write([answer.page for answer in answers])
-        self._changed(changed)
+        if self.links_table:
+            self.store.queue(self.links_table, changed)
         self._retire({id_: why for answer in answers for id_, why in answer.departures.items()})
         self.store.unqueue(self.name, [(id_, "") for answer in answers for id_ in answer.asked])
 
@@ -211,9 +239,6 @@ class Records:
         departures.forget(self.store, self.name, new)
         return new + updated
 
-    def _changed(self, ids: Iterable[int]) -> None:
-        self.store.queue(self.type.links_table, ids)
-
     def _took(self, pages: Sequence[Page], current: Collection[int]) -> None:
         """Hears of the records in these pages that are no older than the copy's."""
 
@@ -237,7 +262,7 @@ class Records:
         departures.record(self.store, self.name, left, removed)
         if removed:
             if self.name == "contacts" and not self._ledger:
-                submissions.erase(
+                purging.erase_submissions(
                     self.store, self.name, [id_ for id_ in removed if left[id_].reason == "gone"]
                 )
             keys = departures.KEYS.rows(
@@ -281,3 +306,22 @@ def _is_newer(date: datetime | None, other: datetime | None) -> bool:
 
 def rows_of(rows: pa.Table, ids: Collection[int]) -> pa.Table:
     return rows.filter(pc.is_in(rows[ID.name], pa.array(list(ids), pa.int64())))
+
+
+class References:
+    def __init__(self) -> None:
+        self.since: datetime | None = None
+        """When the look-ups were read. An older record cannot refer to anything newer."""
+        self.values: defaultdict[str, set[str]] = defaultdict(set)
+        """By column name."""
+
+    def note(self, columns: Sequence[Column], rows: pa.Table) -> None:
+        if self.since is None:
+            return
+        lately = pc.greater_equal(rows[UPDATED_AT.name], pa.scalar(self.since, Type.TIMESTAMP.arrow))
+        if not pc.any(lately).as_py():
+            return
+        for column in columns:
+            if column.source and column.source.type == "enumeration" and column.type == Type.TEXT:
+                for text in rows[column.name].filter(lately).drop_null().unique().to_pylist():
+                    self.values[column.name].update(text.split(";") if column.source.multiple else [text])

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, SYNCED_AT, Column, Table
-from crmferry.catalog.tables import links_table
 from crmferry.destinations.base import BOOKKEEPING, Among, Destination, Where
 from crmferry.destinations.limits import fit
 from crmferry.summaries.sync import TableSummary
-from crmferry.syncing.state import State
+from crmferry.syncing.state import State, TableState
+from crmferry.tables.links import links_table
 
 DUE = Table(
     f"{BOOKKEEPING}due", (Column("table_name"), ID, Column("to_table")), ("table_name", "id", "to_table")
@@ -148,3 +148,22 @@ class Store:
     def due(self, name: str, limit: int) -> list[tuple[int, str]]:
         rows = self.destination.read(DUE, Among(DUE.by_name["table_name"], [name]), limit=limit)
         return list(zip(rows["id"].to_pylist(), rows["to_table"].to_pylist(), strict=True))
+
+
+class TableCopy:
+    """One table of the copy, as a run has it open. Its methods that use the destination block."""
+
+    def __init__(self, store: Store, table: Table) -> None:
+        self.store = store
+        self.name = table.name
+        self.table = store.migrated(table)
+        self.dependents: list[str] = []
+        """The tables that are read by way of this one, and so are no more complete than it is."""
+
+    @property
+    def state(self) -> TableState:
+        return self.store.state.tables[self.name]
+
+    def shortfalls(self) -> list[str]:
+        """What the steps so far have left unread, beyond what they reported themselves."""
+        return []

@@ -1,1 +1,0 @@
-"""A reader for each kind of table. It reads at least the rows that could pass the plan's filters."""

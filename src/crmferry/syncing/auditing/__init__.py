@@ -1,1 +1,0 @@
-"""Compares a copy with HubSpot, and tells a difference from a change that the next sync will bring."""

@@ -1,1 +1,0 @@
-"""The HubSpot side of a sync: what to read next, handed to the copy as it arrives."""
