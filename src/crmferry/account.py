@@ -15,7 +15,7 @@ from weakref import WeakSet
 from crmferry.errors import UsageError
 from crmferry.hubspot.credentials import Grant, Key, check_url
 from crmferry.options.common import Location, Options
-from crmferry.options.connect import CheckOptions, LogoutOptions, ProfilesOptions, checked_name
+from crmferry.options.connect import CheckOptions, LogoutOptions, ProbeOptions, ProfilesOptions, checked_name
 from crmferry.options.export import DescribeOptions, DocsOptions, ExportOptions, ReadOptions
 from crmferry.options.jobs import RunOptions
 from crmferry.options.push import PushOptions, RunsOptions, UndoOptions
@@ -161,8 +161,8 @@ class Account:
 
         return await check(self._session(), options)
 
-    @_verb(CheckOptions)
-    async def probe(self, options: CheckOptions) -> ProbeSummary:
+    @_verb(ProbeOptions)
+    async def probe(self, options: ProbeOptions) -> ProbeSummary:
         from crmferry.connecting.probe import probe
 
         return await probe(self._session(), options)

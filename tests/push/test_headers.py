@@ -48,7 +48,7 @@ def test_in_hubspots_export_a_label_comes_before_another_propertys_name(world):
 def test_unknown_headers_get_the_nearest_few_and_a_command_that_runs(world, cli):
     write_csv("the fair.csv", [{"Email": "a@example.com", "Title": "VP", "Badge's ID": "B1", "Extra": "x"}])
     with pytest.raises(crmferry.UsageError, match="'Title': Did you mean jobtitle") as refusal:
-        world.push("contacts", "the fair.csv", ignore="Extra", value={"city": "Oslo"})
+        world.push("contacts", "the fair.csv", ignore="Extra", value={"city": "Oslo"}, on_progress=print)
     program, *arguments = shlex.split(str(refusal.value).splitlines()[-1])
     code, out, _ = cli(*arguments)
     assert (program, code, ": VP" in out, ": Oslo" in out) == ("crmferry", 0, True, True)

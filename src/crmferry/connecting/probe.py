@@ -16,7 +16,7 @@ from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.records import ID, SEARCH_DEPTH, Filter, Query, Record
 from crmferry.hubspot.types import BY_TABLE
-from crmferry.options.connect import CheckOptions
+from crmferry.options.connect import ProbeOptions
 from crmferry.reading.batches import Shape
 from crmferry.reading.search_values import SearchValues
 from crmferry.session import Session, metered
@@ -179,7 +179,7 @@ _BEHAVIOURS: list[tuple[str, Callable[[_Trials], Awaitable[bool | None]], str]] 
 ]
 
 
-async def probe(session: Session, options: CheckOptions) -> ProbeSummary:
+async def probe(session: Session, options: ProbeOptions) -> ProbeSummary:
     async with session.catalog(options) as catalog:
         sample = await records.list_page(catalog.client, _CONTACTS, ["email"], None, 20)
         trials = _Trials(

@@ -73,3 +73,8 @@ class ProfilesOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(ConnectionOptions):
     """Show the account, its limits, and which tables can be read and written."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeOptions(ConnectionOptions):
+    """Try each undocumented behaviour of HubSpot's that crmferry relies on, for a bug report."""

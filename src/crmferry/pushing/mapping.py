@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta, timezone, tzinfo
 from functools import cache
 from itertools import islice
@@ -16,7 +16,7 @@ from crmferry.catalog.headers import RECORD_ID, Finder, closest
 from crmferry.catalog.labels import fold
 from crmferry.catalog.schema import Column
 from crmferry.errors import UsageError, nearest
-from crmferry.options.common import flag_of, split_pairs
+from crmferry.options.common import flag_of, flags_of, split_pairs
 from crmferry.options.parsing import is_wildcard, matches, split_list
 from crmferry.options.push import PushOptions
 from crmferry.pushing.synonyms import synonym
@@ -285,7 +285,7 @@ def _command(options: PushOptions) -> str:
     """The command line of a push. What could hold a secret is left for the user to fill in."""
     is_file = isinstance(options.source, str | PathLike) and os.path.isfile(options.source)  # noqa: PTH113
     words = ["crmferry", "push", options.object, os.fspath(options.source) if is_file else "SOURCE"]
-    for option in fields(options):
+    for option in flags_of(type(options)):
         value, flag = getattr(options, option.name), flag_of(option.name)
         if not option.kw_only or value == option.default or option.name == "results":
             continue
