@@ -9,8 +9,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crmferry.catalog.columns import fitting_name
-from crmferry.catalog.schema import Type
+from crmferry.catalog.schema import Type, fitting_name
 from crmferry.catalog.values import parse_column
 from crmferry.errors import UsageError
 from crmferry.options.parsing import matches, parse_interval, parse_time, split_spec

@@ -15,6 +15,7 @@ from crmferry.catalog.values import EPOCH
 from crmferry.errors import UsageError, nearest
 from crmferry.exporting.export import export
 from crmferry.files import replacing
+from crmferry.hubspot.records import INDEX_LAG
 from crmferry.jobs import placeholders
 from crmferry.jobs.file import COMMANDS, SavedJob, load_job
 from crmferry.options.common import ConnectionOptions, checked_value, split_pairs
@@ -22,7 +23,6 @@ from crmferry.options.connect import DEFAULT_PROFILE
 from crmferry.options.jobs import RunOptions
 from crmferry.profiles.choice import profile_name
 from crmferry.pushing.push import push
-from crmferry.reading.search_values import INDEX_LAG
 from crmferry.session import Session
 from crmferry.summaries.common import Summary
 from crmferry.syncing.audit import audit

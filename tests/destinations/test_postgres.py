@@ -15,10 +15,8 @@ from urllib.parse import urlsplit
 import pytest
 
 import crmferry
-from crmferry.catalog.cells import tuples
-from crmferry.catalog.columns import object_table
-from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
-from crmferry.catalog.values import read_unparsed, spell_unparsed
+from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type, object_table
+from crmferry.catalog.values import read_unparsed, spell_unparsed, tuples
 from crmferry.destinations.base import Among, Within
 from crmferry.destinations.limits import fit
 from crmferry.destinations.postgres import server

@@ -1,1 +1,1 @@
-"""Tables, columns, and the one place where a value is parsed or spelled."""
+"""What an account has, and the columns and values that its properties become."""

@@ -1,18 +1,21 @@
-"""HubSpot's text into typed values. A value that does not fit its type raises ValueError."""
+"""The one place where a value is parsed, spelled and compared. A text that does not fit its type raises ValueError."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry.catalog.schema import PRECISION, SCALE, Type
+from crmferry.catalog.schema import ID, PRECISION, SCALE, UNPARSED, Table, Type
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _MILLISECOND = timedelta(milliseconds=1)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
 _EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{1,16}")
@@ -150,3 +153,72 @@ def moment(value: object) -> datetime | None:
     except ValueError:
         return None
     return found
+
+
+Convert = Callable[[Any], Any]
+_JSON: dict[Type, Convert] = {
+    Type.DECIMAL: lambda number: msgspec.Raw(spell(number)),
+    Type.TIMESTAMP: spell,
+    Type.JSON: msgspec.Raw,
+}
+
+
+def for_json(type_: Type) -> Convert:
+    """Makes a value ready for msgspec, which then writes a number with every digit and no exponent."""
+    return _JSON.get(type_, lambda value: value)
+
+
+def converted(values: pa.Array, convert: Convert) -> list[Any]:
+    # Most cells are null and the rest repeat, so each distinct value is converted once.
+    if values.null_count == len(values):
+        return [None] * len(values)
+    encoded = values.dictionary_encode()
+    distinct = [*map(convert, _python_values(encoded.dictionary)), None]
+    positions = encoded.indices.fill_null(len(distinct) - 1)
+    numbers = memoryview(positions.buffers()[1]).cast("i")[: len(positions)]  # quicker than to_pylist
+    return list(map(distinct.__getitem__, numbers))
+
+
+def tuples(rows: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*map(_python_values, rows.columns), strict=True))
+
+
+def _python_values(values: pa.Array | pa.ChunkedArray) -> list[Any]:
+    if not (pa.types.is_timestamp(values.type) and values.type.tz):
+        return list(values.to_pylist())
+    # By their numbers, which is ten times as quick.
+    counts = values.cast(Type.TIMESTAMP.arrow).cast(pa.int64()).to_pylist()
+    moments = [None if count is None else EPOCH + count * _MICROSECOND for count in counts]
+    if values.type.tz == "UTC":
+        return moments
+    zone = ZoneInfo(values.type.tz)
+    # "Never" is often spelled 9999-12-31, which a zone would push past the end of the calendar.
+    return [each.astimezone(zone) if each and MINYEAR < each.year < MAXYEAR else each for each in moments]
+
+
+def differing_cells(table: Table, fresh: pa.Table, held: pa.Table) -> dict[int, list[str]]:
+    """For each record in both, the columns of `table` that differ. Values that tick with the clock never do."""
+    positions = pc.index_in(fresh[ID.name], held[ID.name].combine_chunks())
+    both = pc.is_valid(positions)
+    copies = Counter(held[ID.name].to_pylist())
+    fresh, held = fresh.filter(both), held.take(positions.filter(both))
+    ids = fresh[ID.name].to_pylist()
+    differing: defaultdict[int, list[str]] = defaultdict(list)
+    differing.update({id_: [ID.name] for id_ in ids if copies[id_] > 1})
+    compared = [column for column in table.columns if not column.ticking and column != UNPARSED]
+    for column in compared:
+        new, old = fresh[column.name], held[column.name]
+        if not new.equals(old):
+            same = pc.coalesce(pc.equal(new, old), pc.and_(pc.is_null(new), pc.is_null(old)))
+            for row in pc.indices_nonzero(pc.invert(same)).to_pylist():
+                differing[ids[row]].append(column.name)
+    if UNPARSED in table.columns:
+        names = {column.property_name: column.name for column in compared}
+        cells = zip(ids, fresh[UNPARSED.name].to_pylist(), held[UNPARSED.name].to_pylist(), strict=True)
+        for id_, new, old in cells:
+            if new != old:
+                odd = {name for name, _ in read_unparsed(new).items() ^ read_unparsed(old).items()}
+                for name in sorted(names[name] for name in odd & names.keys()):
+                    if name not in differing[id_]:
+                        differing[id_].append(name)
+    return dict(differing)

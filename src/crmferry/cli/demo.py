@@ -10,7 +10,7 @@ import duckdb
 
 import crmferry
 from crmferry import cli
-from crmferry.catalog.cells import tuples
+from crmferry.catalog.values import tuples
 from crmferry.cli.show.common import print_table, say
 from crmferry.errors import UsageError
 from crmferry.hubspot.credentials import WHERE_KEYS_ARE

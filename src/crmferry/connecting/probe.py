@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from crmferry import runtime
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
+from crmferry.catalog.schema import columns_for
 from crmferry.errors import RefusedError
 from crmferry.hubspot import associations, records
 from crmferry.hubspot.client import Client
@@ -17,8 +17,8 @@ from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.records import ID, SEARCH_DEPTH, Filter, Query, Record
 from crmferry.hubspot.types import BY_TABLE
 from crmferry.options.connect import ProbeOptions
-from crmferry.reading.batches import Shape
-from crmferry.reading.search_values import SearchValues
+from crmferry.reading.completing import SearchValues
+from crmferry.reading.pages import Shape
 from crmferry.session import Session, metered
 from crmferry.summaries.connect import Finding, ProbeSummary
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry.catalog.columns import ANY_LENGTH
-from crmferry.catalog.schema import UNPARSED, Column, Table, Type
+from crmferry.catalog.schema import ANY_LENGTH, UNPARSED, Column, Table, Type
 from crmferry.catalog.values import read_unparsed, spell, spell_unparsed
 from crmferry.errors import DestinationError
 

@@ -12,11 +12,9 @@ import msgspec
 import pyarrow as pa
 
 from crmferry import spreadsheets
-from crmferry.catalog.cells import Convert, converted, for_json
-from crmferry.catalog.columns import column_type
 from crmferry.catalog.headers import EXPORTED_AT
-from crmferry.catalog.schema import UNPARSED, Column, Type
-from crmferry.catalog.values import spell
+from crmferry.catalog.schema import UNPARSED, Column, Type, column_type
+from crmferry.catalog.values import Convert, converted, for_json, spell
 from crmferry.exporting.layout import ExportLayout, Rows
 from crmferry.spreadsheets import guarded
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,8 @@ HISTORY_PAGE = 50
 SEARCH_PAGE = 200
 SEARCH_DEPTH = 10_000
 MOST_FILTERS, MOST_FILTERS_A_GROUP, MOST_IN_VALUES = 18, 6, 100
+INDEX_LAG = timedelta(hours=1)
+"""How far behind search is allowed to be. The worst report is ten minutes."""
 ID = "hs_object_id"
 MERGED_IDS = "hs_merged_object_ids"
 _SURELY_FEW_NAMES = 50

@@ -10,7 +10,7 @@ from typing import IO
 from crmferry import tasks
 from crmferry.files import spilling
 from crmferry.hubspot.client import Client
-from crmferry.reading.batches import Page
+from crmferry.reading.pages import Page
 from crmferry.reading.scan import Doubts, Scan
 
 _HELD_BYTES = 64 * 2**20

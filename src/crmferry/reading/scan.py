@@ -19,10 +19,10 @@ from crmferry.hubspot.paging import stuck
 from crmferry.hubspot.records import ID, PAGE, SEARCH_DEPTH, Filter, Query, Record, RecordPage
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
-from crmferry.reading.batches import Page, Shape
 from crmferry.reading.by_id import no_answer_for
 from crmferry.reading.completing import Completer
 from crmferry.reading.gaps import Gap, Gaps
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.spans import END, EVERYTHING, Span
 
 _SEARCHERS = 8  # enough to keep four searches a second going when each takes two
@@ -50,12 +50,13 @@ class Doubts:
     def reasons(self, object_type: ObjectType) -> list[str]:
         """Why the scan is not complete, if it is not."""
         reasons = [no_answer_for(object_type, sorted(self.unanswered))] if self.unanswered else []
-        if self.unnamed:
-            path = records.path(object_type, "/search")
-            reasons.append(
-                f"HubSpot's total at {path} is {self.unnamed:,} more than the records that it returns."
-            )
-        return reasons
+        return reasons + overcounted(object_type, self.unnamed)
+
+
+def overcounted(object_type: ObjectType, count: int) -> list[str]:
+    """The reason to give if search counts some records that it does not return."""
+    path = records.path(object_type, "/search")
+    return [f"HubSpot's total at {path} is {count:,} more than the records that it returns."] if count else []
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,10 @@ from crmferry.catalog.values import to_milliseconds
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
-from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, SEARCH_PAGE, Filter, Query
+from crmferry.hubspot.records import INDEX_LAG, PAGE, SEARCH_DEPTH, SEARCH_PAGE, Filter, Query
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.batches import Page, Shape
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.scan import Scan, within
-from crmferry.reading.search_values import INDEX_LAG
 from crmferry.reading.spans import EVERYTHING, Span, count_in
 
 log = logging.getLogger(__name__)

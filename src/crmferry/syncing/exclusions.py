@@ -8,9 +8,8 @@ from crmferry.destinations.ledger.stream import StreamLedger
 from crmferry.hubspot.types import BUILT_IN, BY_TABLE, ObjectType
 from crmferry.options.parsing import is_wildcard, matches
 from crmferry.syncing.copy import purging
-from crmferry.syncing.copy.columns import Wanted
 from crmferry.syncing.copy.departures import index_name
-from crmferry.syncing.copy.migration import Migration
+from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Run
 from crmferry.syncing.state import CopySettings, TableState

@@ -7,8 +7,8 @@ from datetime import datetime
 from difflib import get_close_matches
 
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import Finder
+from crmferry.catalog.schema import columns_for
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations import Address
 from crmferry.errors import UsageError
@@ -16,7 +16,7 @@ from crmferry.hubspot.types import BY_TABLE, ObjectType
 from crmferry.options.common import Start, flag_of
 from crmferry.options.parsing import is_wildcard, matches, parse_time, split_list, split_spec
 from crmferry.options.sync import SyncOptions
-from crmferry.syncing.copy.columns import Wanted
+from crmferry.syncing.copy.migration import Wanted
 from crmferry.syncing.state import CopySettings, State, TableState
 from crmferry.tables.builtin.forms import EXCLUDABLE, FORM_SUBMISSIONS
 from crmferry.tables.names import check_property, find_tables, means, picked

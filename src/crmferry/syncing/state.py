@@ -8,9 +8,8 @@ from typing import Self
 import msgspec
 from msgspec import Struct, field
 
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import SYNCED_AT, Column, Table, Type
-from crmferry.catalog.values import EPOCH
+from crmferry.catalog.values import EPOCH, tuples
 from crmferry.destinations.base import BOOKKEEPING, STATE_TABLE, Destination
 from crmferry.destinations.parts import part_name
 from crmferry.errors import UsageError

@@ -31,9 +31,10 @@ S = TypeVar("S", bound=Sized)
 
 
 class Writer:
-    """The state may be changed to vouch for an item once `put` has returned, and never before.
+    """Commits rows together with the checkpoints that cover them, so that a crash cannot part the two.
 
-    A commit takes the waiting items and the state at one instant, so the two cannot disagree.
+    A commit takes the waiting items and the state at one instant. So a checkpoint may be moved past an item once
+    `put` has returned, and never before.
     """
 
     def __init__(self, thread: ThreadPoolExecutor, destination: Destination, state: State) -> None:

@@ -15,7 +15,7 @@ from crmferry.errors import RefusedError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.parsing import split_list
-from crmferry.reading.batches import Page, Shape, dates_of
+from crmferry.reading.pages import Page, Shape, dates_of
 from crmferry.tables.definition import Definition
 from crmferry.tables.names import builtin_tables, is_named
 from crmferry.tables.request import ReadRequest

@@ -12,9 +12,9 @@ from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import associations, records
 from crmferry.hubspot.records import Query
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.batches import Page, Shape
 from crmferry.reading.filters import Condition
 from crmferry.reading.links import read_links
+from crmferry.reading.pages import Page, Shape
 from crmferry.summaries.export import ColumnInfo
 from crmferry.tables.definition import Definition, Legend
 from crmferry.tables.request import ReadRequest

@@ -8,18 +8,17 @@ from functools import partial
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import RECORD_ID
 from crmferry.catalog.labels import PIPELINE_OF_STAGE, choices_for
-from crmferry.catalog.schema import ID, Column, Table, Type
+from crmferry.catalog.schema import ID, Column, Table, Type, columns_for
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import is_key, stages_of
 from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, Filter, Query
 from crmferry.hubspot.types import ObjectType
-from crmferry.reading.batches import Page, Shape
 from crmferry.reading.filters import Condition, Sort, property_of, query_for
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.scan import Scan, within
 from crmferry.reading.spans import END, Span
 from crmferry.summaries.export import ColumnInfo

@@ -13,10 +13,10 @@ from crmferry.hubspot.records import SEARCH_PAGE, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.export import ReadOptions
 from crmferry.reading import spans
-from crmferry.reading.batches import Page, Shape
 from crmferry.reading.by_id import read_by_id
 from crmferry.reading.filters import Condition, Search, Sort
 from crmferry.reading.ordered import read_in_order
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.scan import Doubts, Scan
 from crmferry.reading.spans import Span
 from crmferry.reading.totals import Arrivals

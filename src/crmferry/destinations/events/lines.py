@@ -8,9 +8,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry.catalog.cells import converted, for_json
 from crmferry.catalog.schema import DELETED_RECORDS, SYNC_STATUS, Type
-from crmferry.catalog.values import spell
+from crmferry.catalog.values import converted, for_json, spell
 from crmferry.destinations.ledger.outbox import TableChange
 
 START = b'{"op":"'

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 from psycopg import sql
 
-from crmferry.catalog.columns import fitting_name
-from crmferry.catalog.schema import Column, Table
+from crmferry.catalog.schema import Column, Table, fitting_name
 from crmferry.destinations.base import BOOKKEEPING, Among, Comments, Where, marking
 from crmferry.destinations.limits import POSTGRES
 from crmferry.destinations.postgres import altering, copy_format

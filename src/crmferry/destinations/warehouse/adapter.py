@@ -13,10 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.pipeline.exceptions import PipelineStepFailed
 
-from crmferry.catalog.cells import tuples
-from crmferry.catalog.columns import fitting_name
-from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type
-from crmferry.catalog.values import read_unparsed, spell_unparsed
+from crmferry.catalog.schema import ID, SYNCED_AT, UNPARSED, Column, Table, Type, fitting_name
+from crmferry.catalog.values import read_unparsed, spell_unparsed, tuples
 from crmferry.destinations.base import Blocked
 from crmferry.destinations.ledger.outbox import TableChange
 from crmferry.destinations.parts import part_name, parts, rejoined, with_stamp

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema.utils import new_table
 
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, Column, Table
+from crmferry.catalog.values import tuples
 from crmferry.destinations.warehouse.loading import Load, Loader
 from crmferry.destinations.warehouse.store import KeyRange
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crmferry.catalog.origin import ORIGIN, Origin
 from crmferry.catalog.schema import ID
 from crmferry.errors import UsageError
-from crmferry.hubspot.records import Record
+from crmferry.hubspot.records import INDEX_LAG, Record
 from crmferry.options.push import PushOptions
 from crmferry.pushing.cell import Cell, cell_text
 from crmferry.pushing.fields import RowError
@@ -15,7 +15,6 @@ from crmferry.pushing.mapping import Headers
 from crmferry.pushing.records.layout import SourceLayout
 from crmferry.pushing.records.lookup import updated_at
 from crmferry.pushing.sources.base import Source, SourceRow
-from crmferry.reading.search_values import INDEX_LAG
 
 _TICK = timedelta(microseconds=1)
 

@@ -13,14 +13,13 @@ from crmferry.catalog.values import EPOCH, parse, spell
 from crmferry.errors import UsageError
 from crmferry.hubspot import records
 from crmferry.hubspot.metadata import is_key
-from crmferry.hubspot.records import HISTORY_PAGE, MOST_IN_VALUES, PAGE, Filter, Query, Record
+from crmferry.hubspot.records import HISTORY_PAGE, INDEX_LAG, MOST_IN_VALUES, PAGE, Filter, Query, Record
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.writes import SECONDARY_EMAILS
 from crmferry.pushing.journal import Journal
 from crmferry.pushing.sameness import bare_host, comparable
-from crmferry.reading.batches import Page, Shape
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.scan import Scan
-from crmferry.reading.search_values import INDEX_LAG
 
 _DOMAIN = "domain"
 _LARGEST_ID = 2**63

@@ -6,10 +6,9 @@ from datetime import datetime, tzinfo
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
 from crmferry.catalog.headers import Finder
 from crmferry.catalog.labels import Choices, choices_for
-from crmferry.catalog.schema import ID, Column, Type
+from crmferry.catalog.schema import ID, Column, Type, columns_for
 from crmferry.catalog.values import parse, spell
 from crmferry.hubspot import records
 from crmferry.hubspot.types import ObjectType

@@ -1,11 +1,10 @@
 """Brings the destination's tables into line with HubSpot's properties, without losing the user's work."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence, Sized
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from crmferry.catalog.columns import column_type, object_table
 from crmferry.catalog.schema import (
     CREATED_AT,
     DELETED_RECORDS,
@@ -16,22 +15,36 @@ from crmferry.catalog.schema import (
     Column,
     Table,
     Type,
+    column_type,
+    fitting_name,
+    object_table,
 )
 from crmferry.catalog.values import parse
 from crmferry.destinations.base import BOOKKEEPING, Blocked
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.ledger.stream import StreamLedger
+from crmferry.destinations.limits import Limits
 from crmferry.destinations.parts import part_name, whole_name
 from crmferry.errors import UsageError
+from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.syncing.copy import purging
-from crmferry.syncing.copy.columns import Wanted, plan_columns
 from crmferry.syncing.copy.records import dates_table
 from crmferry.syncing.copy.store import DUE, Store
 from crmferry.syncing.state import STATE, StoredColumn, TableState, save
 from crmferry.tables.derived import Derived
 
 Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What an object table should hold, by property name."""
+
+    properties: Sequence[Property] = ()
+    bigint: Collection[str] = ()
+    forbidden: Collection[str] = ()
+    """Excluded or sensitive, so that no value of theirs may stay in the copy."""
 
 
 @dataclass
@@ -198,7 +211,7 @@ class Migration:
         if not self._drop_orphaned_parts(name):
             return None
         first_run = name not in self.store.state.tables
-        planned = plan_columns(self.store, name, wanted, avoid_users=self.may_alter)
+        planned = _plan_columns(self.store, name, wanted, avoid_users=self.may_alter)
         whole = object_table(name, planned)
         state = self._claim(Table(name, (*whole.columns[:-1], SYNCED_AT, UNPARSED)))
         if state is None:
@@ -361,3 +374,49 @@ def _refill(state: TableState, column: Column, *, empty: bool, new: bool = False
     """
     new = new and not (column.source and column.source.sensitive)
     state.refill(column.property_name, found_by_search=empty and (new or column.type == Type.TEXT))
+
+
+def _plan_columns(store: Store, table: str, wanted: Wanted, *, avoid_users: bool) -> list[Column]:
+    """A property keeps the column that it has. A new one never takes over a column or a part of the user's."""
+    others = store.destination.columns().keys() - store.destination.owned() | store.state.tables.keys()
+
+    def is_free(part: int) -> bool:
+        return part == 1 or part_name(table, part) not in others
+
+    stored = store.state.tables[table].columns if table in store.state.tables else {}
+    taken = {column.name.lower() for column in stored.values()}
+    if avoid_users and stored:
+        taken.update(name.lower() for name in store.destination.columns().get(table, ()))
+    limits, columns = store.destination.limits, []
+    taken.update(limits.reserved_names)
+    housed = {name: column for name, column in stored.items() if is_free(column.part)}
+    placed = _place(wanted.properties, housed, limits, is_free) if avoid_users else {}
+    for definition in wanted.properties:
+        name = definition.name
+        if name in stored:
+            column = stored[name].name
+        else:
+            column = fitting_name(name, limits.longest_name, taken, plain=limits.plain_names)
+        part = housed[name].part if name in housed else placed.get(name, 1)
+        taken.add(column.lower())
+        columns.append(Column(column, column_type(definition, name in wanted.bigint), definition, part))
+    return columns
+
+
+def _place(
+    properties: Sequence[Property],
+    stored: Mapping[str, StoredColumn],
+    limits: Limits,
+    is_free: Callable[[int], bool],
+) -> dict[str, int]:
+    """Which part of the table each new property goes in. The first part gets those that people see most."""
+    sizes = Counter(column.part for column in stored.values())
+    new = [each for each in properties if each.name not in stored]
+    in_one_piece = len(stored) + len(new) <= limits.usual_columns
+    placed, part = {}, 1
+    for definition in sorted(new, key=lambda each: (bool(each.hidden), each.name.startswith("hs_"))):
+        while not in_one_piece and (sizes[part] >= limits.safe_columns or not is_free(part)):
+            part += 1
+        placed[definition.name] = part
+        sizes[part] += 1
+    return placed

@@ -5,9 +5,8 @@ from collections.abc import Collection, Mapping, Sized
 import pyarrow as pa
 
 from crmferry import tasks
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, UNPARSED, Column, Table
-from crmferry.catalog.values import read_unparsed, spell_unparsed
+from crmferry.catalog.values import read_unparsed, spell_unparsed, tuples
 from crmferry.destinations.base import Among, Filled
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.parts import parts

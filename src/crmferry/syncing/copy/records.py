@@ -9,21 +9,18 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crmferry.catalog.cells import tuples
-from crmferry.catalog.columns import object_table
-from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table, Type
-from crmferry.catalog.values import read_unparsed, spell_unparsed, to_milliseconds
+from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table, Type, object_table
+from crmferry.catalog.values import differing_cells, read_unparsed, spell_unparsed, to_milliseconds, tuples
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.long_texts import hashed
 from crmferry.hubspot.records import Filter, Query
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
-from crmferry.reading.batches import Page, Shape
+from crmferry.reading.pages import Page, Shape
 from crmferry.reading.scan import Doubts
 from crmferry.reading.spans import Span
 from crmferry.syncing.copy import departures, purging
-from crmferry.syncing.copy.cells import differing_cells
 from crmferry.syncing.copy.departures import Departure
 from crmferry.syncing.copy.store import Store, TableCopy
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID, SYNCED_AT, Column, Table
+from crmferry.catalog.values import tuples
 from crmferry.destinations.base import BOOKKEEPING, Among, Destination, Where
 from crmferry.destinations.limits import fit
 from crmferry.summaries.sync import TableSummary

@@ -12,11 +12,10 @@ from crmferry.catalog.schema import ID, Type
 from crmferry.catalog.values import EPOCH, parse
 from crmferry.destinations.base import Among, Where
 from crmferry.hubspot import records
-from crmferry.hubspot.records import PAGE
-from crmferry.reading.batches import Page
+from crmferry.hubspot.records import INDEX_LAG, PAGE
 from crmferry.reading.by_id import read_by_id, some_of
-from crmferry.reading.scan import Doubts, Scan
-from crmferry.reading.search_values import INDEX_LAG
+from crmferry.reading.pages import Page
+from crmferry.reading.scan import Scan, overcounted
 from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.reading.totals import Arrivals, Unlisted
 from crmferry.syncing.copy.records import RecordsCopy, dates_in, in_spans
@@ -93,7 +92,7 @@ async def scan_whole(
     doubts = await scan.run(run.client, emit)
     await run.writer.ask(compare, waiting)
     unlisted = Unlisted(unnamed=doubts.unnamed) if scan.query else await arrivals.unlisted()
-    run.report.fall_short(table.name, *Doubts(unnamed=unlisted.unnamed).reasons(table.type))
+    run.report.fall_short(table.name, *overcounted(table.type, unlisted.unnamed))
     return count, [*doubts.unanswered, *unlisted.ids]
 
 

@@ -7,16 +7,16 @@ from datetime import datetime
 from functools import partial
 
 from crmferry import tasks
+from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import CREATED_AT
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Within
 from crmferry.errors import RefusedError
 from crmferry.hubspot import records
-from crmferry.hubspot.records import PAGE, SEARCH_DEPTH, Query
+from crmferry.hubspot.records import INDEX_LAG, PAGE, SEARCH_DEPTH, Query
 from crmferry.reading import totals
-from crmferry.reading.batches import Shape
-from crmferry.reading.scan import Doubts, Scan
-from crmferry.reading.search_values import INDEX_LAG
+from crmferry.reading.pages import Shape
+from crmferry.reading.scan import Scan, overcounted
 from crmferry.reading.spans import EVERYTHING, count_in
 from crmferry.reading.totals import Unlisted
 from crmferry.syncing.copy import departures
@@ -28,19 +28,22 @@ _SPARE_SEARCHES = 4
 """One second's worth."""
 
 
-async def _counted(run: Run, table: RecordsCopy, horizon: datetime) -> Query:
+async def _old_records(catalog: Catalog, table: RecordsCopy, horizon: datetime) -> Query:
     """The records created before the horizon, by when search has surely indexed them."""
-    [before] = (await totals.created_between(run.catalog, table.type, None, horizon)).groups
+    [before] = (await totals.created_between(catalog, table.type, None, horizon)).groups
     return table.search_scope.where(*before)
 
 
 async def count_in_hubspot(run: Run, table: RecordsCopy, horizon: datetime) -> int:
-    return await records.count(run.client, table.type, await _counted(run, table, horizon))
+    return await records.count(run.client, table.type, await _old_records(run.catalog, table, horizon))
 
 
 async def count(run: Run, table: RecordsCopy, horizon: datetime, total: int) -> None:
     """Compare HubSpot's total with the copy's, and find the records that make them differ."""
-    query, where = await _counted(run, table, horizon), [Within(CREATED_AT, [(None, horizon)]), *table.scope]
+    query, where = (
+        await _old_records(run.catalog, table, horizon),
+        [Within(CREATED_AT, [(None, horizon)]), *table.scope],
+    )
     agreed = total == await run.writer.ask(table.count, *where)
     # A restore and a delete cancel out in a count, so the likeliest restores are asked about by id.
     most = PAGE if agreed else 10 * PAGE
@@ -95,7 +98,7 @@ async def count_listed(run: Run, table: RecordsCopy) -> None:
 
 
 async def _take(run: Run, table: RecordsCopy, unlisted: Unlisted) -> None:
-    run.report.fall_short(table.name, *Doubts(unnamed=unlisted.unnamed).reasons(table.type))
+    run.report.fall_short(table.name, *overcounted(table.type, unlisted.unnamed))
     if unlisted.ids:
         await _reread(run, table, unlisted.ids)
         if table.unconfirmed and len(await run.writer.ask(table.holding, unlisted.ids)) < len(unlisted.ids):

@@ -11,12 +11,11 @@ from crmferry.catalog.schema import CREATED_AT, ID, UPDATED_AT, Type
 from crmferry.catalog.values import EPOCH, to_milliseconds
 from crmferry.destinations.base import Among, Where, Within
 from crmferry.errors import RefusedError, UnavailableError
-from crmferry.hubspot.records import PAGE, Filter, Query
+from crmferry.hubspot.records import INDEX_LAG, PAGE, Filter, Query
 from crmferry.options.sync import SyncOptions
 from crmferry.reading import spans
-from crmferry.reading.batches import Page, Shape
-from crmferry.reading.scan import Doubts, Scan
-from crmferry.reading.search_values import INDEX_LAG
+from crmferry.reading.pages import Page, Shape
+from crmferry.reading.scan import Scan, overcounted
 from crmferry.reading.spans import EVERYTHING, Span
 from crmferry.syncing.copy.records import QUEUED_AT_ONCE, RecordsCopy, in_spans
 from crmferry.syncing.records.count import count, count_in_hubspot
@@ -180,7 +179,7 @@ async def _queue_changes(run: Run, table: RecordsCopy) -> None:
         return doubts.unnamed
 
     if unnamed := await rereading(run, table, find()):
-        run.report.fall_short(table.name, *Doubts(unnamed=unnamed).reasons(table.type))
+        run.report.fall_short(table.name, *overcounted(table.type, unnamed))
     else:
         table.state.mark_followed(began)
 
@@ -203,7 +202,7 @@ async def sweep_records(run: Run, table: RecordsCopy, parts: Sequence[Checked]) 
     scan = Scan(table.type, shape, slices, table.scan_scope, presliced=are_small)
     doubts = await rereading(run, table, scan_and_queue(run, table, scan, emit))
     if not state.loaded:  # it was read through search, so no count follows that could mend it
-        run.report.fall_short(table.name, *Doubts(unnamed=doubts.unnamed).reasons(table.type))
+        run.report.fall_short(table.name, *overcounted(table.type, doubts.unnamed))
 
 
 async def sliced(run: Run, table: RecordsCopy, ranges: Iterable[Span]) -> tuple[list[Span], bool]:

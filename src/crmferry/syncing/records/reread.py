@@ -16,8 +16,8 @@ from crmferry.hubspot.client import Client
 from crmferry.hubspot.records import PAGE
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.values import by_name
-from crmferry.reading.batches import Page
 from crmferry.reading.by_id import Answer, read_by_id
+from crmferry.reading.pages import Page
 from crmferry.reading.scan import Doubts, Emit, Scan
 from crmferry.syncing.copy.departures import Departure
 from crmferry.syncing.copy.records import RecordsCopy, Reread

@@ -11,7 +11,7 @@ from crmferry.catalog.schema import Column
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Among, Where, Within
 from crmferry.errors import RefusedError
-from crmferry.reading.search_values import INDEX_LAG
+from crmferry.hubspot.records import INDEX_LAG
 from crmferry.reading.spans import EVERYTHING
 from crmferry.summaries.completeness import Completeness
 from crmferry.syncing.copy.store import RowDiff, Store, TableCopy
@@ -25,7 +25,7 @@ from crmferry.tables.children import Children, Chunk
 
 # While polling, a form that has been quiet for a day is read hourly, since there can be hundreds.
 _QUIET, _QUIET_INTERVAL = timedelta(days=1), timedelta(hours=1)
-_FORMS_SWEPT = timedelta(days=1)
+_LOGS_SWEPT = timedelta(days=1)
 _ERASURES_AT_ONCE = 100_000
 _FRONT_OF_QUEUE = EPOCH - timedelta(days=1)  # before even what has never been checked
 
@@ -124,8 +124,8 @@ async def _follow(run: Run, table: ChildrenCopy, *, whole: bool, only_new: bool,
             del known[parent]
 
     if erased := await run.writer.ask(run.store.due, table.name, _ERASURES_AT_ONCE):
-        for form in known.values():
-            form.mark_swept(EPOCH)
+        for each in known.values():
+            each.mark_swept(EPOCH)
         await run.writer.commit(partial(run.store.unqueue, table.name, erased))
 
     def is_due(parent: Parent) -> bool:
@@ -156,7 +156,7 @@ async def _stale_parents(run: Run, table: ChildrenCopy, calls: float) -> list[St
     for id_, parent in sorted(table.state.parents.items(), key=lambda each: table.checked(each[1])):
         at = table.checked(parent)
         if table.definition.is_log:
-            urgent, due = at == EPOCH, bool(parent.bookmark) or run.started - at >= _FORMS_SWEPT
+            urgent, due = at == EPOCH, bool(parent.bookmark) or run.started - at >= _LOGS_SWEPT
             size: int | None = await run.writer.ask(table.held, id_) if due else 0
         else:
             size = table.sizes.get(id_)

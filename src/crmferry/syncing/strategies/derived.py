@@ -11,10 +11,9 @@ from crmferry.destinations.base import Among, Where
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
-from crmferry.reading.batches import Page, Shape
-from crmferry.syncing.copy.columns import Wanted
+from crmferry.reading.pages import Page, Shape
 from crmferry.syncing.copy.departures import Departure, drop_events, index_name, rows_from
-from crmferry.syncing.copy.migration import Migration
+from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import RecordsCopy, covered_by, rows_of
 from crmferry.syncing.copy.store import RowDiff, Store
 from crmferry.syncing.findings import Findings

@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any
 
 from crmferry import tasks
-from crmferry.catalog.cells import tuples
 from crmferry.catalog.schema import ID
-from crmferry.catalog.values import EPOCH
+from crmferry.catalog.values import EPOCH, tuples
 from crmferry.destinations.base import Among
 from crmferry.errors import UsageError
 from crmferry.hubspot.associations import BATCH
@@ -18,8 +17,7 @@ from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.links import LinkPage, read_links
 from crmferry.reading.spans import EVERYTHING, Span
-from crmferry.syncing.copy.columns import Wanted
-from crmferry.syncing.copy.migration import Migration
+from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import RecordsCopy, ids_table, in_spans
 from crmferry.syncing.copy.store import RowDiff, Store, TableCopy
 from crmferry.syncing.findings import Findings, Kind

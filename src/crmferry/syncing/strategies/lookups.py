@@ -4,8 +4,8 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from crmferry.catalog.columns import fitting_name
 from crmferry.catalog.labels import choices_for, choices_key
+from crmferry.catalog.schema import fitting_name
 from crmferry.catalog.values import EPOCH
 from crmferry.destinations.base import Among
 from crmferry.destinations.parts import part_name

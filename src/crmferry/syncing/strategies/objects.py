@@ -10,8 +10,7 @@ from crmferry.catalog.schema import Column
 from crmferry.hubspot.records import PAGE
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
-from crmferry.syncing.copy.columns import Wanted
-from crmferry.syncing.copy.migration import Migration
+from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import RecordsCopy
 from crmferry.syncing.findings import Findings
 from crmferry.syncing.forecast import Forecast

@@ -6,12 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
-from crmferry.catalog.schema import ID, Column, Table, Type, text_columns
+from crmferry.catalog.schema import ID, Column, Table, Type, columns_for, text_columns
 from crmferry.errors import RefusedError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BY_TABLE, ObjectType
-from crmferry.reading.batches import Page, Shape
+from crmferry.reading.pages import Page, Shape
 from crmferry.tables.derived import Derivation, Derived
 
 # The title and the body of each activity. Where there are two, the first that has a value is taken.

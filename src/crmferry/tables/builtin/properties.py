@@ -7,8 +7,7 @@ import msgspec
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
-from crmferry.catalog.schema import Table, flag_columns, text_columns
+from crmferry.catalog.schema import Table, columns_for, flag_columns, text_columns
 from crmferry.catalog.values import moment
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType

@@ -7,13 +7,12 @@ from functools import partial
 import pyarrow as pa
 
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.columns import columns_for
-from crmferry.catalog.schema import ID, Column, Table, Type, text_columns
+from crmferry.catalog.schema import ID, Column, Table, Type, columns_for, text_columns
 from crmferry.catalog.values import parse_column
 from crmferry.errors import RefusedError, UsageError
 from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import BY_TABLE, ObjectType
-from crmferry.reading.batches import Page, Shape
+from crmferry.reading.pages import Page, Shape
 from crmferry.tables.derived import Derivation, Derived
 from crmferry.tables.names import means, picked
 from crmferry.tables.objects import Objects

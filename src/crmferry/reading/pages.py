@@ -8,8 +8,7 @@ from functools import cached_property
 import msgspec
 import pyarrow as pa
 
-from crmferry.catalog.columns import object_table
-from crmferry.catalog.schema import Column, Type
+from crmferry.catalog.schema import Column, Type, object_table
 from crmferry.catalog.values import parse_column, spell_unparsed
 from crmferry.hubspot.records import HISTORY_PAGE, MERGED_IDS, PAGE, Record, Version, merged_into
 from crmferry.hubspot.values import Row, row_reader
