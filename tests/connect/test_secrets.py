@@ -109,7 +109,7 @@ def test_a_whole_run_leaves_no_secret_behind(make_world, use_oauth, cli, caplog,
 def test_no_repr_shows_a_secret():
     grant = Grant("app", KEY, KEY)
     saved = store.profile("default").create(grant, "http://127.0.0.1:9", 42, keyring=False)
-    call = client.Call("POST", "/", body={"tokenKey": KEY}, form={"token": KEY})
+    call = client.ApiCall("POST", "/", body={"tokenKey": KEY}, form={"token": KEY})
     assert KEY not in repr([Credentials(Key(KEY)), Credentials(grant), saved, call])
 
 

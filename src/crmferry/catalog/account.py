@@ -13,7 +13,7 @@ from crmferry import tasks
 from crmferry.catalog.refusals import Memory, Refusal
 from crmferry.errors import RefusedError, ScopeError, UnavailableError, UsageError, nearest
 from crmferry.hubspot import associations, failures, metadata, records
-from crmferry.hubspot.account import Account, identify
+from crmferry.hubspot.account import AccountDetails, identify
 from crmferry.hubspot.associations import LinkType
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.metadata import Property
@@ -109,11 +109,11 @@ class Catalog:
         if self._memory:
             self._memory.save((await self.account()).id, self._recalled | self._lasting)
 
-    async def account(self) -> Account:
+    async def account(self) -> AccountDetails:
         async with self._asking["account"]:
             if "account" not in self._known:
                 self._known["account"] = await identify(self.client, self._expected_account)
-        account: Account = self._known["account"]
+        account: AccountDetails = self._known["account"]
         return account
 
     async def types(self) -> list[ObjectType]:

@@ -28,7 +28,7 @@ def log_json(level: str, message: str, **fields: object) -> None:
     print(json_line(line), file=sys.stderr, flush=True)
 
 
-class _Lines(logging.Handler):
+class _LogLines(logging.Handler):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -44,7 +44,7 @@ class _Lines(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr(level: int, *, as_json: bool) -> Iterator[None]:
-    logger, handler = logging.getLogger("crmferry"), _Lines(as_json)
+    logger, handler = logging.getLogger("crmferry"), _LogLines(as_json)
     logger.setLevel(level)
     logger.addHandler(handler)
     try:

@@ -7,7 +7,7 @@ from crmferry.connecting import consent, scopes
 from crmferry.connecting.person import Person, ask_openly
 from crmferry.connecting.saved import profile_info
 from crmferry.errors import UsageError
-from crmferry.hubspot.account import Account, identify
+from crmferry.hubspot.account import AccountDetails, identify
 from crmferry.hubspot.client import connect
 from crmferry.hubspot.credentials import DEFAULT_URL, WHERE_KEYS_ARE, Credentials, Grant, Key
 from crmferry.hubspot.limiter import Windows
@@ -74,7 +74,7 @@ def _ask_for_app(options: LoginOptions, person: Person) -> Grant:
 
 async def _verify(
     credentials: Credentials, code: str, options: LoginOptions
-) -> tuple[Key | Grant, Account, Summary]:
+) -> tuple[Key | Grant, AccountDetails, Summary]:
     async with connect(credentials, Windows(), connections=1, quota_reserve=0) as client:
         if client.oauth:
             await client.oauth.redeem(code, consent.redirect_uri(options.port))
@@ -93,7 +93,7 @@ def _confirm_move(options: LoginOptions, before: Saved, target: str, person: Per
         )
 
 
-async def _save(options: LoginOptions, secret: Key | Grant, url: str, account: Account) -> Saved:
+async def _save(options: LoginOptions, secret: Key | Grant, url: str, account: AccountDetails) -> Saved:
     slot = store.profile(options.profile)
     async with slot.locked():
         return slot.create(secret, url, account.id, keyring=not options.no_keyring)

@@ -35,7 +35,7 @@ _ENDINGS: dict[str, Format] = {
 }
 
 
-class _Terminal(io.RawIOBase):
+class _TerminalStream(io.RawIOBase):
     def write(self, data: Any) -> int:
         sys.stdout.write(printable(data.decode().replace("\r\n", "\n")))
         return len(data)
@@ -102,7 +102,7 @@ def _stream(path: Path | None) -> AbstractContextManager[BinaryIO]:
     if path:
         return stdout.writing(path)
     if sys.stdout.isatty():
-        return contextlib.nullcontext(cast(BinaryIO, _Terminal()))
+        return contextlib.nullcontext(cast(BinaryIO, _TerminalStream()))
     return stdout.piped()
 
 

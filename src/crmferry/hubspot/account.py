@@ -8,10 +8,10 @@ import msgspec
 
 from crmferry.errors import RefusedError, UnavailableError, UsageError
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 
 
-class Account(msgspec.Struct, rename="camel", frozen=True):
+class AccountDetails(msgspec.Struct, rename="camel", frozen=True):
     id: int = msgspec.field(name="portalId")
     account_type: str = "STANDARD"
     time_zone: str = "UTC"
@@ -33,9 +33,9 @@ class _Usages(msgspec.Struct):
     results: list[_Usage] = []
 
 
-async def identify(client: Client, expected: int | None = None) -> Account:
+async def identify(client: Client, expected: int | None = None) -> AccountDetails:
     """Name the account, and refuse any other than the expected one."""
-    account = await client.details(Account)
+    account = await client.details(AccountDetails)
     client.quota.zone = account.zone
     credentials = client.credentials
     if credentials.account_id not in (None, account.id):
@@ -60,6 +60,6 @@ async def learn_quota(client: Client) -> None:
     for version in (VERSION, "v3"):
         if quota.daily is None and not client.oauth:
             with contextlib.suppress(RefusedError, UnavailableError):
-                call = Call("GET", f"/account-info/{version}/api-usage/daily/private-apps", optional=True)
+                call = ApiCall("GET", f"/account-info/{version}/api-usage/daily/private-apps", optional=True)
                 if usages := (await client.send(call, _Usages)).results:
                     quota.daily = usages[0].usage_limit

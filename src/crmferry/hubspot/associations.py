@@ -7,9 +7,9 @@ import msgspec
 
 from crmferry.errors import RefusedError, ScopeError
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.limiter import Budget
-from crmferry.hubspot.paging import Answer, Id, Paged, Results, senseless, stuck
+from crmferry.hubspot.paging import Envelope, Id, Paged, Results, senseless, stuck
 from crmferry.hubspot.types import ObjectType
 
 BATCH = 1000
@@ -52,20 +52,20 @@ class _Context(msgspec.Struct, rename="camel"):
     from_object_id: int | list[int] = []
 
 
-class _Problem(msgspec.Struct, rename="camel"):
+class _LinkProblem(msgspec.Struct, rename="camel"):
     sub_category: str | None = None
     context: _Context = msgspec.field(default_factory=_Context)
 
 
-class _Answer(Answer):
+class _LinksAnswer(Envelope):
     results: list[_Links] = msgspec.field(default_factory=list)
-    errors: list[_Problem] = msgspec.field(default_factory=list)
+    errors: list[_LinkProblem] = msgspec.field(default_factory=list)
 
 
-def call(source: ObjectType, target: ObjectType, action: str, body: object = None) -> Call:
+def call(source: ObjectType, target: ObjectType, action: str, body: object = None) -> ApiCall:
     path = f"/crm/associations/{VERSION}/{source.id}/{target.id}/{action}"
     scopes = tuple(dict.fromkeys(source.scopes + target.scopes))
-    return Call("GET" if body is None else "POST", path, None, body, Budget.ASSOCIATIONS, scopes)
+    return ApiCall("GET" if body is None else "POST", path, None, body, Budget.ASSOCIATIONS, scopes)
 
 
 async def link_types(client: Client, source: ObjectType, target: ObjectType) -> list[LinkType]:
@@ -90,7 +90,7 @@ async def read(
             raise stuck(call(source, target, "batch/read").path)
         followed.update(cursors.items())
         inputs = [{"id": str(id_), **({"after": after} if after else {})} for id_, after in cursors.items()]
-        answer = await client.send(call(source, target, "batch/read", {"inputs": inputs}), _Answer)
+        answer = await client.send(call(source, target, "batch/read", {"inputs": inputs}), _LinksAnswer)
         if not (answer.results or answer.errors):
             raise senseless(call(source, target, "batch/read").path, "it speaks of none of the records")
         answered = {links.source.id: links.to for links in answer.results}

@@ -53,7 +53,7 @@ _DETAILS = (f"/account-info/{VERSION}/details", "/account-info/v3/details")
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiCall:
     method: str
     path: str
     query: Mapping[str, str | int | None] | None = None
@@ -169,18 +169,18 @@ class Client:
         return self.credentials.secret.token
 
     async def _post_form(self, path: str, form: Mapping[str, str], answer: type[T]) -> T:
-        return await self.send(Call("POST", path, form=form), answer)
+        return await self.send(ApiCall("POST", path, form=form), answer)
 
     async def details(self, answer: type[T]) -> T:
         """The account's details. Any good credential may read them, so they also show that the connection works."""
         first, second = self._details
         try:
-            return await self.send(Call("GET", first, scopes=["oauth"]), answer)
+            return await self.send(ApiCall("GET", first, scopes=["oauth"]), answer)
         except (AuthenticationError, RefusedError, UnavailableError) as error:
             # Under OAuth, new tokens have been tried by now.
             if self._reached and not (self.oauth and isinstance(error, AuthenticationError)):
                 with contextlib.suppress(RefusedError, UnavailableError):
-                    details = await self.send(Call("GET", second, optional=True), answer)
+                    details = await self.send(ApiCall("GET", second, optional=True), answer)
                     self._details = second, first
                     return details
             raise
@@ -216,7 +216,7 @@ class Client:
                         scopes = await self.oauth.scopes()
                     else:
                         body = {"tokenKey": await self.token()}
-                        call = Call(
+                        call = ApiCall(
                             "POST", "/oauth/v2/private-apps/get/access-token-info", body=body, optional=True
                         )
                         scopes = (await self.send(call, _KeyInfo)).scopes
@@ -224,7 +224,7 @@ class Client:
                 self._scopes_due = clock() + _SCOPES_LIFE
         return self._scopes
 
-    async def send(self, call: Call, answer: type[T], tries: int | None = None) -> T:
+    async def send(self, call: ApiCall, answer: type[T], tries: int | None = None) -> T:
         patient = self._failed_reads[call.path] < _PATIENT_READS
         try:
             answered = await self._retrying(call, answer, tries, patient=patient)
@@ -234,7 +234,7 @@ class Client:
         del self._failed_reads[call.path]
         return answered
 
-    async def _retrying(self, call: Call, answer: type[T], tries: int | None, *, patient: bool) -> T:
+    async def _retrying(self, call: ApiCall, answer: type[T], tries: int | None, *, patient: bool) -> T:
         failed = limited = renewed = 0
         most = _OPTIONAL_ATTEMPTS if call.optional or not patient else None
         tries = tries or most
@@ -270,7 +270,7 @@ class Client:
     def _backoff(self, first: float, failures_so_far: int) -> float:
         return min(_LONGEST_WAIT, first * 2.0**failures_so_far) * self._runtime.random.uniform(0.5, 1)
 
-    async def _attempt(self, call: Call, answer: type[T], limited: int, *, renew: bool) -> T:
+    async def _attempt(self, call: ApiCall, answer: type[T], limited: int, *, renew: bool) -> T:
         if call.form is None:
             async with self.limiter.turn(call.budget) as turn:
                 token = await self.token()  # only now, so that it cannot expire in the queue
@@ -315,7 +315,7 @@ class Client:
             raise failures.forbidden(response, self.credentials, call.scopes, await self.granted_scopes())
         raise failures.failure(response)
 
-    async def _rule_out_connection(self, call: Call, response: httpx2.Response) -> None:
+    async def _rule_out_connection(self, call: ApiCall, response: httpx2.Response) -> None:
         """Raise if the credential or the address is at fault, rather than this one endpoint."""
         if call.optional or (response.is_server_error and (self._accepted or call.form is not None)):
             return
@@ -324,7 +324,7 @@ class Client:
         if response.status_code == 401 or not self._accepted:
             await self.confirm()
 
-    async def _exchange(self, call: Call, turn: Turn, token: str) -> httpx2.Response:
+    async def _exchange(self, call: ApiCall, turn: Turn, token: str) -> httpx2.Response:
         async def trace(event: str, _: object) -> None:
             if event.endswith("send_request_headers.started"):
                 turn.leaves_now()
@@ -344,7 +344,7 @@ class Client:
         self._set_clock(response.headers.get("date", ""), asyncio.get_running_loop().time() - turn.at)
         return response
 
-    async def _request(self, call: Call, **parts: Any) -> httpx2.Response:
+    async def _request(self, call: ApiCall, **parts: Any) -> httpx2.Response:
         self.calls += 1
         self._unanswered += 1
         try:

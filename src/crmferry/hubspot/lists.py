@@ -7,9 +7,9 @@ from urllib.parse import quote
 import msgspec
 
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.metadata import FORMS_SCOPES
-from crmferry.hubspot.paging import Answer, Name, Results, checked, pages, stuck
+from crmferry.hubspot.paging import Envelope, Name, Results, checked, pages, stuck
 
 SCOPES = ("crm.lists.read",)
 MEMBERS_PAGE = 250
@@ -35,7 +35,7 @@ class _Submission(msgspec.Struct, rename="camel"):
     values: list[dict[str, Any]] | None = None
 
 
-class _Lists(Answer, rename="camel"):
+class _Lists(Envelope, rename="camel"):
     lists: list[dict[str, Any]]
     has_more: bool = False
     offset: int = 0
@@ -64,7 +64,7 @@ async def _lists(client: Client) -> Found:
             "processingTypes": [],
             "additionalProperties": ["hs_list_size"],
         }
-        call = Call("POST", f"/crm/lists/{VERSION}/search", body=body, scopes=SCOPES)
+        call = ApiCall("POST", f"/crm/lists/{VERSION}/search", body=body, scopes=SCOPES)
         page = await client.send(call, _Lists)
         found += checked(page.lists, _List, call.path)
         if not page.has_more:
@@ -84,7 +84,9 @@ def size_of(found: dict[str, Any]) -> str | None:
 def members(client: Client, list_id: str, after: str | None) -> Pages:
     """In the order of their record ids."""
     path = f"/crm/lists/{VERSION}/{quote(list_id, safe='')}/memberships"
-    return pages(client, Call("GET", path, {"limit": MEMBERS_PAGE, "after": after}, scopes=SCOPES), _Member)
+    return pages(
+        client, ApiCall("GET", path, {"limit": MEMBERS_PAGE, "after": after}, scopes=SCOPES), _Member
+    )
 
 
 def has_submissions(form: dict[str, Any]) -> bool:
@@ -99,5 +101,5 @@ def is_never_served(refusal: object) -> bool:
 def submissions(client: Client, form_id: str, after: str | None) -> Pages:
     """Newest first. They have no dated path."""
     path = f"/form-integrations/v1/submissions/forms/{quote(form_id, safe='')}"
-    call = Call("GET", path, {"limit": SUBMISSIONS_PAGE, "after": after}, scopes=FORMS_SCOPES)
+    call = ApiCall("GET", path, {"limit": SUBMISSIONS_PAGE, "after": after}, scopes=FORMS_SCOPES)
     return pages(client, call, _Submission)

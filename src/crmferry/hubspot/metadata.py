@@ -8,7 +8,7 @@ import msgspec
 
 from crmferry import tasks
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.paging import Identified, Name, Results, everything, senseless
 from crmferry.hubspot.types import CUSTOM_SCOPES, ObjectType
 
@@ -135,7 +135,7 @@ async def properties(
 ) -> list[Property]:
     """The ordinary properties, or those of one of the `SENSITIVITIES`."""
     path = f"/crm/properties/{VERSION}/{object_type.id}"
-    call = Call("GET", path, {"dataSensitivity": sensitivity}, scopes=object_type.scopes)
+    call = ApiCall("GET", path, {"dataSensitivity": sensitivity}, scopes=object_type.scopes)
     found = (await client.send(call, Results[Property])).results
     if not (found or sensitivity):
         raise senseless(path, "it lists no properties")
@@ -147,7 +147,7 @@ def sensitive_scope(object_type: ObjectType, sensitivity: str) -> str:
 
 
 async def custom_types(client: Client) -> list[ObjectType]:
-    call = Call("GET", f"/crm-object-schemas/{VERSION}/schemas", scopes=CUSTOM_SCOPES[::-1])
+    call = ApiCall("GET", f"/crm-object-schemas/{VERSION}/schemas", scopes=CUSTOM_SCOPES[::-1])
     found = []
     for schema in (await client.send(call, Results[_Schema])).results:
         name, own = f"custom_{schema.name.lower()}", schema.object_type_id
@@ -160,7 +160,7 @@ async def custom_types(client: Client) -> list[ObjectType]:
 
 async def pipelines(client: Client, object_type: ObjectType) -> list[dict[str, Any]]:
     path = f"/crm/pipelines/{VERSION}/{object_type.id}"
-    found = await everything(client, Call("GET", path, scopes=object_type.scopes), _Pipeline)
+    found = await everything(client, ApiCall("GET", path, scopes=object_type.scopes), _Pipeline)
     # HubSpot lets nobody delete the last pipeline of these, or a pipeline's last stage.
     if object_type.table in ("deals", "tickets") and not any(map(stages_of, found)):
         raise senseless(path, "it lists no stages")
@@ -172,7 +172,7 @@ def stages_of(pipeline: Mapping[str, Any]) -> list[dict[str, Any]]:
     return sorted(pipeline.get("stages") or (), key=lambda stage: stage.get("displayOrder") or 0)
 
 
-async def _live_and_archived(client: Client, call: Call, shape: type[Identified]) -> list[dict[str, Any]]:
+async def _live_and_archived(client: Client, call: ApiCall, shape: type[Identified]) -> list[dict[str, Any]]:
     """Archived ones take a pass of their own."""
     calls = (replace(call, query={**(call.query or {}), "archived": flag}) for flag in ("false", "true"))
     live, archived = await tasks.gather(everything(client, each, shape) for each in calls)
@@ -181,7 +181,7 @@ async def _live_and_archived(client: Client, call: Call, shape: type[Identified]
 
 async def owners(client: Client) -> list[dict[str, Any]]:
     """Every owner. Deactivated ones still own records."""
-    call = Call("GET", f"/crm/owners/{VERSION}", {"limit": 100}, scopes=OWNERS_SCOPES)
+    call = ApiCall("GET", f"/crm/owners/{VERSION}", {"limit": 100}, scopes=OWNERS_SCOPES)
     if not (found := await _live_and_archived(client, call, _Owner)):
         raise senseless(call.path, "it lists no owners, although every user is one")
     return found
@@ -190,5 +190,5 @@ async def owners(client: Client) -> list[dict[str, Any]]:
 async def forms(client: Client) -> list[dict[str, Any]]:
     # Forms have no dated path yet. Without formTypes, only one type of form is listed.
     query: dict[str, str | int] = {"limit": 100, "formTypes": "all"}
-    call = Call("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES)
+    call = ApiCall("GET", "/marketing/v3/forms", query, scopes=FORMS_SCOPES)
     return await _live_and_archived(client, call, _Form)

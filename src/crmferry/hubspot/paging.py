@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from crmferry.errors import UnavailableError
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.decoding import conforming
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Paging(msgspec.Struct):
     next: _Next | None = None
 
 
-class Answer(msgspec.Struct, kw_only=True):
+class Envelope(msgspec.Struct, kw_only=True):
     status: str | None = None
 
     def __post_init__(self) -> None:
@@ -37,7 +37,7 @@ class Answer(msgspec.Struct, kw_only=True):
             raise ValueError("its status is error")
 
 
-class Paged(Answer, kw_only=True):
+class Paged(Envelope, kw_only=True):
     paging: Paging | None = None
 
     @property
@@ -75,7 +75,7 @@ def stuck(what: str) -> UnavailableError:
 
 
 async def pages(
-    client: Client, call: Call, shape: type[msgspec.Struct] = Identified
+    client: Client, call: ApiCall, shape: type[msgspec.Struct] = Identified
 ) -> AsyncIterator[Results[Item]]:
     """Follow a GET's cursors to the end."""
     query, seen = dict(call.query or {}), set()
@@ -96,5 +96,5 @@ async def pages(
         query["after"] = page.after
 
 
-async def everything(client: Client, call: Call, shape: type[msgspec.Struct] = Identified) -> list[Item]:
+async def everything(client: Client, call: ApiCall, shape: type[msgspec.Struct] = Identified) -> list[Item]:
     return [item async for page in pages(client, call, shape) for item in page.results]

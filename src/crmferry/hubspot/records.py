@@ -12,9 +12,9 @@ import msgspec
 from crmferry import tasks
 from crmferry.errors import RefusedError
 from crmferry.hubspot import VERSION, values
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.limiter import Budget
-from crmferry.hubspot.paging import Answer, Id, Paged, senseless
+from crmferry.hubspot.paging import Envelope, Id, Paged, senseless
 from crmferry.hubspot.types import ObjectType
 
 PAGE = 100
@@ -114,7 +114,7 @@ class _Problem(msgspec.Struct):
     context: dict[str, Any] = {}
 
 
-class RecordBatch(Answer):
+class RecordBatch(Envelope):
     results: list[Record]
     errors: list[_Problem] = msgspec.field(default_factory=list)
 
@@ -172,7 +172,7 @@ async def list_page(
     query: dict[str, str | int | None] = {"limit": limit, "after": after, "properties": names}
     query["propertiesWithHistory"] = ",".join(history) or None
     named = bool(properties or history)
-    call = Call("GET", path(object_type), query, scopes=object_type.scopes)
+    call = ApiCall("GET", path(object_type), query, scopes=object_type.scopes)
     length = len(client.credentials.url + call.target)
     # A comma in a name would be taken for the end of it.
     if named and (length > client.longest_url or any("," in name for name in (*properties, *history))):
@@ -209,7 +209,7 @@ async def list_ids(
 async def list_archived(client: Client, object_type: ObjectType, after: str | None) -> RecordPage:
     """A page of the recycle bin, with only ids and dates. Some types refuse it."""
     query: dict[str, str | int | None] = {"limit": PAGE, "after": after, "properties": ID, "archived": "true"}
-    return await client.send(Call("GET", path(object_type), query, scopes=object_type.scopes), RecordPage)
+    return await client.send(ApiCall("GET", path(object_type), query, scopes=object_type.scopes), RecordPage)
 
 
 async def cursors_are_ids(client: Client, object_type: ObjectType, first: RecordPage | None = None) -> bool:
@@ -250,7 +250,7 @@ async def batch_read(
             **({"idProperty": by} if by else {}),
         }
         query = {"archived": "true" if archived else None}
-        call = Call("POST", path(object_type, "/batch/read"), query, scopes=object_type.scopes)
+        call = ApiCall("POST", path(object_type, "/batch/read"), query, scopes=object_type.scopes)
 
         async def ask(size: int, tries: int | None) -> RecordBatch:
             batch = RecordBatch([])
@@ -320,7 +320,7 @@ async def search(
         **({"after": str(offset)} if offset else {}),
         **({"query": query.text} if query.text else {}),
     }
-    call = Call("POST", path(object_type, "/search"), None, None, Budget.SEARCH, object_type.scopes)
+    call = ApiCall("POST", path(object_type, "/search"), None, None, Budget.SEARCH, object_type.scopes)
 
     async def ask(size: int, tries: int | None) -> RecordPage:
         page = await client.send(replace(call, body={**body, "limit": size}), RecordPage, tries)

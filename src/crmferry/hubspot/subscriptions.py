@@ -8,7 +8,7 @@ from urllib.parse import quote
 from crmferry import tasks
 from crmferry.errors import RefusedError, ScopeError
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 
 BATCH = 100
 LEGAL_BASES = (
@@ -65,7 +65,7 @@ class Subscriptions:
         self.reads_in_batches = self.writes_in_batches = True
 
     async def _call(self, path: str, body: object = None, *, writes: bool = False) -> list[dict[str, Any]]:
-        call = Call(
+        call = ApiCall(
             "GET" if body is None else "POST",
             f"/communication-preferences/{VERSION}/statuses/{path}",
             None if writes else _CHANNEL,

@@ -10,7 +10,7 @@ import msgspec
 
 from crmferry.errors import RefusedError, ScopeError
 from crmferry.hubspot.associations import LinkType
-from crmferry.hubspot.client import Call, Client
+from crmferry.hubspot.client import ApiCall, Client
 from crmferry.hubspot.records import Record, path
 from crmferry.hubspot.types import ObjectType
 
@@ -48,7 +48,7 @@ class _Answer(msgspec.Struct):
 
 
 @dataclass
-class Answer:
+class WriteAnswer:
     results: list[Written] = field(default_factory=list)
     rejected: dict[int, str] = field(default_factory=dict)
     """HubSpot's reason, by position."""
@@ -62,10 +62,10 @@ class Answer:
 
 async def write(
     client: Client, object_type: ObjectType, action: Action, inputs: Sequence[Input], by: str | None = None
-) -> Answer:
+) -> WriteAnswer:
     """Send one batch. A create or upsert whose answer is lost raises LostAnswerError."""
     body = {"inputs": [_spelled(action, position, each, by) for position, each in enumerate(inputs)]}
-    call = Call(
+    call = ApiCall(
         "POST",
         path(object_type, f"/batch/{action}"),
         body=body,
@@ -77,9 +77,9 @@ async def write(
     except RefusedError as error:
         if isinstance(error, ScopeError) or error.status not in (400, 409, 413):
             raise
-        return Answer(refusal=_reason(error.body) or str(error), suspects=_suspects(error.body, inputs))
+        return WriteAnswer(refusal=_reason(error.body) or str(error), suspects=_suspects(error.body, inputs))
     rejected = {at: _reason(error) for error in answer.errors for at in _named(error, inputs)}
-    return Answer(
+    return WriteAnswer(
         answer.results, rejected, [_reason(each) for each in answer.errors if not _named(each, inputs)]
     )
 

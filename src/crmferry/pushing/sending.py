@@ -17,7 +17,7 @@ from crmferry.errors import HubSpotError, LostAnswerError, UnavailableError
 from crmferry.hubspot.account import identify
 from crmferry.hubspot.client import Client, OverdueError, deadline
 from crmferry.hubspot.limiter import Budget
-from crmferry.hubspot.writes import BATCH, Answer
+from crmferry.hubspot.writes import BATCH, WriteAnswer
 from crmferry.pushing.journal import Entry, JournaledRun
 from crmferry.pushing.plan import Write
 from crmferry.summaries.push import Status
@@ -56,7 +56,7 @@ Sorted = tuple[list[Outcome], list[Write]]
 """The outcomes that are certain, and the writes that are still to be sent."""
 
 
-def parted(writes: Sequence[Write], answer: Answer) -> tuple[list[Outcome], dict[int, Write]]:
+def parted(writes: Sequence[Write], answer: WriteAnswer) -> tuple[list[Outcome], dict[int, Write]]:
     """The outcomes of the writes that the answer rejects, and the others by their position in the batch."""
     rejected = [Outcome(writes[at], "rejected", reason) for at, reason in answer.rejected.items()]
     return rejected, {at: write for at, write in enumerate(writes) if at not in answer.rejected}
@@ -86,9 +86,11 @@ class Operation(ABC):
         """Read HubSpot as it is now. If they were `tried`, the writes may have been made already."""
 
     @abstractmethod
-    async def send(self, writes: Sequence[Write]) -> Answer: ...
+    async def send(self, writes: Sequence[Write]) -> WriteAnswer: ...
 
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
+    async def confirm(
+        self, writes: Sequence[Write], answer: WriteAnswer, first_sent: datetime | None
+    ) -> Sorted:
         """What became of the writes. `first_sent` is given if this was not their first try."""
         rejected, accepted = parted(writes, answer)
         return [*rejected, *(Outcome(write, "updated") for write in accepted.values())], []
@@ -201,7 +203,7 @@ class Sender:
         expires: datetime | None,
         tries: _Tries,
         sent_at: list[datetime],
-    ) -> tuple[Answer, Sorted]:
+    ) -> tuple[WriteAnswer, Sorted]:
         client = self._client
         # The intent is noted only when the call can go at once, so that a crash leaves few rows in doubt.
         async with contextlib.nullcontext() if operation.repeatable else client.limiter.ahead(Budget.GENERAL):
@@ -219,7 +221,9 @@ class Sender:
         self._record(outcomes, tries)
         return answer, (outcomes, unsure)
 
-    async def _answer(self, operation: Operation, batch: Sequence[Write], expires: datetime | None) -> Answer:
+    async def _answer(
+        self, operation: Operation, batch: Sequence[Write], expires: datetime | None
+    ) -> WriteAnswer:
         """An answer that was lost is an empty one."""
         try:
             with deadline(expires):
@@ -231,7 +235,7 @@ class Sender:
                     f"{error}, time after time. Run the same command again later."
                 ) from error
             await identify(self._client)  # waits out an outage, or ends the run
-            return Answer()
+            return WriteAnswer()
         except HubSpotError:
             # The client retries the others, so an earlier try of those may have been carried out.
             if self._run and not operation.repeatable:
@@ -267,13 +271,13 @@ class Sender:
             )
 
 
-def _split(batch: Sequence[Write], answer: Answer) -> list[list[Write]]:
+def _split(batch: Sequence[Write], answer: WriteAnswer) -> list[list[Write]]:
     """The suspects apart from the rest, or else each half, so that in the end the bad writes stand alone."""
     apart = answer.suspects if 0 < len(answer.suspects) < len(batch) else range(len(batch) // 2)
     return [[write for at, write in enumerate(batch) if (at in apart) == side] for side in (True, False)]
 
 
-def _unconfirmed(write: Write, answer: Answer) -> Outcome:
+def _unconfirmed(write: Write, answer: WriteAnswer) -> Outcome:
     if answer.unplaced:  # and the record shows that the write was not made
         return Outcome(write, "rejected", " ".join(dict.fromkeys(answer.unplaced)))
     return Outcome(write, "unconfirmed", "HubSpot did not confirm it. Run the same command again.")

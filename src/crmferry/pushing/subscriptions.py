@@ -11,7 +11,7 @@ from crmferry.catalog.labels import Choice, Choices
 from crmferry.catalog.schema import Column, Type
 from crmferry.errors import UsageError
 from crmferry.hubspot.subscriptions import BATCH, LEGAL_BASES, Change, Standing, Subscriptions
-from crmferry.hubspot.writes import Answer
+from crmferry.hubspot.writes import WriteAnswer
 from crmferry.options.common import flag_of
 from crmferry.options.push import PushOptions
 from crmferry.pushing.applying import PLANNING, Applier
@@ -84,9 +84,9 @@ class Subscribe(Operation):
                 due.append(write)
         return outcomes, due
 
-    async def send(self, writes: Sequence[Write]) -> Answer:
+    async def send(self, writes: Sequence[Write]) -> WriteAnswer:
         problems = await self._api.write(list(map(_change, writes)))
-        return Answer(rejected={at: problem for at, problem in enumerate(problems) if problem})
+        return WriteAnswer(rejected={at: problem for at, problem in enumerate(problems) if problem})
 
 
 def _prevailing(drafts: Drafts, plan: Plan) -> Write:

@@ -13,7 +13,7 @@ _IDS_NAMED = 5
 
 
 @dataclass
-class Answer:
+class RecordsById:
     unanswered: set[int]
     """The ids that HubSpot neither returned nor said that it lacks."""
     records: list[Record] = field(default_factory=list)
@@ -29,9 +29,9 @@ async def read_by_id(
     ids: Sequence[int],
     properties: Sequence[str] = (),
     history: Sequence[str] = (),
-) -> Answer:
+) -> RecordsById:
     """Up to one batch of records. Any that the batch passes over in silence are asked about again."""
-    answer = Answer(set(ids))
+    answer = RecordsById(set(ids))
     left = answer.unanswered
 
     async def ask(asked: Sequence[int]) -> list[Record]:

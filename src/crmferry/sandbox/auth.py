@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"pat-[a-z]{2}\d-[0-9a-f-]{36}|access-[0-9a-f]+")
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class IssuedGrant:
     scopes: frozenset[str]
     expires_at: float
 
@@ -34,7 +34,7 @@ class OAuthApp:
         self.may_edit_associations = True
         """False makes it a user-level app whose user lacks that permission."""
         self.codes: dict[str, tuple[frozenset[str], str]] = {}
-        self.access_tokens: dict[str, Grant] = {}
+        self.access_tokens: dict[str, IssuedGrant] = {}
         self.refresh_tokens: dict[str, frozenset[str]] = {}
         self._random = random
         self._clock = clock
@@ -57,7 +57,7 @@ class OAuthApp:
 
     def new_access_token(self, scopes: Set[str]) -> str:
         token = self._secret("access")
-        self.access_tokens[token] = Grant(frozenset(scopes), self._clock() + self.lifetime)
+        self.access_tokens[token] = IssuedGrant(frozenset(scopes), self._clock() + self.lifetime)
         return token
 
     def new_refresh_token(self, scopes: Set[str]) -> str:
@@ -67,7 +67,7 @@ class OAuthApp:
 
     def expire_access_tokens(self) -> None:
         for token, grant in list(self.access_tokens.items()):
-            self.access_tokens[token] = Grant(grant.scopes, min(grant.expires_at, self._clock()))
+            self.access_tokens[token] = IssuedGrant(grant.scopes, min(grant.expires_at, self._clock()))
 
     def revoke(self) -> None:
         """The user uninstalls the app."""
@@ -78,7 +78,7 @@ class OAuthApp:
         return f"{kind}-{self._random.randbytes(self._random.randint(16, 32)).hex()}"
 
 
-class Access:
+class Authority:
     def __init__(self, seed: int, portal_id: int, scopes: set[str], clock: Callable[[], float]) -> None:
         random = Random(f"{seed} {portal_id} access")
         # The region is one that HubSpot lacks, so that no secret scanner takes this for a real key.

@@ -17,11 +17,11 @@ from isal import isal_zlib
 from . import faults, server
 from .api import find_route
 from .api.portal import Portal
-from .auth import Access, OAuthApp
+from .auth import Authority, OAuthApp
 from .faults import Fault, Faults, Kind
 from .limits import RateLimits
 from .model.account import Account
-from .seed import Shape, default_scopes, populate
+from .seed import Proportions, default_scopes, populate
 from .settings import Settings
 from .switches import Switches
 from .transport import Transport
@@ -66,12 +66,14 @@ class Sandbox(Settings):
         """How many calls got each status; kept even without `keep_calls`."""
 
         self._limits = RateLimits(self.tier, self.portal_id, self.clock)
-        self._access = Access(self.seed, self.portal_id, default_scopes(self.tier), self.clock)
+        self._access = Authority(self.seed, self.portal_id, default_scopes(self.tier), self.clock)
         self._faults = Faults(self.seed)
         self._random = Random(f"{self.seed} answers")
         self.account = Account(self.portal_id, self.clock, self.switches, self.index_lag, lambda: self.scopes)
         self._portal = Portal(self.account, self._access, self._limits, self._random)
-        populate(self.account, Shape(**{each.name: getattr(self, each.name) for each in fields(Shape)}))
+        populate(
+            self.account, Proportions(**{each.name: getattr(self, each.name) for each in fields(Proportions)})
+        )
 
     def __setattr__(self, name: str, value: object) -> None:
         """The account acts on two of the settings, so it is told when they change."""

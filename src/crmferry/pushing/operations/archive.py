@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from crmferry.hubspot.records import PAGE
-from crmferry.hubspot.writes import Answer
+from crmferry.hubspot.writes import WriteAnswer
 from crmferry.pushing.operations.base import OnRecords, why_absent
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.lookup import updated_at
@@ -36,7 +36,9 @@ class Archive(OnRecords):
                 due.append(write)
         return outcomes, due
 
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
+    async def confirm(
+        self, writes: Sequence[Write], answer: WriteAnswer, first_sent: datetime | None
+    ) -> Sorted:
         outcomes, accepted = parted(writes, answer)
         alive = await self.table.lookup.by_id(write.id or 0 for write in accepted.values())
         outcomes += [Outcome(write, "archived") for write in accepted.values() if write.id not in alive]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crmferry.hubspot import writes as api
 from crmferry.hubspot.records import Record
-from crmferry.hubspot.writes import Answer, Input, Written
+from crmferry.hubspot.writes import Input, WriteAnswer, Written
 from crmferry.pushing.plan import Write
 from crmferry.pushing.records.links import Existing, lacking
 from crmferry.pushing.records.lookup import (
@@ -28,7 +28,7 @@ class OnRecords(Operation):
     def __init__(self, table: ObjectTable) -> None:
         self.table = table
 
-    async def send(self, writes: Sequence[Write]) -> Answer:
+    async def send(self, writes: Sequence[Write]) -> WriteAnswer:
         by = writes[0].key[0] if writes[0].key and self.action == "upsert" else None
         inputs = [
             Input(

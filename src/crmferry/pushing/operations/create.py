@@ -12,7 +12,7 @@ from crmferry.catalog.values import parse
 from crmferry.hubspot import associations
 from crmferry.hubspot.records import PAGE, Record
 from crmferry.hubspot.types import ObjectType
-from crmferry.hubspot.writes import Answer, Written
+from crmferry.hubspot.writes import WriteAnswer, Written
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.operations.archive import Archive
 from crmferry.pushing.operations.base import OnRecords, as_stored, pair_alike, pair_named
@@ -54,7 +54,9 @@ class Create(OnRecords):
                 due.append(write)
         return outcomes, due
 
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
+    async def confirm(
+        self, writes: Sequence[Write], answer: WriteAnswer, first_sent: datetime | None
+    ) -> Sorted:
         """A create is never sent again from here. One that is left open is `unconfirmed`, and is looked for later."""
         accepted = {at: write for at, write in enumerate(writes) if at not in answer.rejected}
         paired = await self._pair(accepted, answer.results, all_answered=len(accepted) == len(answer.results))

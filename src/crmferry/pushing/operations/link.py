@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from crmferry import tasks
 from crmferry.errors import RefusedError, ScopeError
 from crmferry.hubspot import associations
-from crmferry.hubspot.writes import Answer
+from crmferry.hubspot.writes import WriteAnswer
 from crmferry.pushing.fields import RowError
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.plan import Write
@@ -60,7 +60,7 @@ class AddLink(OnLinks):
                 outcomes.append(Outcome(write, "rejected", str(error)))
         return outcomes, due
 
-    async def send(self, writes: Sequence[Write]) -> Answer:
+    async def send(self, writes: Sequence[Write]) -> WriteAnswer:
         catalog = self.table.catalog
         pairs = {(write.id or 0, write.links[0].id): [*write.kept, *write.links[0].types] for write in writes}
         target = await catalog.type_of(writes[0].links[0].table)
@@ -70,7 +70,7 @@ class AddLink(OnLinks):
             for at, pair in enumerate(pairs)
             if pair in refused
         }
-        return Answer(rejected=rejected)
+        return WriteAnswer(rejected=rejected)
 
 
 class RemoveLink(OnLinks, Inverse):
@@ -127,7 +127,7 @@ class RemoveLink(OnLinks, Inverse):
                 outcomes.append(Outcome(write, "updated" if tried else "unchanged"))
         return outcomes, due
 
-    async def send(self, writes: Sequence[Write]) -> Answer:
+    async def send(self, writes: Sequence[Write]) -> WriteAnswer:
         catalog, source = self.table.catalog, self.table.type
         target = await catalog.type_of(writes[0].links[0].table)
         whole = [(write.id or 0, write.links[0].id) for write in writes if _is_whole(write)]
@@ -144,8 +144,8 @@ class RemoveLink(OnLinks, Inverse):
         except ScopeError:
             raise
         except RefusedError as error:
-            return Answer(refusal=str(error))
-        return Answer()
+            return WriteAnswer(refusal=str(error))
+        return WriteAnswer()
 
 
 def _is_whole(write: Write) -> bool:

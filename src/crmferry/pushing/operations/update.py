@@ -9,7 +9,7 @@ from crmferry.catalog.labels import PIPELINE_OF_STAGE
 from crmferry.catalog.values import EPOCH
 from crmferry.hubspot import writes as api
 from crmferry.hubspot.records import Record
-from crmferry.hubspot.writes import LIFECYCLE, Answer, Written
+from crmferry.hubspot.writes import LIFECYCLE, WriteAnswer, Written
 from crmferry.pushing.journal import Entry
 from crmferry.pushing.operations.base import OnRecords, as_stored, landed, pair_named, why_absent
 from crmferry.pushing.plan import Write
@@ -84,7 +84,9 @@ class Update(OnRecords):
             return {}, [Outcome(write, "unchanged", "Someone else has just made the same change.")]
         return planned, []
 
-    async def confirm(self, writes: Sequence[Write], answer: Answer, first_sent: datetime | None) -> Sorted:
+    async def confirm(
+        self, writes: Sequence[Write], answer: WriteAnswer, first_sent: datetime | None
+    ) -> Sorted:
         outcomes, accepted = parted(writes, answer)
         answers = pair_named(accepted, answer.results, self.table.columns)
         not_shown = [write for write in accepted.values() if not _shows_all(answers.get(write.unit), write)]

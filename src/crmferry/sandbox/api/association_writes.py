@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import msgspec
 
-from ..model.links import LinkType, Pair
-from ..model.table import Table
+from ..model.links import AssociationType, Pair
+from ..model.table import RowTable
 from ..wire import ApiError, Json, Request, Response, invalid, whole_number
 from .associations import bad_id, ends, no_such_pair
 from .objects import check_batch_size
@@ -16,10 +16,10 @@ from .routing import Route, crm
 T = TypeVar("T")
 
 
-class Target(msgspec.Struct):
+class LinkEnd(msgspec.Struct):
     id: str | int
 
-    def live_id(self, table: Table) -> int:
+    def live_id(self, table: RowTable) -> int:
         record_id = table.resolve(whole_number(self.id) or 0)
         if record_id not in table.rows:
             raise bad_id(self.id)
@@ -30,7 +30,7 @@ class Spec(msgspec.Struct, rename="camel"):
     association_category: str
     association_type_id: int
 
-    def find(self, pair: Pair) -> LinkType | None:
+    def find(self, pair: Pair) -> AssociationType | None:
         wanted = (self.association_category, self.association_type_id)
         return next((each for each in pair.types if (each.category, each.type_id) == wanted), None)
 
@@ -40,8 +40,8 @@ class Spec(msgspec.Struct, rename="camel"):
 
 
 class _Link(msgspec.Struct):
-    start: Target = msgspec.field(name="from")
-    to: Target
+    start: LinkEnd = msgspec.field(name="from")
+    to: LinkEnd
 
 
 class _TypedLink(_Link):
@@ -49,11 +49,11 @@ class _TypedLink(_Link):
 
 
 class _ManyLinks(msgspec.Struct):
-    start: Target = msgspec.field(name="from")
-    to: list[Target]
+    start: LinkEnd = msgspec.field(name="from")
+    to: list[LinkEnd]
 
 
-class _Links(msgspec.Struct):
+class _LinkInputs(msgspec.Struct):
     inputs: list[_Link]
 
 
@@ -127,7 +127,7 @@ class _Linker:
     def _ids(self, link: _Link) -> tuple[int, int]:
         return link.start.live_id(self._table), link.to.live_id(self._other)
 
-    def _types(self, link: _TypedLink) -> list[LinkType]:
+    def _types(self, link: _TypedLink) -> list[AssociationType]:
         types = []
         for spec in link.types:
             if (found := spec.find(self._pair)) is None:
@@ -135,7 +135,7 @@ class _Linker:
             types.append(found)
         return types
 
-    def _set(self, from_id: int, to_id: int, types: Iterable[LinkType]) -> None:
+    def _set(self, from_id: int, to_id: int, types: Iterable[AssociationType]) -> None:
         self._portal.account.set_link(
             self._table.type.name, from_id, self._other.type.name, to_id, list(types)
         )
@@ -148,7 +148,7 @@ def create(portal: Portal, request: Request) -> Response:
 
 
 def create_default(portal: Portal, request: Request) -> Response:
-    linker, inputs = _Linker(portal, request), request.read(_Links).inputs
+    linker, inputs = _Linker(portal, request), request.read(_LinkInputs).inputs
     check_batch_size(len(inputs), 100)
     return portal.each(inputs, linker.create_default)
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from ..model.links import Pair
-from ..model.table import Table
+from ..model.table import RowTable
 from ..wire import ApiError, Json, Request, Response, invalid, whole_number
 from . import paging
 from .objects import check_batch_size
@@ -16,11 +16,11 @@ class _Input(msgspec.Struct):
     after: str | None = None
 
 
-class _BatchRead(msgspec.Struct):
+class _LinksRead(msgspec.Struct):
     inputs: list[_Input]
 
 
-def ends(portal: Portal, request: Request, action: Action = "read") -> tuple[Table, Table, Pair | None]:
+def ends(portal: Portal, request: Request, action: Action = "read") -> tuple[RowTable, RowTable, Pair | None]:
     """The two tables that the path names, and their pair if they can be linked."""
     table, other = portal.table(request, action=action), portal.table(request, request.params["to"], action)
     pair = portal.account.graph.pairs.get((table.type.name, other.type.name))
@@ -29,7 +29,7 @@ def ends(portal: Portal, request: Request, action: Action = "read") -> tuple[Tab
     return table, other, pair
 
 
-def no_such_pair(table: Table, other: Table) -> ApiError:
+def no_such_pair(table: RowTable, other: RowTable) -> ApiError:
     return invalid(f"No association is defined from {table.type.type_id} to {other.type.type_id}.")
 
 
@@ -44,7 +44,7 @@ def read_labels(portal: Portal, request: Request) -> Response:
 
 def read_batch(portal: Portal, request: Request) -> Response:
     table, other, _ = ends(portal, request)
-    inputs = request.read(_BatchRead).inputs
+    inputs = request.read(_LinksRead).inputs
     check_batch_size(len(inputs), 1000)
     results, errors = [], []
     for key, after in dict.fromkeys((str(each.id), each.after) for each in inputs):
@@ -71,7 +71,7 @@ def read_one(portal: Portal, request: Request) -> Response:
 
 
 def _page(
-    portal: Portal, table: Table, record_id: int, other: Table, after: str | None, limit: int
+    portal: Portal, table: RowTable, record_id: int, other: RowTable, after: str | None, limit: int
 ) -> tuple[list[Json], Json]:
     lowest = paging.position(after, opaque=True)
     links = [
@@ -86,7 +86,7 @@ def _page(
     return shown, paging.next_page(paging.cursor(links[limit][0], opaque=True)) if len(links) > limit else {}
 
 
-def _no_links(table: Table, key: str, other: Table) -> Json:
+def _no_links(table: RowTable, key: str, other: RowTable) -> Json:
     start, end = table.type.singular, other.type.singular
     return {
         "status": "error",

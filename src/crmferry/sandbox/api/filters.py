@@ -12,9 +12,9 @@ import msgspec
 
 from ..model.account import Account
 from ..model.index import row_id
-from ..model.properties import Property
+from ..model.properties import PropertySchema
 from ..model.row import Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..times import parse_time
 from ..wire import invalid
 
@@ -33,7 +33,7 @@ _RANGES = {"EQ", "BETWEEN", *_COMPARISONS}
 _MOST_VALUES = 100
 
 
-class Filter(msgspec.Struct, frozen=True, rename="camel"):
+class SearchFilter(msgspec.Struct, frozen=True, rename="camel"):
     property_name: str
     operator: Literal[
         "EQ", "NEQ", "LT", "LTE", "GT", "GTE", "BETWEEN", "IN", "NOT_IN",
@@ -44,7 +44,7 @@ class Filter(msgspec.Struct, frozen=True, rename="camel"):
     values: tuple[Scalar, ...] | None = None
 
 
-def searchable(table: Table, name: str) -> Property:
+def searchable(table: RowTable, name: str) -> PropertySchema:
     prop = table.properties.get(name)
     barred = name == "hs_body_preview_html" or (
         table.type.name == "emails" and name in ("hs_email_html", "hs_body_preview")
@@ -54,7 +54,7 @@ def searchable(table: Table, name: str) -> Property:
     return prop
 
 
-def sort_key(table: Table, name: str) -> Callable[[Row], Key]:
+def sort_key(table: RowTable, name: str) -> Callable[[Row], Key]:
     """A row's value of a property, ready to compare; None if it has none."""
     if attribute := _attribute(table, name):
         return operator.attrgetter(attribute)
@@ -62,7 +62,7 @@ def sort_key(table: Table, name: str) -> Callable[[Row], Key]:
     return lambda row: _key(prop, table.value(row, name))
 
 
-def matching(account: Account, table: Table, filters: list[Filter]) -> list[Row]:
+def matching(account: Account, table: RowTable, filters: list[SearchFilter]) -> list[Row]:
     """The rows that pass all the filters, by id.
 
     Id ranges are cut out last, by bisection, so that the pages of a scan by id share one cached scan.
@@ -87,11 +87,11 @@ def matching(account: Account, table: Table, filters: list[Filter]) -> list[Row]
     return rows
 
 
-def _attribute(table: Table, name: str) -> str | None:
+def _attribute(table: RowTable, name: str) -> str | None:
     return {"hs_object_id": "id", table.type.created: "created", table.type.modified: "updated"}.get(name)
 
 
-def _narrow(table: Table, rows: list[Row], condition: Filter, finds_misfits: bool) -> list[Row]:
+def _narrow(table: RowTable, rows: list[Row], condition: SearchFilter, finds_misfits: bool) -> list[Row]:
     name = condition.property_name
     prop = searchable(table, name)
     if (attribute := _attribute(table, name)) and condition.operator in _RANGES:
@@ -105,7 +105,7 @@ def _narrow(table: Table, rows: list[Row], condition: Filter, finds_misfits: boo
     return [row for row in rows if bool((value := table.value(row, name)) and passes(value)) != negated]
 
 
-def _narrow_by_link(account: Account, table: Table, rows: list[Row], condition: Filter) -> list[Row]:
+def _narrow_by_link(account: Account, table: RowTable, rows: list[Row], condition: SearchFilter) -> list[Row]:
     name = condition.property_name.removeprefix("associations.")
     others = [
         other.type.name
@@ -114,7 +114,7 @@ def _narrow_by_link(account: Account, table: Table, rows: list[Row], condition: 
     ]
     if not others or table.type.schema_name:
         raise invalid(f"There was a problem with the request: {condition.property_name} cannot be searched.")
-    passes = _test(Property(condition.property_name, "number"), condition)
+    passes = _test(PropertySchema(condition.property_name, "number"), condition)
     negated = condition.operator in _NEGATIONS
 
     def has_link(row: Row) -> bool:
@@ -123,7 +123,7 @@ def _narrow_by_link(account: Account, table: Table, rows: list[Row], condition: 
     return [row for row in rows if has_link(row) != negated]
 
 
-def _range(prop: Property, condition: Filter) -> tuple[float, float]:
+def _range(prop: PropertySchema, condition: SearchFilter) -> tuple[float, float]:
     """The closed range of whole numbers that a filter lets through."""
     value = _operand(prop, condition, condition.value)
     match condition.operator:
@@ -140,13 +140,13 @@ def _range(prop: Property, condition: Filter) -> tuple[float, float]:
     return value, value
 
 
-def _test(prop: Property, condition: Filter) -> Callable[[str], bool]:
+def _test(prop: PropertySchema, condition: SearchFilter) -> Callable[[str], bool]:
     """The test on a value that is set, before any negation."""
     name = _NEGATIONS.get(condition.operator, condition.operator)
     if name == "HAS_PROPERTY":
         return bool
     if name == "CONTAINS_TOKEN":
-        token = _operand(Property(prop.name), condition, condition.value)
+        token = _operand(PropertySchema(prop.name), condition, condition.value)
         pattern = re.compile(r"(?<!\w)" + ".*".join(map(re.escape, re.split(r"\*+", token))) + r"(?!\w)")
         return lambda value: pattern.search(value.lower()) is not None
     if name in ("EQ", "IN"):
@@ -162,12 +162,12 @@ def _test(prop: Property, condition: Filter) -> Callable[[str], bool]:
     return lambda value: (key := _key(prop, value)) is not None and compare(key, bound)
 
 
-def _fits(prop: Property, value: str) -> bool:
+def _fits(prop: PropertySchema, value: str) -> bool:
     """Whether an index of the property's type can hold this value."""
     return value.lower() in ("true", "false") if prop.type == "bool" else _key(prop, value) is not None
 
 
-def _members(prop: Property, condition: Filter) -> set[Key]:
+def _members(prop: PropertySchema, condition: SearchFilter) -> set[Key]:
     if not condition.values:
         raise invalid(f"Operator {condition.operator} requires values.")
     if (count := len(condition.values)) > _MOST_VALUES:
@@ -178,7 +178,7 @@ def _members(prop: Property, condition: Filter) -> set[Key]:
     return {_operand(prop, condition, value) for value in condition.values}
 
 
-def _operand(prop: Property, condition: Filter, value: Scalar | None) -> Key:
+def _operand(prop: PropertySchema, condition: SearchFilter, value: Scalar | None) -> Key:
     key = None if value is None else _key(prop, as_text(value))
     if key is None:
         raise invalid(f"Operator {condition.operator} on {prop.name} requires a valid {prop.type} value.")
@@ -189,7 +189,7 @@ def as_text(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _key(prop: Property, value: str | None) -> Key:
+def _key(prop: PropertySchema, value: str | None) -> Key:
     if not value:
         return None
     if prop.type in ("date", "datetime"):

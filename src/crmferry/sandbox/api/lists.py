@@ -14,7 +14,7 @@ from .portal import Portal
 from .routing import Route, crm
 
 
-class _Search(msgspec.Struct, rename="camel"):
+class _ListSearch(msgspec.Struct, rename="camel"):
     count: int = 20
     offset: int = 0
     query: str | None = None
@@ -24,7 +24,7 @@ class _Search(msgspec.Struct, rename="camel"):
 
 def search_lists(portal: Portal, request: Request) -> Response:
     portal.require(request, "crm.lists.read")
-    body = request.read(_Search)
+    body = request.read(_ListSearch)
     if not (0 < body.count <= 500 and 0 <= body.offset < 10_000):
         raise invalid("count must be between 1 and 500, and offset under 10000.")
     if portal.switches.list_search_needs_filters and None in (body.list_ids, body.processing_types):

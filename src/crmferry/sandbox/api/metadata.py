@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ..model.properties import SENSITIVITIES, Property
-from ..model.table import Table
+from ..model.properties import SENSITIVITIES, PropertySchema
+from ..model.table import RowTable
 from ..wire import Json, Request, Response, html_page, invalid, not_found
 from . import paging
 from .portal import Portal
@@ -69,7 +69,7 @@ def read_enablement(portal: Portal, request: Request) -> Response:
     return Response({"enablementByObjectTypeId": states})
 
 
-def _described(portal: Portal, request: Request) -> Table:
+def _described(portal: Portal, request: Request) -> RowTable:
     """The table in the path. Its schema scope will do in place of the scope for its records."""
     table = portal.find_table(request.params["type"])
     if table.active and f"crm.schemas.{table.type.scope}.read" in request.scopes:
@@ -78,7 +78,7 @@ def _described(portal: Portal, request: Request) -> Table:
 
 
 def _definitions(
-    portal: Portal, table: Table, sensitivity: str = "non_sensitive", archived: bool = False
+    portal: Portal, table: RowTable, sensitivity: str = "non_sensitive", archived: bool = False
 ) -> list[Json]:
     properties = table.archived_properties if archived else table.properties
     found = [
@@ -87,7 +87,7 @@ def _definitions(
     return [each | {"archived": True} for each in found] if archived else found
 
 
-def _definition(portal: Portal, table: Table, prop: Property) -> Json:
+def _definition(portal: Portal, table: RowTable, prop: PropertySchema) -> Json:
     return (prop if portal.switches.property_dates else replace(prop, created_at=None)).definition(table.type)
 
 
@@ -96,7 +96,7 @@ def _require_schemas(portal: Portal, request: Request) -> None:
     portal.require(request, "crm.schemas.custom.read", named=["custom-object-read"])
 
 
-def _schema(portal: Portal, table: Table) -> Json:
+def _schema(portal: Portal, table: RowTable) -> Json:
     account, kind = portal.account, table.type
     name = kind.schema_name or kind.name
     associations = {}

@@ -7,23 +7,23 @@ from functools import partial
 import msgspec
 
 from ..model.row import Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..switches import Switches
 from ..wire import ApiError, Json, Request, Response, invalid, not_found, whole_number
 from .objects import check_batch_size
 from .portal import Portal
 from .render import missing_records
 from .routing import Route, crm
-from .writer import Input, Operation, Plan, Writer, writable_table
+from .writer import Operation, PlannedWrite, RecordWriter, WriteInput, writable_table
 
 
 class _Batch(msgspec.Struct):
-    inputs: list[Input]
+    inputs: list[WriteInput]
 
 
 def write_batch(operation: Operation, portal: Portal, request: Request) -> Response:
     switches = portal.switches
-    writer = Writer(portal, request, operation)
+    writer = RecordWriter(portal, request, operation)
     inputs = request.read(_Batch).inputs
     check_batch_size(len(inputs), 100)
     status = 201 if operation == "create" else 200
@@ -66,8 +66,8 @@ def archive_batch(portal: Portal, request: Request) -> Response:
 
 
 def write_one(operation: Operation, portal: Portal, request: Request) -> Response:
-    writer = Writer(portal, request, operation)
-    item = request.read(Input)
+    writer = RecordWriter(portal, request, operation)
+    item = request.read(WriteInput)
     item.id, item.id_property = request.params.get("id"), request.query.get("idProperty")
     writer.check_access(item)
     row = writer.target(item)
@@ -87,7 +87,7 @@ def archive_one(portal: Portal, request: Request) -> Response:
     return Response(None, 204)
 
 
-def _archive(portal: Portal, table: Table, key: str | int) -> None:
+def _archive(portal: Portal, table: RowTable, key: str | int) -> None:
     """An id that names nothing is passed over in silence."""
     record_id = whole_number(key) or 0
     if portal.switches.writes_follow_merges:
@@ -97,8 +97,12 @@ def _archive(portal: Portal, table: Table, key: str | int) -> None:
 
 
 def _plan(
-    writer: Writer, operation: Operation, inputs: list[Input], rows: list[Row | None], switches: Switches
-) -> tuple[list[tuple[Input, Plan]], list[Json]]:
+    writer: RecordWriter,
+    operation: Operation,
+    inputs: list[WriteInput],
+    rows: list[Row | None],
+    switches: Switches,
+) -> tuple[list[tuple[WriteInput, PlannedWrite]], list[Json]]:
     """The rows to write and the errors of the others; raises if one bad row sinks the batch."""
     traced = len({item.object_write_trace_id for item in inputs if item.object_write_trace_id}) == len(inputs)
     plans, errors, missing = [], [], []
@@ -126,7 +130,7 @@ def _others_go_on(operation: Operation, error: ApiError, switches: Switches) -> 
     return operation == "create" or error.status != 409 or switches.partial_upsert_conflicts
 
 
-def _row_error(error: ApiError, item: Input) -> Json:
+def _row_error(error: ApiError, item: WriteInput) -> Json:
     """Inside a 207, a property error comes only in the form nested in its message."""
     body = {name: value for name, value in error.body.items() if name != "errors"}
     if item.object_write_trace_id:

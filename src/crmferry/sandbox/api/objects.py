@@ -4,9 +4,9 @@ from bisect import bisect_left
 
 import msgspec
 
-from ..model.links import LinkType
+from ..model.links import AssociationType
 from ..model.row import Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..times import DAY
 from ..wire import ApiError, Json, Request, Response, invalid, not_found, whole_number
 from . import paging
@@ -96,7 +96,7 @@ def check_batch_size(size: int, most: int) -> None:
 
 
 def _find(
-    portal: Portal, table: Table, rows: dict[int, Row], key: str, id_property: str | None
+    portal: Portal, table: RowTable, rows: dict[int, Row], key: str, id_property: str | None
 ) -> Row | None:
     if not id_property or id_property == "hs_object_id":
         record_id = whole_number(key)
@@ -109,17 +109,17 @@ def _find(
     return rows.get(table.resolve(record_id) if rows is table.rows else record_id)
 
 
-def _recycle_bin(portal: Portal, table: Table) -> dict[int, Row]:
+def _recycle_bin(portal: Portal, table: RowTable) -> dict[int, Row]:
     oldest = portal.account.now() - _RECYCLE_BIN
     return {row.id: row for row in table.archived.values() if (row.archived or 0) > oldest}
 
 
-def _no_archived_list(table: Table) -> ApiError:
+def _no_archived_list(table: RowTable) -> ApiError:
     kind = f"{table.type.type_id} ({table.type.legacy_name})"
     return invalid(f"Paging through deleted objects is not yet supported for object type {kind}")
 
 
-def _render(portal: Portal, request: Request, table: Table, rows: list[Row]) -> list[Json]:
+def _render(portal: Portal, request: Request, table: RowTable, rows: list[Row]) -> list[Json]:
     names, with_history = request.names("properties"), request.names("propertiesWithHistory")
     renderer = Renderer(portal, request, table, names, with_history)
     others = [portal.table(request, name) for name in request.names("associations")]
@@ -135,12 +135,12 @@ def _render(portal: Portal, request: Request, table: Table, rows: list[Row]) -> 
 
 
 def _inline_links(
-    portal: Portal, table: Table, other: Table, links: list[tuple[int, tuple[LinkType, ...]]]
+    portal: Portal, table: RowTable, other: RowTable, links: list[tuple[int, tuple[AssociationType, ...]]]
 ) -> Json:
     base = f"{table.type.singular}_to_{other.type.singular}"
     has_primary = portal.account.graph.pair(table.type.name, other.type.name).primary is not None
 
-    def name(link_type: LinkType) -> str:
+    def name(link_type: AssociationType) -> str:
         if link_type.label is None:
             return f"{base}_unlabeled" if has_primary else base
         return base if link_type.primary or link_type.inverse.primary else str(link_type.type_id)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from random import Random
 from typing import Literal, TypeVar
 
-from ..auth import Access
+from ..auth import Authority
 from ..limits import RateLimits
 from ..model.account import Account
-from ..model.table import Table
+from ..model.table import RowTable
 from ..switches import Switches
 from ..times import iso
 from ..wire import ApiError, Json, Request, Response, invalid
@@ -21,7 +21,7 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Portal:
     account: Account
-    access: Access
+    access: Authority
     limits: RateLimits
     random: Random
 
@@ -43,7 +43,7 @@ class Portal:
             error.body["context"] = context
         raise error
 
-    def find_table(self, name: str) -> Table:
+    def find_table(self, name: str) -> RowTable:
         """By name or type id. A custom object's bare name does not work."""
         for table in self.account.tables.values():
             kind = table.type
@@ -57,7 +57,7 @@ class Portal:
             raise ApiError(400, f"Invalid object or event type id: {name}")
         raise ApiError(400, f"Unable to infer object type from: {name}")
 
-    def table(self, request: Request, name: str | None = None, action: Action = "read") -> Table:
+    def table(self, request: Request, name: str | None = None, action: Action = "read") -> RowTable:
         """The table that the path names, or another, if the caller may use it."""
         table = self.find_table(name or request.params["type"])
         for any_of in table.type.scopes(action):
@@ -66,7 +66,9 @@ class Portal:
             raise invalid(f"Object type {table.type.type_id} is not activated in this account.")
         return table
 
-    def require_sensitive(self, request: Request, table: Table, names: Iterable[str], action: Action) -> None:
+    def require_sensitive(
+        self, request: Request, table: RowTable, names: Iterable[str], action: Action
+    ) -> None:
         levels = {table.properties[name].sensitivity for name in names if name in table.properties}
         for level in sorted(levels - {"non_sensitive"}):
             scope = f"crm.objects.{table.type.scope}.{level}.{action}"

@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from ..model.object_types import ACTIVITIES
-from ..model.properties import FIELD_TYPES, SENSITIVITIES, Property
-from ..model.table import Table
+from ..model.properties import FIELD_TYPES, SENSITIVITIES, PropertySchema
+from ..model.table import RowTable
 from ..wire import ApiError, Request, Response, invalid, not_found
 from .portal import Portal
 from .routing import Route, crm
@@ -55,7 +55,7 @@ def create_property(portal: Portal, request: Request) -> Response:
             raise invalid(f"Object type {table.type.type_id} cannot have unique properties.")
         if sum(each.unique and not each.built_in for each in table.properties.values()) >= _MOST_UNIQUE:
             raise invalid(f"An object type can have at most {_MOST_UNIQUE} unique properties.")
-    made = Property(
+    made = PropertySchema(
         new.name,
         new.type,
         new.label,
@@ -85,7 +85,7 @@ def update_property(portal: Portal, request: Request) -> Response:
     return Response(table.save(changed, portal.account.now()).definition(table.type))
 
 
-def _table(portal: Portal, request: Request) -> Table:
+def _table(portal: Portal, request: Request) -> RowTable:
     table = portal.find_table(request.params["type"])
     portal.require(request, f"crm.schemas.{table.type.scope}.write")
     return table

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..model.row import Change, Row
-from ..model.table import Table
+from ..model.row import PropertyChange, Row
+from ..model.table import RowTable
 from ..times import iso
 from ..wire import Json, Request
 from .portal import Portal
@@ -14,7 +14,7 @@ class Renderer:
         self,
         portal: Portal,
         request: Request,
-        table: Table,
+        table: RowTable,
         names: Sequence[str],
         with_history: Sequence[str] = (),
         without_computed: bool = False,
@@ -42,7 +42,7 @@ class Renderer:
         return [_version(change) for change in self._account.versions(self._table, row, name)]
 
 
-def _version(change: Change) -> Json:
+def _version(change: PropertyChange) -> Json:
     source_type, source_id, user_id = change.author
     version: Json = {"value": change.value or "", "timestamp": iso(change.at), "sourceType": source_type}
     if source_id:
@@ -52,7 +52,7 @@ def _version(change: Change) -> Json:
     return version
 
 
-def envelope(table: Table, row: Row, values: dict[str, str | None]) -> Json:
+def envelope(table: RowTable, row: Row, values: dict[str, str | None]) -> Json:
     record: Json = {
         "id": str(row.id),
         "properties": values,
@@ -65,7 +65,7 @@ def envelope(table: Table, row: Row, values: dict[str, str | None]) -> Json:
     return record
 
 
-def missing_records(table: Table, ids: list[str]) -> Json:
+def missing_records(table: RowTable, ids: list[str]) -> Json:
     """The error of a batch for all the ids that it did not find."""
     return {
         "status": "error",

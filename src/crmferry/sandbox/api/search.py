@@ -7,10 +7,10 @@ import msgspec
 
 from ..model.index import row_id
 from ..model.row import Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..wire import Json, Request, Response, invalid
 from . import paging
-from .filters import Filter, matching, sort_key
+from .filters import SearchFilter, matching, sort_key
 from .portal import Portal
 from .render import Renderer
 from .routing import Route, crm
@@ -20,7 +20,7 @@ _LONGEST_QUERY = 3000
 
 
 class _Group(msgspec.Struct):
-    filters: list[Filter] = []
+    filters: list[SearchFilter] = []
 
 
 class _Sort(msgspec.Struct, rename="camel"):
@@ -30,14 +30,14 @@ class _Sort(msgspec.Struct, rename="camel"):
 
 class _Search(msgspec.Struct, rename="camel"):
     filter_groups: list[_Group] | None = None
-    filters: list[Filter] | None = None
+    filters: list[SearchFilter] | None = None
     sorts: list[_Sort | str] | None = None
     properties: list[str] | None = None
     query: str | None = None
     limit: int = 10
     after: str | int | None = None
 
-    def groups(self) -> list[list[Filter]]:
+    def groups(self) -> list[list[SearchFilter]]:
         groups = [group.filters for group in self.filter_groups or ()] or [self.filters or []]
         if len(groups) > 5 or max(map(len, groups)) > 6 or sum(map(len, groups)) > 18:
             raise invalid("Too many filters: at most 5 groups of 6 filters, and 18 in all.")
@@ -87,7 +87,7 @@ def search(portal: Portal, request: Request) -> Response:
     return Response(answer)
 
 
-def _find(portal: Portal, table: Table, groups: list[list[Filter]], query: str | None) -> list[Row]:
+def _find(portal: Portal, table: RowTable, groups: list[list[SearchFilter]], query: str | None) -> list[Row]:
     table.index.advance(portal.account.clock())
     rows, *more = (matching(portal.account, table, group) for group in groups)
     if more:
@@ -106,7 +106,7 @@ def _find(portal: Portal, table: Table, groups: list[list[Filter]], query: str |
     return rows
 
 
-def _first(table: Table, rows: list[Row], sort: _Sort, count: int) -> list[Row]:
+def _first(table: RowTable, rows: list[Row], sort: _Sort, count: int) -> list[Row]:
     """The first `count` rows in this order. Ties go by id, and rows without a value come last."""
     descending = sort.direction == "DESCENDING"
     if sort.property_name == "hs_object_id":

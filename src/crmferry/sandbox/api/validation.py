@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..model.row import Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..wire import ApiError, Json, Request, invalid
 from .filters import Scalar, as_text
 from .portal import Portal
@@ -16,35 +16,35 @@ from .values import BadValueError, check_option, email_address, stored_form
 _ALL_PRODUCT_FIELDS = ("name", "price", "hs_sku", "description", "hs_folder")
 
 
-class _Problem(NamedTuple):
+class _Invalid(NamedTuple):
     name: str
     code: str
     message: str
 
 
 @dataclass(slots=True)
-class Checked:
+class Validated:
     values: dict[str, str] = field(default_factory=dict)
     warnings: list[Json] = field(default_factory=list)
 
 
 class Validator:
-    def __init__(self, portal: Portal, request: Request, table: Table) -> None:
+    def __init__(self, portal: Portal, request: Request, table: RowTable) -> None:
         self._portal = portal
         self._table = table
         # Admin rules and lenient dates both came with this version.
         self._newest = request.params.get("date") == "2026-09"
 
-    def check(self, sent: Mapping[str, Scalar | None], row: Row | None, key: Mapping[str, str]) -> Checked:
+    def check(self, sent: Mapping[str, Scalar | None], row: Row | None, key: Mapping[str, str]) -> Validated:
         """What to store in `row`, or in a new record; `key` is what an upsert names a new one by."""
         given = {name: as_text(value) for name, value in sent.items() if value is not None}
-        checked = Checked()
+        checked = Validated()
         problems = []
         for name, value in {**key, **given}.items():
             try:
                 self._accept(name, value, row, checked)
             except BadValueError as error:
-                problems.append(_Problem(name, error.code, str(error)))
+                problems.append(_Invalid(name, error.code, str(error)))
         problems += self._stage_problems(checked.values, row)
         if self._newest:
             problems += self._rule_problems(given, row)
@@ -58,7 +58,7 @@ class Validator:
     def _current(self, row: Row | None, name: str) -> str | None:
         return self._table.value(row, name) if row else None
 
-    def _accept(self, name: str, value: str, row: Row | None, checked: Checked) -> None:
+    def _accept(self, name: str, value: str, row: Row | None, checked: Validated) -> None:
         prop = self._table.properties.get(name)
         if prop is None:
             raise BadValueError("PROPERTY_DOESNT_EXIST", f'Property "{name}" does not exist')
@@ -82,7 +82,7 @@ class Validator:
                 }
             )
 
-    def _stage_problems(self, values: dict[str, str], row: Row | None) -> Iterator[_Problem]:
+    def _stage_problems(self, values: dict[str, str], row: Row | None) -> Iterator[_Invalid]:
         kind = self._table.type.name
         names = ("pipeline", "dealstage") if kind == "deals" else ("hs_pipeline", "hs_pipeline_stage")
         pipelines = {each["id"]: each for each in self._portal.account.pipelines.get(kind, ())}
@@ -92,26 +92,26 @@ class Validator:
         pipeline_id = pipeline_id or next(iter(pipelines))
         if pipeline_id not in pipelines:
             message = f"{pipeline_id} was not one of the allowed options: [{', '.join(pipelines)}]"
-            yield _Problem(names[0], "INVALID_OPTION", message)
+            yield _Invalid(names[0], "INVALID_OPTION", message)
         elif stage and stage not in (stages := [each["id"] for each in pipelines[pipeline_id]["stages"]]):
             valid = f"pipelineId={pipeline_id} : [{', '.join(stages)}]"
             message = f"{stage} is not a valid pipeline stage ID. Valid options are: {valid}"
-            yield _Problem(names[1], "INVALID_OPTION", message)
+            yield _Invalid(names[1], "INVALID_OPTION", message)
 
-    def _rule_problems(self, given: dict[str, str], row: Row | None) -> Iterator[_Problem]:
+    def _rule_problems(self, given: dict[str, str], row: Row | None) -> Iterator[_Invalid]:
         for name, when, equals in self._table.rules.requirements:
             if given.get(name, self._current(row, name)):
                 continue
             if when is None and row is None:
-                yield _Problem(name, "MISSING_REQUIRED_PROPERTY", f"A value for {name} must be provided")
+                yield _Invalid(name, "MISSING_REQUIRED_PROPERTY", f"A value for {name} must be provided")
             elif when is not None and given.get(when) and equals in (None, given[when]):
                 message = f"{name} is required because of a conditional property rule based on [{when}]"
-                yield _Problem(name, "MISSING_CONDITIONAL_REQUIRED_PROPERTY", message)
+                yield _Invalid(name, "MISSING_CONDITIONAL_REQUIRED_PROPERTY", message)
         for format_ in self._table.rules.formats:
             name, rule = format_.name, format_.rule
             value = given.get(name)
             if value and not format_.accepts(value):
-                yield _Problem(name, rule, f"{value} does not pass the {rule} rule of {name}")
+                yield _Invalid(name, rule, f"{value} does not pass the {rule} rule of {name}")
 
     def _check_required(self, values: dict[str, str]) -> None:
         kind = self._table.type
@@ -139,7 +139,7 @@ class Validator:
             values |= _addresses(headers)
 
 
-def missing_required(table: Table, names: list[str]) -> ApiError:
+def missing_required(table: RowTable, names: list[str]) -> ApiError:
     message = f"Error creating {table.type.legacy_name}. Some required properties were not set."
     return invalid(message, context={"properties": names})
 
@@ -158,13 +158,13 @@ def _addresses(headers: str) -> dict[str, str]:
         parsed = msgspec.json.decode(headers, type=_Headers)
     except msgspec.DecodeError:
         raise _refusal(
-            [_Problem("hs_email_headers", "INVALID_JSON", "The headers were not valid JSON")]
+            [_Invalid("hs_email_headers", "INVALID_JSON", "The headers were not valid JSON")]
         ) from None
     recipients = ";".join(each.email for each in parsed.to)
     return {"hs_email_from_email": parsed.sender.email, "hs_email_to_email": recipients}
 
 
-def _refusal(problems: list[_Problem]) -> ApiError:
+def _refusal(problems: list[_Invalid]) -> ApiError:
     nested = [
         {"isValid": False, "message": text, "error": code, "name": name} for name, code, text in problems
     ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..model.properties import Property
+from ..model.properties import PropertySchema
 from ..times import DAY, iso, iso_date, parse_time
 
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)")
@@ -21,7 +21,9 @@ class BadValueError(Exception):
         self.code = code
 
 
-def stored_form(prop: Property, value: str, current: str | None, lenient_dates: bool) -> tuple[str, bool]:
+def stored_form(
+    prop: PropertySchema, value: str, current: str | None, lenient_dates: bool
+) -> tuple[str, bool]:
     """The value as it will be stored, and whether it had to be bent to fit."""
     if not prop.writable:
         raise BadValueError(
@@ -56,7 +58,7 @@ def email_address(value: str) -> str:
     return value.lower()
 
 
-def _enumeration(prop: Property, value: str, current: str | None) -> str:
+def _enumeration(prop: PropertySchema, value: str, current: str | None) -> str:
     several = prop.field_type == "checkbox"
     chosen = [part for part in value.split(";") if part] if several else [value]
     if prop.options or not prop.external_options:
@@ -67,7 +69,7 @@ def _enumeration(prop: Property, value: str, current: str | None) -> str:
     return ";".join(dict.fromkeys(chosen))
 
 
-def _time(prop: Property, value: str, lenient: bool) -> tuple[str, bool]:
+def _time(prop: PropertySchema, value: str, lenient: bool) -> tuple[str, bool]:
     given = parse_time(value)
     if given is None or not -_LAST_INSTANT // 5 < given <= _LAST_INSTANT:
         raise BadValueError("INVALID_DATE", f"{value} was not a valid {prop.type}")

@@ -7,25 +7,25 @@ from typing import Literal
 import msgspec
 
 from ..auth import APP_ID
-from ..model.links import LinkType
+from ..model.links import AssociationType
 from ..model.row import Author, Row
-from ..model.table import Table
+from ..model.table import RowTable
 from ..wire import ApiError, Json, Request, invalid, whole_number
-from .association_writes import Spec, Target, check_may_link
+from .association_writes import LinkEnd, Spec, check_may_link
 from .filters import Scalar
 from .portal import Portal
 from .render import envelope
-from .validation import Checked, Validator, missing_required
+from .validation import Validated, Validator, missing_required
 
 Operation = Literal["create", "update", "upsert"]
 
 
 class _Association(msgspec.Struct):
-    to: Target
+    to: LinkEnd
     types: list[Spec]
 
 
-class Input(msgspec.Struct, rename="camel"):
+class WriteInput(msgspec.Struct, rename="camel"):
     properties: dict[str, Scalar | None] | None = None
     id: str | int | None = None
     id_property: str | None = None
@@ -34,15 +34,15 @@ class Input(msgspec.Struct, rename="camel"):
 
 
 @dataclass(slots=True)
-class Plan:
+class PlannedWrite:
     row: Row | None
     """None for a new record."""
-    checked: Checked
-    links: list[tuple[str, int, LinkType]]
+    checked: Validated
+    links: list[tuple[str, int, AssociationType]]
     link_error: ApiError | None
 
 
-class Writer:
+class RecordWriter:
     def __init__(self, portal: Portal, request: Request, operation: Operation) -> None:
         self.table = writable_table(portal, request)
         self._portal = portal
@@ -52,7 +52,7 @@ class Writer:
         self._claimed: dict[tuple[str, str], int | None] = {}
         self._creating = 0
 
-    def target(self, item: Input) -> Row | None:
+    def target(self, item: WriteInput) -> Row | None:
         """The record that an input names, if it exists. An unusable key fails the whole call."""
         if self._operation == "create":
             return None
@@ -72,19 +72,19 @@ class Writer:
             )
         return table.rows.get(table.holder(name, str(item.id), switches.unique_values_case_sensitive) or 0)
 
-    def check_access(self, item: Input) -> None:
+    def check_access(self, item: WriteInput) -> None:
         """These fail the whole call, with or without trace ids."""
         self._portal.require_sensitive(self._request, self.table, item.properties or (), "write")
         if item.associations and self._operation == "create":
             check_may_link(self._request)
 
-    def plan(self, item: Input, row: Row | None) -> Plan:
+    def plan(self, item: WriteInput, row: Row | None) -> PlannedWrite:
         """Raises this row's error, if it has one."""
         key = {item.id_property: str(item.id)} if row is None and item.id_property and item.id else {}
         checked = self._validator.check(
             item.properties or {}, row, key if self._operation == "upsert" else {}
         )
-        plan = Plan(row, checked, [], None)
+        plan = PlannedWrite(row, checked, [], None)
         if self._operation == "create":
             self._plan_links(item, plan)
         if row is None:
@@ -97,7 +97,7 @@ class Writer:
         self._creating += row is None
         return plan
 
-    def apply(self, plan: Plan) -> Json:
+    def apply(self, plan: PlannedWrite) -> Json:
         """Returns the record with the properties that were written."""
         account, table, values = self._portal.account, self.table, plan.checked.values
         name = table.type.name
@@ -114,7 +114,7 @@ class Writer:
         row = table.rows[record_id]
         return envelope(table, row, account.view(table, values).values(row))
 
-    def _plan_links(self, item: Input, plan: Plan) -> None:
+    def _plan_links(self, item: WriteInput, plan: PlannedWrite) -> None:
         for association in item.associations or ():
             for spec in association.types:
                 try:
@@ -124,7 +124,7 @@ class Writer:
                         raise
                     plan.link_error = error
 
-    def _link(self, to: Target, spec: Spec) -> tuple[str, int, LinkType]:
+    def _link(self, to: LinkEnd, spec: Spec) -> tuple[str, int, AssociationType]:
         account = self._portal.account
         for other, pair in account.graph.starting_at(self.table.type.name):
             if link_type := spec.find(pair):
@@ -165,7 +165,7 @@ class Writer:
         )
 
 
-def writable_table(portal: Portal, request: Request) -> Table:
+def writable_table(portal: Portal, request: Request) -> RowTable:
     table = portal.table(request, action="write")
     if not table.type.writable:
         raise invalid(f"Records of type {table.type.type_id} are read-only.")

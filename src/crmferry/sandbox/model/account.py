@@ -6,17 +6,17 @@ from itertools import count
 
 from ..switches import Switches
 from ..wire import Json
-from .lists import Lists
+from .lists import ListStore
 from .locking import locked
-from .object_types import ObjectType
-from .properties import Options, Property, labelled
+from .object_types import ObjectSchema
+from .properties import Options, PropertySchema, labelled
 from .row import Row
 from .rules import Format, Requirement, Rules
-from .store import Store, first_id
+from .store import RecordStore, first_id
 from .submissions import Submissions
-from .subscriptions import Subscriptions
-from .table import Table
-from .view import View
+from .subscriptions import SubscriptionStore
+from .table import RowTable
+from .view import RowView
 
 Link = tuple[int, str, int, str, int, str | None]
 """From id, to type, to id, category, type id, label."""
@@ -30,7 +30,7 @@ class Record:
     updated_at: int
 
 
-class Account(Store):
+class Account(RecordStore):
     def __init__(
         self,
         portal_id: int,
@@ -40,9 +40,9 @@ class Account(Store):
         scopes: Callable[[], Set[str]],
     ) -> None:
         super().__init__(portal_id, clock, switches, index_lag)
-        self.lists = Lists(self)
+        self.lists = ListStore(self)
         self.submissions = Submissions(self)
-        self.subscriptions = Subscriptions(self)
+        self.subscriptions = SubscriptionStore(self)
         self._scopes = scopes
         self._custom_numbers = count(77)
 
@@ -114,8 +114,8 @@ class Account(Store):
             self.submissions.remove_from(set(addresses.lower().split(";")) - {""})
         super().erase(object_type, record_id, lag)
 
-    def view(self, table: Table, names: Iterable[str]) -> View:
-        return View(table, names, self.now(), self.switches.dates_as_epoch)
+    def view(self, table: RowTable, names: Iterable[str]) -> RowView:
+        return RowView(table, names, self.now(), self.switches.dates_as_epoch)
 
     @locked
     def add_label(self, object_type: str, to_type: str, label: str) -> int:
@@ -148,7 +148,7 @@ class Account(Store):
         table = self.table(object_type)
         if name in table.properties:
             raise ValueError(f"{object_type} already has a property {name!r}.")
-        table.save(Property(name, built_in=False), self.now())
+        table.save(PropertySchema(name, built_in=False), self.now())
         self.change_property(
             object_type, name, type, label, options, sensitivity, computed, unique, field_type, read_only
         )
@@ -192,7 +192,7 @@ class Account(Store):
     @locked
     def define_property(self, object_type: str, definition: Json) -> None:
         """Serve a definition exactly as given, and check writes against it. Stored values stay."""
-        self.table(object_type).define(Property.parse(definition))
+        self.table(object_type).define(PropertySchema.parse(definition))
 
     @locked
     def archive_property(self, object_type: str, name: str) -> None:
@@ -254,7 +254,7 @@ class Account(Store):
         others = [other if other == key else self.table(other).type.name for other in links]
         properties = {"vin": "string"} if properties is None else properties
         number = next(self._custom_numbers)
-        object_type = ObjectType(
+        object_type = ObjectSchema(
             key,
             f"2-{number}",
             singular=name.removesuffix("s"),
@@ -263,9 +263,9 @@ class Account(Store):
             required=" ".join(required),
             schema_name=name,
         )
-        table = self.tables[key] = Table(object_type, first_id(number))
+        table = self.tables[key] = RowTable(object_type, first_id(number))
         for each, kind in properties.items():
-            table.save(Property(each, kind, built_in=False), self.now())
+            table.save(PropertySchema(each, kind, built_in=False), self.now())
         for other in others:
             self.graph.add_pair(key, other)
         return key
@@ -281,5 +281,5 @@ class Account(Store):
         raise KeyError(f"There is no custom object {name!r}.")
 
 
-def _record(view: View, row: Row) -> Record:
+def _record(view: RowView, row: Row) -> Record:
     return Record(row.id, view.values(row), row.created, row.updated)

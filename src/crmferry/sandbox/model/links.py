@@ -45,13 +45,13 @@ _PRIMARIES = (
 
 
 @dataclass(eq=False, slots=True)
-class LinkType:
+class AssociationType:
     category: str
     type_id: int
     label: str | None
     primary: bool = False
     """A record has at most one link of such a type."""
-    inverse: "LinkType" = field(init=False, repr=False)
+    inverse: "AssociationType" = field(init=False, repr=False)
 
     def definition(self) -> Json:
         return {"category": self.category, "typeId": self.type_id, "label": self.label}
@@ -61,22 +61,22 @@ class Pair:
     """The links from one type to another. Every change is mirrored in the opposite pair."""
 
     def __init__(self) -> None:
-        self.types: list[LinkType] = []
-        self.links: defaultdict[int, dict[int, tuple[LinkType, ...]]] = defaultdict(dict)
+        self.types: list[AssociationType] = []
+        self.links: defaultdict[int, dict[int, tuple[AssociationType, ...]]] = defaultdict(dict)
         self.opposite = self
 
     @property
-    def plain(self) -> LinkType:
+    def plain(self) -> AssociationType:
         return self.types[0]
 
     @property
-    def primary(self) -> LinkType | None:
+    def primary(self) -> AssociationType | None:
         return next((each for each in self.types if each.primary or each.inverse.primary), None)
 
-    def labelled(self, label: str) -> LinkType | None:
+    def labelled(self, label: str) -> AssociationType | None:
         return next((each for each in self.types if each.label == label), None)
 
-    def define(self, there: LinkType, back: LinkType) -> LinkType:
+    def define(self, there: AssociationType, back: AssociationType) -> AssociationType:
         if self.opposite is self and there.type_id == back.type_id:
             back = there
         there.inverse, back.inverse = back, there
@@ -85,10 +85,10 @@ class Pair:
             self.opposite.types.append(back)
         return there
 
-    def between(self, from_id: int, to_id: int) -> tuple[LinkType, ...]:
+    def between(self, from_id: int, to_id: int) -> tuple[AssociationType, ...]:
         return self.links.get(from_id, {}).get(to_id, ())
 
-    def put(self, from_id: int, to_id: int, types: Iterable[LinkType]) -> None:
+    def put(self, from_id: int, to_id: int, types: Iterable[AssociationType]) -> None:
         """Link two records by the plain type and exactly these others."""
         chosen = tuple(dict.fromkeys((*types, self.plain)))
         for each in chosen:
@@ -102,7 +102,7 @@ class Pair:
         self.links[from_id].pop(to_id, None)
         self.opposite.links[to_id].pop(from_id, None)
 
-    def detach(self, from_id: int) -> dict[int, tuple[LinkType, ...]]:
+    def detach(self, from_id: int) -> dict[int, tuple[AssociationType, ...]]:
         """Remove all of a record's links, and return them."""
         links = self.links.pop(from_id, {})
         for to_id in links:
@@ -117,12 +117,12 @@ class Pair:
                 kept = [each for each in types if not (each.primary and has_primary)]
                 self.put(new_id, to_id, [*self.between(new_id, to_id), *kept])
 
-    def _demote(self, from_id: int, primary: LinkType) -> None:
+    def _demote(self, from_id: int, primary: AssociationType) -> None:
         for to_id, types in self.links[from_id].items():
             if primary in types:
                 self._store(from_id, to_id, tuple(each for each in types if each is not primary))
 
-    def _store(self, from_id: int, to_id: int, types: tuple[LinkType, ...]) -> None:
+    def _store(self, from_id: int, to_id: int, types: tuple[AssociationType, ...]) -> None:
         self.links[from_id][to_id] = types
         self.opposite.links[to_id][from_id] = tuple(each.inverse for each in types)
 
@@ -141,10 +141,10 @@ class Graph:
         for position, (name, other) in enumerate(_OTHER_PAIRS):
             self._open(name, other, BUILT_IN, 2000 + 2 * position, 2001 + 2 * position)
         for name, other, there, back, label in _PRIMARIES:
-            primary = LinkType(BUILT_IN, there, "Primary", primary=True)
-            self.pairs[name, other].define(primary, LinkType(BUILT_IN, back, label))
+            primary = AssociationType(BUILT_IN, there, "Primary", primary=True)
+            self.pairs[name, other].define(primary, AssociationType(BUILT_IN, back, label))
         self.pairs["companies", "companies"].define(
-            LinkType(BUILT_IN, 13, "Child Company"), LinkType(BUILT_IN, 14, "Parent Company")
+            AssociationType(BUILT_IN, 13, "Child Company"), AssociationType(BUILT_IN, 14, "Parent Company")
         )
 
     def pair(self, name: str, other: str) -> Pair:
@@ -158,12 +158,12 @@ class Graph:
     def add_pair(self, name: str, other: str) -> None:
         self._open(name, other, CUSTOM, *self._new_ids(name, other))
 
-    def add_label(self, name: str, other: str, label: str) -> LinkType:
+    def add_label(self, name: str, other: str, label: str) -> AssociationType:
         pair = self.pair(name, other)
         if existing := pair.labelled(label):
             return existing
         there, back = self._new_ids(name, other)
-        return pair.define(LinkType(CUSTOM, there, label), LinkType(CUSTOM, back, label))
+        return pair.define(AssociationType(CUSTOM, there, label), AssociationType(CUSTOM, back, label))
 
     def remove_type(self, name: str) -> None:
         self.pairs = {ends: pair for ends, pair in self.pairs.items() if name not in ends}
@@ -177,4 +177,4 @@ class Graph:
         if name != other:
             pair.opposite = self.pairs[other, name] = Pair()
             pair.opposite.opposite = pair
-        pair.define(LinkType(category, there, None), LinkType(category, back, None))
+        pair.define(AssociationType(category, there, None), AssociationType(category, back, None))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from .locking import locked
-from .store import Store
+from .store import RecordStore
 
 
 @dataclass(slots=True)
@@ -19,10 +19,10 @@ class RecordList:
     """When each record joined, under the id that it had then."""
 
 
-class Lists:
+class ListStore:
     """Joining or leaving a list moves no date: neither the record's nor the list's."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RecordStore) -> None:
         self.lock = store.lock
         self._store = store
         self._lists: dict[int, RecordList] = {}

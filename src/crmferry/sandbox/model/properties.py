@@ -7,7 +7,7 @@ from typing import Self
 
 from ..times import iso, parse_time
 from ..wire import Json
-from .object_types import ObjectType
+from .object_types import ObjectSchema
 
 FIELD_TYPES = {
     "string": "text",
@@ -27,7 +27,7 @@ Options = Mapping[str, str] | Iterable[str | tuple[str, str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Property:
+class PropertySchema:
     name: str
     type: str = "string"
     label: str = ""
@@ -94,7 +94,7 @@ class Property:
     def writable(self) -> bool:
         return not (self.read_only or self.computed)
 
-    def definition(self, owner: ObjectType) -> Json:
+    def definition(self, owner: ObjectSchema) -> Json:
         if self.verbatim:
             return deepcopy(self.verbatim)
         served: Json = {
@@ -151,13 +151,13 @@ def labelled(options: Options) -> dict[str, str]:
     return dict((each, label_for(each)) if isinstance(each, str) else each for each in options)
 
 
-def system_properties(owner: ObjectType) -> list[Property]:
+def system_properties(owner: ObjectSchema) -> list[PropertySchema]:
     """The properties that HubSpot itself keeps on every type."""
     return [
-        Property("hs_object_id", "number", "Record ID", read_only=True),
-        Property(owner.created, "datetime", "Create Date", read_only=True),
-        Property(owner.modified, "datetime", "Last Modified Date", read_only=True),
-        Property(
+        PropertySchema("hs_object_id", "number", "Record ID", read_only=True),
+        PropertySchema(owner.created, "datetime", "Create Date", read_only=True),
+        PropertySchema(owner.modified, "datetime", "Last Modified Date", read_only=True),
+        PropertySchema(
             "hs_merged_object_ids",
             "enumeration",
             "Merged Record IDs",

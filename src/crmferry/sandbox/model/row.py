@@ -35,7 +35,7 @@ PERSON = Author.person()
 IMPORT = Author.file_import()
 
 
-class Change(NamedTuple):
+class PropertyChange(NamedTuple):
     name: str
     value: str | None
     at: int
@@ -52,16 +52,16 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     """The place in the seeded data, from which the first values are worked out on demand."""
     values: Mapping[str, str | None] = MappingProxyType({})
     """What has been written since."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[PropertyChange, ...] = ()
     archived: int | None = None
     creator: Author = IMPORT
 
 
-class Source(Protocol):
+class SeededValues(Protocol):
     """Works out seeded values, so that a large account need not store them."""
 
     def values(self, serial: int, created: int) -> dict[str, str | None]: ...
 
     def value(self, serial: int, created: int, name: str) -> str | None: ...
 
-    def history(self, serial: int, created: int, name: str) -> list[Change]: ...
+    def history(self, serial: int, created: int, name: str) -> list[PropertyChange]: ...

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from ..switches import Switches
 from ..wire import Json
-from .links import Graph, LinkType
+from .links import AssociationType, Graph
 from .locking import locked
 from .object_types import STANDARD
-from .row import PERSON, Author, Change, Row
-from .table import Table
+from .row import PERSON, Author, PropertyChange, Row
+from .table import RowTable
 
 Values = Mapping[str, str | None]
 
 
-class Store:
+class RecordStore:
     def __init__(
         self, portal_id: int, clock: Callable[[], float], switches: Switches, index_lag: float
     ) -> None:
@@ -27,7 +27,7 @@ class Store:
         self.index_lag = index_lag
         self.lock = threading.RLock()
         self.graph = Graph()
-        self.tables = {each.name: Table(each, first_id(n)) for n, each in enumerate(STANDARD)}
+        self.tables = {each.name: RowTable(each, first_id(n)) for n, each in enumerate(STANDARD)}
         self.owners: list[Json] = []
         self.forms: list[Json] = []
         self.subscription_types: list[Json] = []
@@ -36,7 +36,7 @@ class Store:
     def now(self) -> int:
         return round(self.clock() * 1000)
 
-    def table(self, object_type: str) -> Table:
+    def table(self, object_type: str) -> RowTable:
         if object_type not in self.tables:
             raise KeyError(f"The account has no object type {object_type!r}.")
         return self.tables[object_type]
@@ -166,7 +166,7 @@ class Store:
 
     @locked
     def set_link(
-        self, object_type: str, record_id: int, to_type: str, to_id: int, types: list[LinkType]
+        self, object_type: str, record_id: int, to_type: str, to_id: int, types: list[AssociationType]
     ) -> None:
         """Link two records by the plain type and exactly these others."""
         self.table(object_type).live(record_id)
@@ -183,7 +183,7 @@ class Store:
 
     def linked(
         self, object_type: str, record_id: int, to_type: str
-    ) -> list[tuple[int, tuple[LinkType, ...]]]:
+    ) -> list[tuple[int, tuple[AssociationType, ...]]]:
         """A live record's links to live records, by id."""
         pair = self.graph.pairs.get((object_type, to_type))
         if pair is None or record_id not in pair.links or record_id not in self.tables[object_type].rows:
@@ -191,7 +191,7 @@ class Store:
         live = self.tables[to_type].rows
         return sorted(link for link in pair.links[record_id].items() if link[0] in live)
 
-    def versions(self, table: Table, row: Row, name: str) -> list[Change]:
+    def versions(self, table: RowTable, row: Row, name: str) -> list[PropertyChange]:
         """As much of a property's history as is kept, newest first."""
         kept = 45 if table.type.name == "contacts" else 20
         return table.history(row, name)[: kept if self.switches.history_capped else None]
@@ -206,26 +206,26 @@ class Store:
         for _, pair in self.graph.starting_at(object_type):
             pair.move(old_id, new_id)
 
-    def _written(self, table: Table, row: Row, props: Values, at: int, source: str | Author) -> Row:
+    def _written(self, table: RowTable, row: Row, props: Values, at: int, source: str | Author) -> Row:
         if unknown := sorted(props.keys() - table.properties.keys()):
             raise KeyError(f"{table.type.name} has no property {unknown[0]!r}; use add_property first.")
         changes = [
-            Change(name, value, at, _author(source))
+            PropertyChange(name, value, at, _author(source))
             for name, value in props.items()
             if value != table.value(row, name)
         ]
         return replace(row, values={**row.values, **props}, changes=(*row.changes, *changes))
 
-    def _put(self, table: Table, row: Row, lag: float | None = None) -> None:
+    def _put(self, table: RowTable, row: Row, lag: float | None = None) -> None:
         table.put(row)
         self._reindex(table, row.id, row, lag)
 
-    def _take(self, table: Table, record_id: int, lag: float | None) -> Row:
+    def _take(self, table: RowTable, record_id: int, lag: float | None) -> Row:
         row = table.take(record_id)
         self._reindex(table, record_id, None, lag)
         return row
 
-    def _reindex(self, table: Table, record_id: int, row: Row | None, lag: float | None) -> None:
+    def _reindex(self, table: RowTable, record_id: int, row: Row | None, lag: float | None) -> None:
         now = self.clock()
         table.index.submit(record_id, row, now + (self.index_lag if lag is None else lag), now)
 
@@ -239,7 +239,7 @@ def first_id(position: int) -> int:
     return 400_000_000_000 + position * 1_000_000_000
 
 
-def _merged_values(table: Table, winning: Row, losing: Row, now: int) -> dict[str, str | None]:
+def _merged_values(table: RowTable, winning: Row, losing: Row, now: int) -> dict[str, str | None]:
     """What the primary gains in a merge."""
     own, other = table.stored(winning), table.stored(losing)
     gained: dict[str, str | None] = {

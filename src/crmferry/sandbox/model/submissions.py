@@ -8,11 +8,11 @@ from uuid import NAMESPACE_URL, uuid5
 
 from ..wire import Json
 from .locking import locked
-from .store import Store
+from .store import RecordStore
 
 
 class Submissions:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RecordStore) -> None:
         self.lock = store.lock
         self._store = store
         self._by_form: defaultdict[str, list[Json]] = defaultdict(list)

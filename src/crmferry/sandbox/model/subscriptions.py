@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from .locking import locked
-from .store import Store
+from .store import RecordStore
 
 State = Literal["SUBSCRIBED", "UNSUBSCRIBED", "NOT_SPECIFIED"]
 
@@ -15,8 +15,8 @@ class Status(NamedTuple):
     explanation: str | None = None
 
 
-class Subscriptions:
-    def __init__(self, store: Store) -> None:
+class SubscriptionStore:
+    def __init__(self, store: RecordStore) -> None:
         self.lock = store.lock
         self._store = store
         self._statuses: dict[tuple[str, int], Status] = {}

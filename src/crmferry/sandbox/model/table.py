@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from ..times import iso
 from .index import Index
-from .object_types import ObjectType
-from .properties import Property, system_properties
-from .row import Change, Row, Source
+from .object_types import ObjectSchema
+from .properties import PropertySchema, system_properties
+from .row import PropertyChange, Row, SeededValues
 from .rules import Rules
 
 
-class Table:
-    def __init__(self, object_type: ObjectType, first_id: int) -> None:
+class RowTable:
+    def __init__(self, object_type: ObjectSchema, first_id: int) -> None:
         self.type = object_type
         self.active = not object_type.needs_activation
         self.properties = {each.name: each for each in system_properties(object_type)}
-        self.archived_properties: dict[str, Property] = {}
+        self.archived_properties: dict[str, PropertySchema] = {}
         self.required = object_type.required.split()
         self.rules = Rules()
         self.rows: dict[int, Row] = {}
@@ -28,12 +28,12 @@ class Table:
         self.merged_into: dict[int, int] = {}
         self.unlisted: set[int] = set()
         self.index = Index()
-        self._source: Source | None = None
+        self._source: SeededValues | None = None
         self._dropped: set[str] = set()
         self._holders: dict[tuple[str, bool], dict[str, int]] = {}
         self._next_id = first_id
 
-    def load(self, rows: Iterable[Row], source: Source) -> None:
+    def load(self, rows: Iterable[Row], source: SeededValues) -> None:
         self.index = Index(rows)
         self.rows = {row.id: row for row in self.index.rows}
         self.ids = list(self.rows)
@@ -71,11 +71,11 @@ class Table:
         del self.rows[record_id], self.ids[bisect_left(self.ids, record_id)]
         return row
 
-    def define(self, *properties: Property) -> None:
+    def define(self, *properties: PropertySchema) -> None:
         self.properties |= {each.name: each for each in properties}
         self.index.forget()
 
-    def save(self, prop: Property, now: int) -> Property:
+    def save(self, prop: PropertySchema, now: int) -> PropertySchema:
         """Define a property as an admin does. An archived one of that name comes back, with its values."""
         old = self.archived_properties.pop(prop.name, None) or self.properties.get(prop.name)
         saved = dataclasses.replace(
@@ -121,10 +121,10 @@ class Table:
             return row.values.get(name)
         return self._source.value(row.serial, row.created, name)
 
-    def history(self, row: Row, name: str) -> list[Change]:
+    def history(self, row: Row, name: str) -> list[PropertyChange]:
         """Every version, newest first."""
         if name in ("hs_object_id", self.type.created):
-            return [Change(name, self.value(row, name), row.created, row.creator)]
+            return [PropertyChange(name, self.value(row, name), row.created, row.creator)]
         changes = [change for change in row.changes if change.name == name]
         if row.serial is not None and self._source and name not in self._dropped:
             changes[:0] = self._source.history(row.serial, row.created, name)

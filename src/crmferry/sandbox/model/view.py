@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from ..times import iso, parse_time
 from .row import Row
-from .table import Table
+from .table import RowTable
 
 
-class View:
+class RowView:
     """The chosen properties of a table at one instant: set up once, then applied to many rows."""
 
-    def __init__(self, table: Table, names: Iterable[str], now: int, dates_as_epoch: bool) -> None:
+    def __init__(self, table: RowTable, names: Iterable[str], now: int, dates_as_epoch: bool) -> None:
         self._table = table
         self._now = now
         always = ("hs_object_id", table.type.created, table.type.modified)

@@ -1,5 +1,5 @@
 """Believable data from a seed."""
 
-from .population import Shape, default_scopes, populate
+from .population import Proportions, default_scopes, populate
 
-__all__ = ["Shape", "default_scopes", "populate"]
+__all__ = ["Proportions", "default_scopes", "populate"]

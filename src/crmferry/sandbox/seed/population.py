@@ -6,7 +6,7 @@ from random import Random
 
 from ..model.account import Account
 from ..model.object_types import ACTIVITIES
-from ..model.properties import Property
+from ..model.properties import PropertySchema
 from ..model.row import Row
 from ..times import DAY, HOUR
 from . import catalog, reference
@@ -63,7 +63,7 @@ _ALWAYS_SET = ("score_formula", "hs_note_body")
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Proportions:
     seed: int
     contacts: int
     counts: Mapping[str, int]
@@ -108,7 +108,7 @@ def default_scopes(tier: str) -> set[str]:
     }
 
 
-def populate(account: Account, shape: Shape) -> None:
+def populate(account: Account, shape: Proportions) -> None:
     random = Random(f"{shape.seed} account")
     # Counting from a midnight gives one seed the same data all day.
     today = (account.now() // DAY - 1) * DAY
@@ -146,12 +146,12 @@ def populate(account: Account, shape: Shape) -> None:
         _add_submissions(account, ids["contacts"], random, today)
 
 
-def _dated(properties: list[Property], today: int) -> list[Property]:
+def _dated(properties: list[PropertySchema], today: int) -> list[PropertySchema]:
     """Built-in definitions can lack their dates, so here they do."""
     return [each if each.built_in else replace(each, created_at=today - 1200 * DAY) for each in properties]
 
 
-def _counts(account: Account, shape: Shape) -> dict[str, int]:
+def _counts(account: Account, shape: Proportions) -> dict[str, int]:
     counts = dict.fromkeys(account.tables, 0) | {"contacts": shape.contacts}
     if unknown := sorted(shape.counts.keys() - counts.keys()):
         raise ValueError(f"Unknown object type {unknown[0]!r}; choose from {', '.join(counts)}.")
@@ -162,7 +162,7 @@ def _counts(account: Account, shape: Shape) -> dict[str, int]:
     return counts | dict(shape.counts)
 
 
-def _share(prop: Property, required: list[str]) -> float:
+def _share(prop: PropertySchema, required: list[str]) -> float:
     """The share of records that have a value for a standard property."""
     if prop.name in _ALWAYS_SET or prop.name in required:
         return 1.0

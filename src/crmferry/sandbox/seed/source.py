@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from ..model.properties import Property
-from ..model.row import IMPORT, PERSON, Author, Change
+from ..model.properties import PropertySchema
+from ..model.row import IMPORT, PERSON, Author, PropertyChange
 from ..times import DAY, iso, iso_date
 from . import words
 from .stories import Story
@@ -31,7 +31,7 @@ class SeededSource:
     seed: str
     today: int
     story: Story
-    fills: Sequence[tuple[Property, float]]
+    fills: Sequence[tuple[PropertySchema, float]]
     """The properties of the background, each with the share of records that have it set."""
     owner_ids: Sequence[str]
     odd_values: float
@@ -48,16 +48,16 @@ class SeededSource:
         background = self._background(serial)
         return background[name] if name in background else self.story(serial, created).get(name)
 
-    def history(self, serial: int, created: int, name: str) -> list[Change]:
+    def history(self, serial: int, created: int, name: str) -> list[PropertyChange]:
         value = self.value(serial, created, name)
         if value is None:
             return []
         if serial % 2 == 0 and _EARLIER.get(name, value) != value:
             return [
-                Change(name, _EARLIER[name], created, Author("FORM")),
-                Change(name, value, created + self._stay(serial, created), PERSON),
+                PropertyChange(name, _EARLIER[name], created, Author("FORM")),
+                PropertyChange(name, value, created + self._stay(serial, created), PERSON),
             ]
-        return [Change(name, value, created, IMPORT)]
+        return [PropertyChange(name, value, created, IMPORT)]
 
     def _stay(self, serial: int, created: int) -> int:
         """How long the earlier value lasted: mostly days, sometimes weeks, and never up to the modified date."""
@@ -80,7 +80,7 @@ class SeededSource:
             self._backgrounds[number] = values
         return self._backgrounds[number]
 
-    def _invent(self, prop: Property, random: Random) -> str:
+    def _invent(self, prop: PropertySchema, random: Random) -> str:
         if prop.references == "OWNER":
             return random.choice(self.owner_ids)
         if prop.options and prop.type != "bool":

@@ -16,7 +16,7 @@ from crmferry.hubspot.client import Client
 from crmferry.hubspot.records import PAGE
 from crmferry.hubspot.types import ObjectType
 from crmferry.hubspot.values import by_name
-from crmferry.reading.by_id import Answer, read_by_id
+from crmferry.reading.by_id import RecordsById, read_by_id
 from crmferry.reading.pages import Page
 from crmferry.reading.scan import Doubts, Emit, Scan
 from crmferry.syncing.copy.departures import Departure
@@ -76,7 +76,7 @@ async def scan_and_queue(run: Run, table: RecordsCopy, scan: Scan, emit: Emit) -
 
 
 async def find_departures(
-    client: Client, object_type: ObjectType, ids: Collection[int], answer: Answer
+    client: Client, object_type: ObjectType, ids: Collection[int], answer: RecordsById
 ) -> dict[int, Departure]:
     """Why these records have left, for those that the answer shows to have."""
     left = {id_: Departure("gone") for id_ in answer.not_found.intersection(ids)}

@@ -5,7 +5,7 @@ from typing import Any
 from crmferry.catalog.account import Catalog
 from crmferry.catalog.schema import Table, flag_columns, text_columns
 from crmferry.hubspot import VERSION
-from crmferry.hubspot.client import Call
+from crmferry.hubspot.client import ApiCall
 from crmferry.hubspot.paging import everything
 from crmferry.tables.lookups import TIMES, Lookup
 
@@ -22,7 +22,7 @@ class SubscriptionTypes(Lookup):
     scopes = ("communication_preferences.read",)
 
     async def items(self, catalog: Catalog) -> list[dict[str, Any]]:
-        call = Call("GET", f"/communication-preferences/{VERSION}/definitions", scopes=self.scopes)
+        call = ApiCall("GET", f"/communication-preferences/{VERSION}/definitions", scopes=self.scopes)
         return await catalog.listing(self.name, self.scopes, lambda client: everything(client, call))
 
 
