@@ -90,7 +90,7 @@ async def abandonable(function: Callable[..., T], *arguments: object) -> T:
     return await asyncio.get_running_loop().run_in_executor(DAEMONS, function, *arguments)
 
 
-async def seen_through(job: Coroutine[Any, Any, T], begun: Callable[[], bool], patience: float) -> T:
+async def finish_if_begun(job: Coroutine[Any, Any, T], begun: Callable[[], bool], patience: float) -> T:
     """Run a job that, once begun, gets a while to finish even if its caller is cancelled."""
     task = asyncio.create_task(job)
     try:

@@ -84,7 +84,7 @@ class AccessTokens:
             if self._clock() >= self._due:
                 try:
                     # An interrupt waits for the answer, which may hold the only refresh token that works.
-                    await tasks.seen_through(self._refresh(), lambda: self._asking, _PATIENCE)
+                    await tasks.finish_if_begun(self._refresh(), lambda: self._asking, _PATIENCE)
                 except CrmferryError as error:
                     self._failure = error
                     raise

@@ -174,7 +174,7 @@ class Sender:
         sent_at: list[datetime] = []
         try:
             # An interrupt waits for a call that is under way, since without its answer a create is left in doubt.
-            answer, (outcomes, unsure) = await tasks.seen_through(
+            answer, (outcomes, unsure) = await tasks.finish_if_begun(
                 self._exchange(operation, batch, expires, tries, sent_at), lambda: bool(sent_at), _PATIENCE
             )
         except OverdueError as error:

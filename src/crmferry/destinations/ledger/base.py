@@ -79,6 +79,9 @@ class Ledger(ABC):
                 f"Cannot keep the ledger of {self.name} in {runtime.home()}: {error}. Mend that, and run it again."
             ) from error
 
+    def _is_digested(self, name: str) -> bool:
+        return digests.WHOLE.name in self._db.columns()[name]
+
     def keeps_digests(self, table: str) -> bool:
         """Whether a table of records has no values here. The sync's own have, and so have all during an audit."""
         return self._storage.keeps_digests(table)
@@ -152,9 +155,6 @@ class Ledger(ABC):
             self._storage.manifest.tables[table.name].computed = digests.computed_names(table)
             table, rows = digests.digested(table), digests.of_records(table, rows)
         self._db.upsert(table, rows)
-
-    def _is_digested(self, name: str) -> bool:
-        return digests.WHOLE.name in self._db.columns()[name]
 
     def refresh(self, table: Table, rows: pa.Table) -> None:
         """What is no change is not delivered."""

@@ -41,15 +41,6 @@ class _LakeStore(ABC):
     @abstractmethod
     def _delete(self, stored: Any, keys: pa.Table) -> None: ...
 
-    @abstractmethod
-    def clear(self, name: str, columns: Sequence[str]) -> None: ...
-
-    @abstractmethod
-    def retype(self, name: str, column: Column) -> None: ...
-
-    @abstractmethod
-    def drop_history(self, name: str) -> None: ...
-
     def _introduce(self, name: str) -> None:
         """dlt's client handles only the tables of its schema."""
         self._client.schema.update_table(new_table(name, table_format=self.format))
