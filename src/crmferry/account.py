@@ -181,7 +181,7 @@ class Account:
 
     @_verb(StatusOptions)
     async def status(self, options: StatusOptions) -> StatusSummary:
-        from crmferry.syncing.status import status
+        from crmferry.syncing.outcome import status
 
         return await status(options)
 
@@ -193,7 +193,7 @@ class Account:
 
     @_method(ReadOptions)
     def read(self, options: ReadOptions) -> "pa.RecordBatchReader":
-        from crmferry.exporting.stream import open_reader
+        from crmferry.exporting.export import open_reader
 
         return open_reader(self._session(), options, lambda work: self._start(work, options))
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import crmferry
 from crmferry.exporting import sorting
-from crmferry.reading import ordered
+from crmferry.tables import request
 from tests.support import truth
 from tests.support.world import DAY, World
 
@@ -140,7 +140,7 @@ def test_every_sort_equals_a_plain_sort(varied, name, descending, limit, memory)
     valued = sorted((id_ for id_, key in keys.items() if key is not None), key=keys.get, reverse=descending)
     with (
         world.active(),
-        patch.object(ordered, "_BATCH_RECORDS", 1),
+        patch.object(request, "_BATCH_RECORDS", 1),
         patch.multiple(sorting, _IN_MEMORY=memory, _MERGED_AT_ONCE=3),
         patch.object(sorting, "_READ_BYTES", min(200, memory)),
     ):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
 from typing import Any
@@ -222,3 +222,8 @@ def differing_cells(table: Table, fresh: pa.Table, held: pa.Table) -> dict[int, 
                     if name not in differing[id_]:
                         differing[id_].append(name)
     return dict(differing)
+
+
+def sorted_ids(ids: pa.Array) -> Sequence[int]:
+    """In eight bytes each, where a list of ten million would take half a gigabyte."""
+    return memoryview(ids.sort().buffers()[1]).cast("q")[: len(ids)] if len(ids) else ()

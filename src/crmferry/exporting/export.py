@@ -1,9 +1,12 @@
-"""`export`: a table's records into a file, or to standard output."""
+"""`export` and `read`: a table's records into a file, to standard output, or as a stream of Arrow batches."""
 
+import asyncio
 import contextlib
 import io
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
@@ -14,13 +17,14 @@ import pyarrow as pa
 
 from crmferry import stdout, tasks
 from crmferry.catalog.origin import Origin
-from crmferry.errors import UsageError
+from crmferry.errors import IncompleteError, UsageError
 from crmferry.exporting import formats
 from crmferry.exporting.layout import ExportLayout, Rows, has_key
 from crmferry.exporting.plan import make_plan
 from crmferry.exporting.rows import read_rows
 from crmferry.files import is_stdout, is_stream
-from crmferry.options.export import ExportOptions, Format
+from crmferry.options.export import ExportOptions, Format, ReadOptions
+from crmferry.runtime import Job
 from crmferry.secrecy import printable
 from crmferry.session import Session, metered
 from crmferry.summaries.export import ExportSummary
@@ -132,3 +136,42 @@ def _writer(
             return formats.as_parquet(stream, layout, began=began)
         case "xlsx":
             return formats.as_xlsx(stream, layout, name=table)
+
+
+def open_reader(
+    session: Session, options: ReadOptions, start: Callable[[Coroutine[Any, Any, None]], Job[None]]
+) -> pa.RecordBatchReader:
+    """Mistakes in the options are raised here. Records are then read only a little ahead of the caller."""
+    schema: Future[pa.Schema] = Future()
+    wanted: asyncio.Queue[Future[pa.Table]] = asyncio.Queue()
+
+    async def produce() -> None:
+        async with session.catalog(options) as catalog:
+            plan = await make_plan(catalog, options)
+            layout = ExportLayout(plan, for_people=False)
+            schema.set_result(layout.schema)
+
+            async def deliver(rows: pa.Table) -> None:
+                laid_out = await tasks.off_loop(layout.apply, rows)
+                (await wanted.get()).set_result(laid_out.table)
+
+            read = await read_rows(catalog, plan, deliver)
+            if read.needs_attention:  # a stream has no summary to say so
+                raise IncompleteError(f"Only a part of {plan.table.name} could be read. {read.reason}")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        while True:
+            rows: Future[pa.Table] = Future()
+            job.call(partial(wanted.put_nowait, rows))
+            job.wait(rows)
+            if not rows.done():
+                return job.result()
+            yield from rows.result().to_batches()
+
+    job = start(produce())
+    job.wait(schema)
+    if not schema.done():
+        job.result()
+    stream = batches()
+    weakref.finalize(stream, job.cancel)  # a reader that is dropped early stops its calls
+    return pa.RecordBatchReader.from_batches(schema.result(), stream)

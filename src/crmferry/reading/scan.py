@@ -5,7 +5,7 @@ sorted by id with an offset finds the id at any rank, and the page that it retur
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,12 +16,11 @@ from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
 from crmferry.hubspot.limiter import Budget
 from crmferry.hubspot.paging import stuck
-from crmferry.hubspot.records import ID, PAGE, SEARCH_DEPTH, Filter, Query, Record, RecordPage
+from crmferry.hubspot.records import ID, PAGE, SEARCH_DEPTH, SEARCH_PAGE, Filter, Query, Record, RecordPage
 from crmferry.hubspot.types import ObjectType
 from crmferry.reading import spans
 from crmferry.reading.by_id import no_answer_for
 from crmferry.reading.completing import Completer
-from crmferry.reading.gaps import Gap, Gaps
 from crmferry.reading.pages import Page, Shape
 from crmferry.reading.spans import END, EVERYTHING, Span
 
@@ -29,6 +28,14 @@ _SEARCHERS = 8  # enough to keep four searches a second going when each takes tw
 _BYTES_IN_FLIGHT = 64 * 2**20
 _SLOW_PAGE_SECONDS = 0.7
 _CHAIN_SPLIT = 10 * PAGE
+_WORTH_SPLITTING = 15 * PAGE
+_SMALLEST_TO_SPLIT = 4 * PAGE
+_WORTH_A_SEARCH = (PAGE + SEARCH_PAGE) // 2
+_FIRST_SPLIT = 10 * PAGE
+_LAST_GAPS = 10  # more would keep an export, which needs id order, waiting
+# Each split moves one record into the part above it, which this leaves room for.
+_SLACK = 10
+
 
 Emit = Callable[[Page], Awaitable[None]]
 _Step = Callable[[], Coroutine[Any, Any, None]]
@@ -91,12 +98,108 @@ def within(span: Span, query: Query | None = None) -> Query:
     return (query or Query()).where(*bounds)
 
 
+@dataclass(eq=False)
+class _Gap:
+    """A range of ids that a scan has yet to read."""
+
+    lo: int
+    hi: int
+    size: int | None = None
+    """About how many records it holds, once a search has said."""
+    cursor: str | None = None
+    """HubSpot's own cursor for `lo`, if a list page ended there."""
+    taken: int = 0
+    reading: bool = False
+    splitting: bool = False
+
+    @property
+    def chained(self) -> bool:
+        """Whether a list can go on here even if it cannot start at any id."""
+        return self.lo == 0 or self.cursor is not None
+
+    def middle(self, deepest: int = SEARCH_DEPTH - SEARCH_PAGE) -> int:
+        """The rank to split at: just under whole pages on both sides, so that no call fetches a remainder."""
+        if self.size is None:
+            return _FIRST_SPLIT - _SLACK
+        slack = _SLACK if self.hi == END else -self.size % PAGE // 2
+        return min(self.size // 2, deepest) // PAGE * PAGE - slack
+
+
+class _Gaps:
+    """A gap is read from its low end, by one reader at a time."""
+
+    def __init__(self, spans: Iterable[Span], size: int | None = None) -> None:
+        self.all = [_Gap(span.lo, span.hi, size) for span in spans]
+
+    def free(self) -> Iterator[_Gap]:
+        """In the order to read them: by id, but at the end the largest first, so that all end together."""
+        ending = len(self.all) < _LAST_GAPS and all(
+            gap.size is not None and gap.size < _SMALLEST_TO_SPLIT for gap in self.all
+        )
+        gaps = sorted(self.all, key=lambda gap: -(gap.size or 0)) if ending else self.all
+        return (gap for gap in gaps if not gap.reading)
+
+    def to_search(self) -> _Gap | None:
+        """A search holds two list pages, so it leaves the smallest gaps to the lists if it can."""
+        return min(
+            self.free(), key=lambda gap: gap.size is not None and gap.size < _WORTH_A_SEARCH, default=None
+        )
+
+    def to_split(self, *, finely: bool = False) -> _Gap | None:
+        """The lowest large gap, which keeps the reading close to id order; or else the largest."""
+        gaps = [gap for gap in self.all if not gap.splitting]
+        if large := next((gap for gap in gaps if gap.size is None or gap.size >= _WORTH_SPLITTING), None):
+            return large
+        smallest = 2 * PAGE if finely else _SMALLEST_TO_SPLIT
+        largest = max(gaps, key=lambda gap: gap.size or 0, default=None)
+        return largest if largest and (largest.size or 0) >= smallest else None
+
+    def advance(self, gap: _Gap, to: int, records: int) -> Span:
+        """A page has read the gap up to `to`. Returns what of that nobody else has taken meanwhile."""
+        span = Span(gap.lo, min(to, gap.hi))
+        gap.lo = span.hi
+        gap.taken += records
+        if gap.size is not None:
+            gap.size = max(0, gap.size - records)
+        if gap.lo == gap.hi:
+            self.all.remove(gap)
+        return span
+
+    def cut(self, gap: _Gap, page: RecordPage, rank: int, taken: int, *, from_top: bool) -> Span | None:
+        """Take a page that begins at `rank` out of the gap, from which `taken` records were read meanwhile."""
+        found = page.results
+        if not found:
+            gap.size = 0 if page.after else max(0, min(page.total, rank) - taken)
+            return None
+        beyond = None if page.known_total is None else max(0, page.total - rank - len(found) + 1)
+        below: int | None
+        above: int | None
+        if from_top:
+            found.reverse()
+            hole = Span(found[0].id, found[-1].id + 1)
+            below, above = beyond and max(0, beyond - taken), rank
+        else:
+            # The first record stays below the hole, so that reaching it shows the gap there to be read.
+            hole = Span(found[0].id + 1, found[-1].id + 1)
+            below, above = max(0, rank - taken), beyond
+        return hole if self._split(gap, hole, below, above) and hole.lo < hole.hi else None
+
+    def _split(self, gap: _Gap, hole: Span, below: int | None, above: int | None) -> bool:
+        """Take a hole out of the gap, unless its reader has got there first."""
+        if hole.lo <= gap.lo or gap.lo == gap.hi:
+            return False
+        if hole.hi < gap.hi:
+            self.all.insert(self.all.index(gap) + 1, _Gap(hole.hi, gap.hi, above))
+        gap.hi, gap.size = hole.lo, below
+        return True
+
+
 class _Scanner:
     def __init__(self, scan: Scan, client: Client, emit: Emit) -> None:
         self._scan = scan
         self._client = client
         self._emit = emit
-        self._gaps = Gaps(scan.spans, size=0) if scan.presliced else Gaps(spans.joined(scan.spans))
+        self._gaps = _Gaps(scan.spans, size=0) if scan.presliced else _Gaps(spans.joined(scan.spans))
         self._list_size = min(scan.shape.page_size, scan.page_size)
         self._completer = Completer(
             client,
@@ -151,7 +254,7 @@ class _Scanner:
             completer.unanswered, sum(map(unnamed.__getitem__, short)), short, completer.unconfirmed
         )
 
-    async def _first_page(self, gap: Gap) -> None:
+    async def _first_page(self, gap: _Gap) -> None:
         """A page that is slow to come is a large one, so the other readers do not wait for it."""
 
         def overdue() -> None:
@@ -215,7 +318,7 @@ class _Scanner:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _listable(self, gap: Gap) -> bool:
+    def _listable(self, gap: _Gap) -> bool:
         return self._scan.query is None and bool(self._seekable or gap.chained)
 
     def _next_list(self) -> _Step | None:
@@ -238,7 +341,7 @@ class _Scanner:
         gap = gaps.to_split() if self._searching else None
         return partial(self._split, gap) if gap and (may_lag or not self._listable(gap)) else None
 
-    async def _list(self, gap: Gap) -> None:
+    async def _list(self, gap: _Gap) -> None:
         gap.reading = True
         client, object_type = self._client, self._scan.type
         after = (str(gap.lo) if self._seekable else gap.cursor) if gap.lo else gap.cursor
@@ -263,7 +366,7 @@ class _Scanner:
         span = self._gaps.advance(gap, end, len(page.results))
         await self._deliver(self._completer.listed(page.results, span, valued=valued))
 
-    async def _search(self, gap: Gap) -> None:
+    async def _search(self, gap: _Gap) -> None:
         gap.reading = True
         offset, asked = 0, Span(gap.lo, gap.hi)
         page, valued = await self._ask(asked)
@@ -298,7 +401,7 @@ class _Scanner:
             end = min(end, int(page.after) if page.after.isdecimal() else offset + self._scan.page_size)
         return len(page.results) < end - offset
 
-    async def _split(self, gap: Gap) -> None:
+    async def _split(self, gap: _Gap) -> None:
         gap.splitting = True
         seeks = self._seekable is not False
         # A chain of opaque cursors cannot jump, so its gap is shortened from the far end.

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from crmferry import tasks
 from crmferry.catalog.account import Catalog
-from crmferry.catalog.values import to_milliseconds
+from crmferry.catalog.values import sorted_ids, to_milliseconds
 from crmferry.errors import RefusedError, UnavailableError
 from crmferry.hubspot import records
 from crmferry.hubspot.client import Client
@@ -164,8 +164,4 @@ class Arrivals:
 
 
 def _in_order(ids: "array[int]") -> Sequence[int]:
-    """Sorted by Arrow, since ten million Python integers would take half a gigabyte."""
-    if not ids:
-        return ()
-    ordered = pa.Array.from_buffers(pa.int64(), len(ids), [None, pa.py_buffer(ids)]).sort()
-    return memoryview(ordered.buffers()[1]).cast("q")[: len(ids)]
+    return sorted_ids(pa.Array.from_buffers(pa.int64(), len(ids), [None, pa.py_buffer(ids)])) if ids else ()

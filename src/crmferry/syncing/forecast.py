@@ -1,7 +1,7 @@
 """Adds up the calls and the time that a sync would take."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -95,10 +95,11 @@ class Forecast:
             self.summary.skipped[definition.name] = Skipped(reason=str(refusal), scopes=list(refusal.scopes))
         return not refusal
 
-    async def sizes(self, types: Sequence[ObjectType]) -> list[int]:
+    async def sizes(self, types: Iterable[ObjectType]) -> Mapping[ObjectType, int]:
+        """Count these types' records, and give all the sizes that are known."""
         new = [each for each in types if each not in self._sizes]
         self._sizes |= zip(new, await tasks.gather(map(self._count, new)), strict=True)
-        return [self._sizes[each] for each in types]
+        return self._sizes
 
     async def _count(self, object_type: ObjectType) -> int:
         catalog, warn = self.catalog, self.summary.warnings.append

@@ -1,33 +1,41 @@
-"""How a sync ended: for its caller, for `status`, and in the `sync_status` table."""
+"""How a sync ended: for its caller, in the `sync_status` table, and later for `status`."""
 
 import asyncio
 import logging
-from collections.abc import Container, Set
+from collections.abc import Collection, Container, Iterable, Set
 from dataclasses import fields
+from datetime import UTC, datetime
 from functools import partial
 
+from crmferry import runtime
 from crmferry.catalog.schema import DELETED_RECORDS, SYNC_STATUS, Table
+from crmferry.destinations import Address
 from crmferry.destinations.base import BOOKKEEPING
-from crmferry.errors import IncompleteError
+from crmferry.errors import IncompleteError, UsageError
+from crmferry.hubspot.types import BUILT_IN, CUSTOM_SCOPES, ObjectType
+from crmferry.options.parsing import parse_interval, split_list
+from crmferry.options.sync import StatusOptions
 from crmferry.summaries.completeness import Completeness
-from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, SyncSummary
+from crmferry.summaries.sync import AuditSummary, Changes, RunRecord, StatusSummary, SyncSummary, TableStatus
 from crmferry.syncing.copy.store import Store
 from crmferry.syncing.run import Report, Run
 from crmferry.syncing.state import State, TableState
 from crmferry.syncing.strategies import Strategies
+from crmferry.syncing.writer import open_writer
+from crmferry.tables.names import find_among, tables_for
 
 log = logging.getLogger(__name__)
 
 _RUNS_KEPT = 10
 
 
-def row_counts(store: Store) -> dict[str, int]:
+def _row_counts(store: Store) -> dict[str, int]:
     """Of the tables that copy something in HubSpot, which are those that a run reports on."""
     names = [name for name in store.state.visible() if name not in (DELETED_RECORDS.name, SYNC_STATUS.name)]
     return {name: store.destination.count(Table(name, ())) for name in names}
 
 
-def reported_states(state: State, held: Container[str]) -> dict[str, TableState]:
+def _reported_states(state: State, held: Container[str]) -> dict[str, TableState]:
     """Of the tables that are held, and of those that the last run failed to make."""
     absent = {
         name: TableState(last_error=why, last_state="failed") for name, why in state.copy.absent.items()
@@ -55,7 +63,7 @@ async def conclude(
     troubled = {name: each for name, each in _reported(run.report, names).items() if each.needs_attention}
     state.copy.absent = {name: each.reason for name, each in troubled.items() if name not in state.tables}
 
-    rows = await run.writer.ask(row_counts, store)
+    rows = await run.writer.ask(_row_counts, store)
     assert state.copy.account_id is not None
     summary = SyncSummary(destination=store.destination.name, account_id=state.copy.account_id)
     for name in rows:
@@ -99,10 +107,10 @@ def _write_status(store: Store, rows: dict[str, int]) -> None:
             each.oldest_check,
             each.last_error,
         )
-        for name, each in reported_states(state, rows).items()
+        for name, each in _reported_states(state, rows).items()
         if each.last_success or each.last_error
     )
-    store.mend([store.diff(table, fresh)])
+    store.apply([store.diff(table, fresh)])
 
 
 def finish(
@@ -154,3 +162,50 @@ def log_poll(run: Run, summary: SyncSummary) -> None:
         f"{summary.api_calls:,}",
         extra={"fields": details},
     )
+
+
+async def status(options: StatusOptions) -> StatusSummary:
+    limit = None if options.max_lag is None else parse_interval(options.max_lag, "--max-lag").total_seconds()
+    now = datetime.fromtimestamp(runtime.current().clock(), UTC)
+    async with open_writer(Address.of(options), create=False, read_only=True) as writer:
+        state = writer.state
+        rows = await writer.ask(_row_counts, Store(writer.destination, state, lambda: now))
+    states = _reported_states(state, rows)
+    chosen = _chosen(split_list(options.tables), states) if options.tables is not None else states.keys()
+    tables = {
+        name: TableStatus(
+            rows=rows.get(name, 0),
+            loaded=table.loaded,
+            last_sync=table.last_success,
+            lag_seconds=_age(table.last_success, now),
+            oldest_sweep=table.oldest_check,
+            last_error=table.last_error,
+            state=table.last_state
+            or ("complete" if table.last_success and not table.last_error else "partial"),
+        )
+        for name, table in states.items()
+        if name in chosen
+    }
+    lags = {name: table.lag_seconds for name, table in tables.items()}
+    return StatusSummary(
+        destination=writer.destination.name,
+        account_id=state.copy.account_id,
+        tables=tables,
+        runs=state.copy.runs,
+        lagging=[name for name, lag in lags.items() if limit is not None and (lag is None or lag > limit)],
+    )
+
+
+def _chosen(patterns: Iterable[str], held: Collection[str]) -> set[str]:
+    """The tables that these names and wildcards mean, as they would to `sync`."""
+    customs = {name.removesuffix("_associations") for name in held if name.startswith("custom_")}
+    types = [*BUILT_IN, *(ObjectType(name, name, "2-0", CUSTOM_SCOPES) for name in sorted(customs))]
+    tables = [each for each in tables_for(types) if each.name in held]
+    chosen = {each.name for pattern in patterns for each in find_among(tables, pattern, "--tables")}
+    if not chosen:
+        raise UsageError("--tables names no table of this copy. Leave it out to see them all.")
+    return chosen
+
+
+def _age(moment: datetime | None, now: datetime) -> float | None:
+    return None if moment is None else max(0, round((now - moment).total_seconds(), 1))

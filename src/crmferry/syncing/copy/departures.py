@@ -1,4 +1,4 @@
-"""What follows when records leave the copy: `deleted_records`, the links on both sides, and the records of events."""
+"""What follows when records leave the copy: `deleted_records`, the links on both sides, and the derived tables."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -99,7 +99,7 @@ def rows_from(definition: Derived, object_type: ObjectType) -> Where:
     return Among(definition.type_column, [definition.label(object_type)])
 
 
-def drop_events(store: Store, object_type: ObjectType, left: Mapping[int, Departure]) -> None:
+def drop_derived(store: Store, object_type: ObjectType, left: Mapping[int, Departure]) -> None:
     """What was worked out from the records goes with them, even from a table that the run does not read."""
     for each in derived_tables():
         table, index = store.tracked(each.table), store.tracked(Table(index_name(each, object_type), (ID,)))

@@ -90,7 +90,7 @@ class Migration:
                 destination.resend(name)
 
     def purge_rows(self, table: str, purge: Callable[[], Sized]) -> None:
-        """Plan a purge of a record of events, which gives the rows that it changed.
+        """Plan a purge of a derived table or of submissions, which gives the rows that it changed.
 
         A stream then gets the table anew, and so none of the rows that were waiting for it.
         """

@@ -90,7 +90,7 @@ def purge_submissions(store: Store) -> list[str]:
         of_form = Among(form, [form_id])
         rows = FORM_SUBMISSIONS.redacted(store.destination.read(table, of_form), withheld)
         if (diff := store.diff(table, rows, of_form)).rows:
-            store.mend([diff])
+            store.apply([diff])
             changed.append(form_id)
     return changed
 

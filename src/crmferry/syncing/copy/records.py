@@ -10,7 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crmferry.catalog.schema import CREATED_AT, ID, UNPARSED, UPDATED_AT, Column, Table, Type, object_table
-from crmferry.catalog.values import differing_cells, read_unparsed, spell_unparsed, to_milliseconds, tuples
+from crmferry.catalog.values import (
+    differing_cells,
+    read_unparsed,
+    sorted_ids,
+    spell_unparsed,
+    to_milliseconds,
+    tuples,
+)
 from crmferry.destinations.base import BOOKKEEPING, Among, Where, Within
 from crmferry.destinations.ledger.base import Ledger
 from crmferry.destinations.long_texts import hashed
@@ -111,9 +118,7 @@ class RecordsCopy(TableCopy):
     def ids(self, *where: Where, limit: int | None = None) -> Sequence[int]:
         """The ids that the copy holds, in order."""
         rows = self.store.destination.read(self.index.only([ID.name]), *where, limit=limit)
-        ids = rows[ID.name].drop_null().combine_chunks().sort()
-        # Eight bytes each, where a list of ten million would take half a gigabyte.
-        return memoryview(ids.buffers()[1]).cast("q")[: len(ids)] if len(ids) else ()
+        return sorted_ids(rows[ID.name].drop_null().combine_chunks())
 
     def count(self, *where: Where) -> int:
         return self.store.destination.count(self.index, *where)
@@ -217,7 +222,7 @@ class RecordsCopy(TableCopy):
         updated = [id_ for id_, date in held.items() if _is_newer(fresh[id_], date)]
         updated += self.differing(rows, [id_ for id_, date in held.items() if date == fresh[id_]])
         outdated = {id_ for id_, date in held.items() if date and _is_newer(date, fresh[id_])}
-        self._took(pages, [id_ for id_ in fresh if id_ not in outdated])
+        self._derive(pages, [id_ for id_ in fresh if id_ not in outdated])
         if tick:
             self._tick(rows, held.keys() - set(updated))
         if len(new) + len(updated) < rows.num_rows:
@@ -236,8 +241,8 @@ class RecordsCopy(TableCopy):
         departures.forget(self.store, self.name, new)
         return new + updated
 
-    def _took(self, pages: Sequence[Page], current: Collection[int]) -> None:
-        """Hears of the records in these pages that are no older than the copy's."""
+    def _derive(self, pages: Sequence[Page], current: Collection[int]) -> None:
+        """Write what comes from the `current` records of these pages: those that are no older than the copy's."""
 
     def _with_kept_unparsed(self, rows: pa.Table, updated: Collection[int]) -> pa.Table:
         """A removed property keeps its values, the odd ones too."""
@@ -268,7 +273,7 @@ class RecordsCopy(TableCopy):
             for table in {self.table.name: self.table, self.index.name: self.index}.values():
                 self.store.destination.delete(table, keys)
             departures.drop_links(self.store, self.type, {id_: left[id_] for id_ in removed})
-            departures.drop_events(self.store, self.type, {id_: left[id_] for id_ in removed})
+            departures.drop_derived(self.store, self.type, {id_: left[id_] for id_ in removed})
             self.store.tallies[self.name].deleted += len(removed)
 
 

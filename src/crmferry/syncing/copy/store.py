@@ -126,7 +126,7 @@ class Store:
         held = self.destination.read(table, *where)
         return RowDiff.between(table, tuples(self.fit(table, fresh.select(table.by_name))), tuples(held))
 
-    def mend(self, diffs: list[RowDiff]) -> None:
+    def apply(self, diffs: list[RowDiff]) -> None:
         for diff in diffs:
             table, tally = diff.table, self.tallies[diff.table.name]
             if diff.extra:

@@ -67,7 +67,7 @@ class ChildrenCopy(TableCopy):
         return keys | (set(held[key.name].to_pylist()) - seen)
 
     def apply(self, chunks: list[Chunk]) -> None:
-        self.store.mend([RowDiff.joined(self.table, map(self.diff, chunks))])
+        self.store.apply([RowDiff.joined(self.table, map(self.diff, chunks))])
 
     def held(self, parent: str) -> int:
         return self.store.destination.count(self.table, self._of([parent]))
@@ -119,7 +119,7 @@ async def _follow(run: Run, table: ChildrenCopy, *, whole: bool, only_new: bool,
     table.sizes = await table.definition.parents(run.catalog, completeness)
     run.report.fall_short(table.name, *completeness.reasons)
     if completeness.state == "complete" and (gone := known.keys() - table.sizes.keys()):
-        await run.writer.put(run.store.mend, await run.writer.ask(table.orphans))
+        await run.writer.put(run.store.apply, await run.writer.ask(table.orphans))
         for parent in gone:
             del known[parent]
 
@@ -247,7 +247,7 @@ async def _audit(run: Run, findings: Findings, table: ChildrenCopy) -> None:
 
         findings.add_rows(diff, is_pending)
         if findings.repair:
-            await run.writer.put(run.store.mend, diff)
+            await run.writer.put(run.store.apply, diff)
 
     async def read(id_: str) -> None:
         if parent := state.parents.get(id_):

@@ -12,7 +12,7 @@ from crmferry.hubspot.metadata import Property
 from crmferry.hubspot.types import ObjectType
 from crmferry.options.sync import SyncOptions
 from crmferry.reading.pages import Page, Shape
-from crmferry.syncing.copy.departures import Departure, drop_events, index_name, rows_from
+from crmferry.syncing.copy.departures import Departure, drop_derived, index_name, rows_from
 from crmferry.syncing.copy.migration import Migration, Wanted
 from crmferry.syncing.copy.records import RecordsCopy, covered_by, rows_of
 from crmferry.syncing.copy.store import RowDiff, Store
@@ -59,13 +59,13 @@ class IndexCopy(RecordsCopy):
     def holding(self, ids: Collection[int]) -> Collection[int]:
         return self.strays(Among(ID, ids)).union(super().holding(ids))
 
-    def _took(self, pages: Sequence[Page], current: Collection[int]) -> None:
+    def _derive(self, pages: Sequence[Page], current: Collection[int]) -> None:
         if current:
-            self.store.mend([self.diff(pages, current)])
+            self.store.apply([self.diff(pages, current)])
 
     def _retire(self, left: Mapping[int, Departure]) -> None:
         if left:
-            drop_events(self.store, self.type, left)
+            drop_derived(self.store, self.type, left)
 
 
 class DerivedStrategy(Strategy[Derived, IndexCopy]):
@@ -105,11 +105,8 @@ class DerivedStrategy(Strategy[Derived, IndexCopy]):
 
     def plan(self, migration: Migration) -> None:
         super().plan(migration)
-        for each, forbidden in self._forbidden.items():
-            if (
-                each.definition in self.definitions
-                and (columns := _plan_index(migration, each, forbidden)) is not None
-            ):
+        for each in (one for one in self._forbidden if one.definition in self.definitions):
+            if (columns := _plan_index(migration, each, self._forbidden[each])) is not None:
                 self._indexed[each] = columns
 
     def _open(self) -> list[IndexCopy]:
@@ -129,10 +126,10 @@ class DerivedStrategy(Strategy[Derived, IndexCopy]):
             if any(state.tables[definition.name].sources.values()):
                 for each in await _derivations(self.run, definition, state.copy.choices):
                     if index := state.tables.get(index_name(definition, each.type)):
-                        stored = (
-                            (index.columns.get(one.property_name), one.source) for one in each.shape.columns
-                        )
-                        self._indexed[each] = [column.column(source) for column, source in stored if column]
+                        held = (one for one in each.shape.columns if one.property_name in index.columns)
+                        self._indexed[each] = [
+                            index.columns[one.property_name].column(one.source) for one in held
+                        ]
 
     async def audit(self, findings: Findings) -> None:
         findings.note_unfinished(each.derived.name for each in self.tables if each.state.half_loaded)
@@ -144,17 +141,14 @@ class DerivedStrategy(Strategy[Derived, IndexCopy]):
         for definition in Derived.among(forecast.chosen):
             derivations, _ = await definition.derivations(catalog, forecast.history, catalog.properties)
             derivations = [each for each in derivations if not each.idle]
-            for each, size in zip(
-                derivations, await forecast.sizes([one.type for one in derivations]), strict=True
-            ):
-                name = index_name(definition, each.type)
-                index = forecast.state.tables.get(name)
-                if forecast.loads(name) or (
-                    index and set(each.shape.history) - set(index.sources[each.type.table])
-                ):
-                    forecast.work.lists += math.ceil(size / each.shape.page_size)
+            sizes = await forecast.sizes(each.type for each in derivations)
+            for each in derivations:
+                index = forecast.state.tables.get(name := index_name(definition, each.type))
+                reads_more = index and set(each.shape.history) - set(index.sources[each.type.table])
+                if reads_more or forecast.loads(name):
+                    forecast.work.lists += math.ceil(sizes[each.type] / each.shape.page_size)
                 else:
-                    forecast.add_following(size)
+                    forecast.add_following(sizes[each.type])
 
 
 async def _derivations(

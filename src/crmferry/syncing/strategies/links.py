@@ -70,11 +70,11 @@ class LinksCopy(TableCopy):
     def apply(self, reads: list[LinksRead]) -> None:
         for tell in (False, True):
             if pages := [read.page for read in reads if read.tell_other_ends == tell]:
-                self._mend(self.diff(_latest(pages)), tell)
+                self._apply_diff(self.diff(_latest(pages)), tell)
         self.store.unqueue(self.name, [entry for read in reads for entry in read.due])
 
-    def _mend(self, diff: RowDiff, tell_other_ends: bool) -> None:
-        self.store.mend([diff])
+    def _apply_diff(self, diff: RowDiff, tell_other_ends: bool) -> None:
+        self.store.apply([diff])
         if not tell_other_ends:
             return
         # HubSpot gives no inverse type ids, so the other table has to read its own side.
@@ -175,12 +175,11 @@ class LinkStrategy(Strategy[Links, LinksCopy]):
 
     @staticmethod
     async def estimate(forecast: Forecast) -> None:
-        catalog = forecast.catalog
-        readable = [
-            each for each in Links.among(forecast.chosen) if await forecast.is_readable(each, each.source)
-        ]
-        for each, size in zip(readable, await forecast.sizes([one.source for one in readable]), strict=True):
-            home = each.source.table
+        catalog, chosen = forecast.catalog, Links.among(forecast.chosen)
+        readable = [each for each in chosen if await forecast.is_readable(each, each.source)]
+        sizes = await forecast.sizes(each.source for each in readable)
+        for each in readable:
+            home, size = each.source.table, sizes[each.source]
             if home in forecast.records:
                 forecast.work.lists -= 1  # the two tables share their properties
             else:

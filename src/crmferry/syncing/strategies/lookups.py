@@ -64,7 +64,7 @@ class LookupStrategy(Strategy[Lookup, LookupCopy]):
     async def _refresh(self, table: LookupCopy, *, reread: bool = False) -> None:
         """Write what the catalog has. Unless all of it was just `reread`, that may be from an earlier poll."""
         run, state = self.run, table.state
-        await run.writer.put(run.store.mend, await run.writer.ask(table.diff, await self._snapshot(table)))
+        await run.writer.put(run.store.apply, await run.writer.ask(table.diff, await self._snapshot(table)))
         read = run.started if reread else max(run.catalog.opened, state.oldest_check or EPOCH)
         state.mark_read(EVERYTHING, min(read, run.started))
         run.report.completeness[table.name].as_of = state.oldest_check
@@ -105,4 +105,4 @@ class LookupStrategy(Strategy[Lookup, LookupCopy]):
 
         findings.add_rows(diff, is_pending)
         if findings.repair:
-            await writer.put(table.store.mend, diff)
+            await writer.put(table.store.apply, diff)

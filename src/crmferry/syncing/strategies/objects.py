@@ -150,6 +150,7 @@ class ObjectStrategy(Strategy[Objects, RecordsCopy]):
     async def estimate(forecast: Forecast) -> None:
         chosen = Objects.among(forecast.chosen)
         types = [each.object_type for each in chosen if await forecast.is_readable(each, each.object_type)]
-        for each, size in zip(types, await forecast.sizes(types), strict=True):
-            forecast.records[each.table] = size
-            forecast.add_records(each.table, size)
+        sizes = await forecast.sizes(types)
+        for each in types:
+            forecast.records[each.table] = sizes[each]
+            forecast.add_records(each.table, sizes[each])
