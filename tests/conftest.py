@@ -50,5 +50,5 @@ def cli(capsys):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("integration") and not (find_spec("dlt") or os.environ.get("CI")):
-        pytest.skip("an integration test; run `uv sync --group integrations` to include it")
+    if item.get_closest_marker("slow") and not (find_spec("dlt") or os.environ.get("CI")):
+        pytest.skip("a slow test; run `uv sync --group integrations` to include it")

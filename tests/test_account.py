@@ -191,7 +191,7 @@ crmferry.sync(tabels="deals")  # type: ignore[call-arg]
 """
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_type_checker_takes_what_the_methods_take():
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", TYPED]
     checked = subprocess.run(command, capture_output=True, text=True, check=False)

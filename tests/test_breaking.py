@@ -31,7 +31,7 @@ def kill_at_random(hub, random, *arguments):
 
 
 @posix
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("kind", [DuckDB, Events])
 def test_a_sync_killed_again_and_again_ends_exact(tmp_path, kind):
@@ -55,7 +55,7 @@ def test_a_sync_killed_again_and_again_ends_exact(tmp_path, kind):
 
 
 @posix
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 def test_a_push_killed_again_and_again_writes_each_row_once(tmp_path):
     random, kills, rows = Random(2), 0, []
@@ -85,7 +85,7 @@ def test_a_push_killed_again_and_again_writes_each_row_once(tmp_path):
 
 
 @posix
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -12,6 +12,7 @@ from tests.support import copy
 from tests.support.world import DAY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["500", "502_html", "503", "429", "423", "reset", "cut_off", "hang", "html_200"]
 )
@@ -120,6 +121,7 @@ def records_asked_for(request):
     return len(body["inputs"]) if "inputs" in body else int(body.get("limit") or request.query["limit"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("most", "failure"), [(50, "500"), (7, "502_html"), (30, "hang")])
 def test_pages_shrink_until_hubspot_can_give_them(make_world, most, failure):
     world = make_world(contacts=0, others=False, counts={"emails": 450})

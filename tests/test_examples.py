@@ -21,6 +21,7 @@ def world(make_world):
     return world
 
 
+@pytest.mark.slow
 def test_the_queries_and_the_score(world, cli):
     for arguments in manual.commands("examples/README.md"):
         code, out, err = cli(*arguments)
@@ -39,7 +40,7 @@ def test_the_queries_and_the_score(world, cli):
     assert (all(scores), len(set(scores)) > 2) == (True, True)
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_every_query_gives_the_same_answer_on_postgres(world, request):
     def numbers_alike(rows):
         return sorted(
@@ -60,7 +61,7 @@ def test_every_query_gives_the_same_answer_on_postgres(world, request):
     assert [numbers_alike(postgres.sql(query)) for query in queries] == expected
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_spec("dbt") or os.environ.get("CI")), reason="needs the integrations group")
 def test_the_dbt_project_follows_edits_deletes_and_purges(world):
     _, command = manual.commands_in(manual.blocks("docs/dbt.md", "console")[0])

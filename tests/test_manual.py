@@ -182,7 +182,7 @@ def page(name, *marks):
     return register
 
 
-SLOW = pytest.mark.integration
+SLOW = pytest.mark.slow
 
 
 @page("docs/tutorial.md", SLOW)
@@ -298,6 +298,7 @@ def test_every_page_with_examples_is_followed():
     assert with_examples - {"docs/architecture.md", "docs/commands.md"} == PAGES.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "check"), PAGES.values())
 def test_a_page_does_what_it_says(name, check, request):
     check(Reader(name, request))

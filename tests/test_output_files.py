@@ -101,7 +101,7 @@ def test_a_named_pipe_that_loses_its_reader_is_an_error(make_world):
             crmferry.export("contacts", "out.jsonl")
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_named_pipe_with_no_reader_holds_up_no_stop(tmp_path):
     os.mkfifo("out.csv")
     with (

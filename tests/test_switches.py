@@ -494,13 +494,14 @@ def other_settings(name):
 
 def cases():
     for each in SCENARIOS:
-        marks = [pytest.mark.integration] * each.slow
+        marks = [pytest.mark.slow] * each.slow
         yield pytest.param(each, {}, id=f"{each.run.__name__}-defaults", marks=marks)
         for name in each.switches:
             for value in other_settings(name):
                 yield pytest.param(each, {name: value}, id=f"{each.run.__name__}-{name}={value}", marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "setting"), list(cases()))
 def test_the_product_is_right_under_each_setting(tmp_path, case, setting):
     with Twinned(tmp_path, case.given | setting, case.given, **case.settings).active() as world:

@@ -297,6 +297,7 @@ def test_every_row_is_run():
     assert set(re.findall(r"^\| (.+?) \| (?!crmferry \|)", page, re.MULTILINE)) == ROWS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", list(dict.fromkeys(ROWS.values())), ids=lambda check: check.__name__)
 def test_a_row_does_what_it_says(make_world, cli, check):
     check(User(make_world(contacts=0, others=False, contact_properties=41), cli))

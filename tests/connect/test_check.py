@@ -29,6 +29,7 @@ def test_check_says_what_may_be_done_and_writes_nothing(make_world, cli):
     assert (code, bool(re.search(r"deals +yes +no +crm.objects.deals.write", out))) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", ["errors", "absent"])
 @pytest.mark.parametrize("told", [True, False])
 def test_the_scopes_that_it_names_are_enough(make_world, cli, named, told):

@@ -158,6 +158,7 @@ def test_the_variables_need_no_folder(world, use_oauth, caplog):
     assert (refreshes(world.sandbox), "may need a new one" in caplog.text) == ([200, 200], True)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_rotating_token(tmp_path):
     with served(tmp_path, contacts=0, others=False, latency=0.04, switches=Switches(**ROTATING)) as hubspot:
         sandbox = hubspot.sandbox
@@ -221,6 +222,7 @@ def visit(address):
     return httpx2.get(address, trust_env=False)
 
 
+@pytest.mark.slow
 def test_the_flow_in_a_browser(hubspot, begin_login, tmp_path):
     if (chromium := shutil.which("chromium")) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")

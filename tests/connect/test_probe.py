@@ -18,6 +18,7 @@ def test_the_probe_is_read_only_short_and_free_of_the_accounts_data(make_world, 
     assert not re.search(r"@|\d{5}", out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("switch", "behaviour"),
     [

@@ -34,6 +34,7 @@ def advice_of_each_command(table, pattern):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", ["errors", "absent"])
 @pytest.mark.parametrize(
     ("table", "lacking"),
@@ -65,6 +66,7 @@ def refused_in(world, **options):
     return summary, [call.path for call in calls if call.status >= 400]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("told", [True, False], ids=["scopes told", "scopes untold"])
 def test_what_is_withheld_is_asked_for_daily_or_when_named(make_world, told):
     world = make_world(**SMALL, switches={"token_info": told})
@@ -117,6 +119,7 @@ def test_an_odd_refusal_is_named_and_tried_again_at_the_next_poll(make_world, cl
     assert copy.ids(world, "forms")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 500])
 def test_one_types_properties_cost_only_that_types_rows(make_world, status):
     world = make_world(**SMALL)

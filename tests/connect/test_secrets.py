@@ -73,6 +73,7 @@ def answer(status, said):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oauth", [False, True], ids=["key", "oauth"])
 @pytest.mark.parametrize("status", [200, 302, 400, 401, 403, 500, "garbled"])
 def test_a_server_that_echoes_secrets_gets_none_shown(cli, caplog, monkeypatch, status, oauth):

@@ -105,7 +105,7 @@ LINES = [
     ("line", "slip"),
     [
         pytest.param(
-            line, slip, marks=[pytest.mark.integration] * (row != column % len(LINES)), id=f"{line}, {name}"
+            line, slip, marks=[pytest.mark.slow] * (row != column % len(LINES)), id=f"{line}, {name}"
         )
         for row, line in enumerate(LINES)
         for column, (name, slip) in enumerate(SLIPS.items())

@@ -22,6 +22,7 @@ def make_place(request, make_world):
     return make
 
 
+@pytest.mark.slow
 def test_all_types_odd_names_and_odd_values(make_place):
     world, place = make_place(contacts=0, counts={"cars": 2})
     account = world.account
@@ -108,6 +109,7 @@ def test_an_audit_tells_long_texts_apart_by_their_last_letter(make_place):
     assert {each.key["id"] for each in found.differences} <= {changed for _, changed in pairs}
 
 
+@pytest.mark.slow
 def test_1700_filled_long_named_properties_are_all_stored_where_properties_says(make_place):
     world, place = make_place(contacts=3, contact_properties=1700, long_names=True, fill=1)
     world.sync(tables="contacts,properties")
@@ -126,6 +128,7 @@ def test_1700_filled_long_named_properties_are_all_stored_where_properties_says(
     assert all(name in columns[table] for table, name in homes)
 
 
+@pytest.mark.slow
 def test_edits_deletes_merges_links_and_formulas(make_place):
     world, place = make_place(contacts=260, counts={"companies": 10})
     account = world.account
@@ -154,6 +157,7 @@ def test_edits_deletes_merges_links_and_formulas(make_place):
     assert b not in place.deleted("contacts")
 
 
+@pytest.mark.slow
 def test_the_records_of_events(make_place):
     world, place = make_place(contacts=40, others=True, tier="unlimited")
     account = world.account
@@ -172,6 +176,7 @@ def test_the_records_of_events(make_place):
     assert world.audit().differences == 0
 
 
+@pytest.mark.slow
 def test_schema_changes(make_place):
     world, place = make_place()
     account = world.account
@@ -213,6 +218,7 @@ def test_a_repeated_or_older_batch_changes_nothing(make_place):
     assert settled_cells() == before
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_step_is_mended_by_the_next_run(make_place):
     world, place = make_place(contacts=210, counts={"companies": 5}, latency=0.9)
     account, step, died = world.account, 0, True

@@ -93,6 +93,7 @@ def test_a_file_of_something_else_is_refused(place):
         place.world.sync(tables="contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["home lost", "rotated, and home lost", "renamed"])
 def test_a_file_without_its_ledger_is_refused_since_its_exclusions_are_unknown(place, how):
     world, file = place.world, Path(place.world.destination)
@@ -114,6 +115,7 @@ def test_a_file_without_its_ledger_is_refused_since_its_exclusions_are_unknown(p
     place.assert_records_exact("contacts")
 
 
+@pytest.mark.slow
 def test_a_ledger_without_its_file_is_refused_and_keeps_every_choice(place):
     world, file = place.world, Path(place.world.destination)
     world.account.add_property("contacts", "secret", sensitivity="sensitive")
@@ -140,7 +142,7 @@ def test_the_ledger_that_the_refusal_names_is_deleted_to_begin_again(place):
     place.assert_records_exact("contacts")
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
     with served(tmp_path, contacts=12_000, others=False, contact_properties=400, fill=1) as hub:
         process = hub.start("sync", "-", "--tables", "contacts", "--connections", "2")
@@ -161,7 +163,7 @@ def test_a_slow_reader_slows_the_sync_and_a_closed_pipe_loses_nothing(tmp_path):
     assert (code, sorted(sent)) == (0, hub.account.ids("contacts"))
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux says how much a pipe can take")
 @pytest.mark.parametrize(("stop", "exit_code"), [("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_stalled_reader_holds_up_no_stop_and_gets_no_half_line(tmp_path, stop, exit_code):

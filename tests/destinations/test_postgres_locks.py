@@ -122,7 +122,7 @@ def test_a_rewrite_that_takes_too_long_is_cancelled_and_its_cause_named(place):
     assert place.sql("SELECT max(size) FROM contacts") == [("7",)]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_postgres_warehouse_puts_its_schema_changes_off_too(make_world, request):
     world = make_world(contacts=1, others=False, contact_properties=41)
     [first], account = world.account.ids("contacts"), world.account
@@ -141,7 +141,7 @@ def test_a_postgres_warehouse_puts_its_schema_changes_off_too(make_world, reques
     assert [(row["age"], row["size"]) for row in place.stored("contacts")] == [(3, 7)]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_postgres_warehouse_rewrites_no_large_table_and_gives_up_a_slow_rewrite(
     make_world, request, monkeypatch
 ):

@@ -24,6 +24,7 @@ def place(make_world, request):
     return place
 
 
+@pytest.mark.slow
 def test_resent_tables_are_reset_and_whole_and_no_others_are_touched(place):
     world, file = place.world, Path(place.world.destination)
     before = {name: len(place.stored(name)) for name in place.tables()}
@@ -39,6 +40,7 @@ def test_resent_tables_are_reset_and_whole_and_no_others_are_touched(place):
     assert not world.audit().needs_attention
 
 
+@pytest.mark.slow
 def test_polling_resends_once(place):
     Path(place.world.destination).write_text("")
     with place.world.cut_short(stop_after=35):
@@ -56,6 +58,7 @@ def test_resending_what_cannot_be_resent_is_refused(make_world):
     assert world.sync(tables="contacts", resend="contacts").tables["contacts"].inserted == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_ledger_from_an_older_backup_is_refused_until_everything_is_sent_again(place, rotated):
     world, file, home = place.world, Path(place.world.destination), place.world.folder / "home"
@@ -92,6 +95,7 @@ def test_a_pipe_must_be_told_its_exclusions_every_time(make_world, cli):
     assert any((json.loads(line).get("record") or {}).get("email") for line in out.splitlines())
 
 
+@pytest.mark.slow
 def test_events_that_wait_undelivered_lose_what_is_excluded_meanwhile(place):
     world, file = place.world, Path(place.world.destination)
     world.account.create("contacts", {"email": "hush@example.com"})
@@ -106,6 +110,7 @@ def test_events_that_wait_undelivered_lose_what_is_excluded_meanwhile(place):
     assert "@example.com" not in file.read_text()
 
 
+@pytest.mark.slow
 def test_a_removed_property_is_left_out_of_later_records_and_never_sent_as_null(place):
     world, account = place.world, place.world.account
     account.add_property("contacts", "size")

@@ -21,7 +21,7 @@ from crmferry.destinations.limits import Limits
 from tests.support.places import KINDS, place_for
 from tests.support.world import HOUR
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.slow
 
 TABLES = "contacts,contact_associations"
 everywhere = pytest.mark.parametrize("kind", [each for each in KINDS if each.values[0].startswith("dlt")])

@@ -14,7 +14,7 @@ from tests.destinations.test_warehouse import everywhere, fail_once, limit_duckd
 from tests.support.places import place_for
 from tests.support.world import HOUR
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -113,6 +113,7 @@ def conditions(draw):
     return name, word, values
 
 
+@pytest.mark.slow
 @settings(max_examples=max(150, settings().max_examples))
 @given(st.lists(conditions(), min_size=1, max_size=2) | st.lists(conditions(), min_size=5, max_size=8))
 def test_every_filter_equals_a_plain_predicate(varied, chosen):
@@ -126,6 +127,7 @@ def test_every_filter_equals_a_plain_predicate(varied, chosen):
     assert found == sorted(id_ for id_, row in rows.items() if all(holds(row, *each) for each in chosen))
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 2)
 @given(
     st.sampled_from(["size", "moment", "word", "day", "id"]),
@@ -195,6 +197,7 @@ def test_a_date_means_its_whole_day_in_the_time_zone(make_world):
     assert exported_ids("deals", where="closedate = 2026-06-01", timezone="Europe/Oslo") == sorted(ids[1:3])
 
 
+@pytest.mark.slow
 def test_since_has_no_cap_of_days_or_records(make_world):
     world = make_world(contacts=13_000, others=False, contact_properties=41)
     records = world.account.records("contacts")
@@ -228,6 +231,7 @@ def test_a_limit_spends_no_more_calls_than_it_needs(make_world, switches, limit,
     assert world.sandbox.call_count <= most_calls
 
 
+@pytest.mark.slow
 def test_long_records_that_are_read_far_ahead_come_out_whole_and_in_order(make_world):
     world = make_world(contacts=0, others=False, latency=0.25)
     bodies = ["short"] * 2000 + ["a" * 60_000, "b" * 60_000] * 2000

@@ -162,6 +162,7 @@ def test_a_failed_export_leaves_the_old_file(deals, monkeypatch):
     assert [path.read_text() for path in deals.folder.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sort", [None, "-score_formula"])
 def test_a_whole_export_equals_the_account(make_world, monkeypatch, sort):
     monkeypatch.setattr(sorting, "_IN_MEMORY", 100_000)
@@ -228,6 +229,7 @@ def test_a_pipe_gets_csv_and_may_close_early(hub):
     assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal")
 def test_a_terminal_gets_a_table_without_control_characters_and_is_asked_before_a_file_is_replaced(hub):
     hub.account.update("contacts", hub.account.ids("contacts")[0], {"firstname": "Eve\x1b]0;owned\x07"})

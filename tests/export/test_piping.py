@@ -8,7 +8,7 @@ import pytest
 from tests.support.processes import served
 
 pytestmark = [
-    pytest.mark.integration,
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="It uses Linux's pipes"),
 ]
 

@@ -21,6 +21,7 @@ def notes(count, linked=False):
     return [row | {"who": f"p{n % 4}@example.com"} for n, row in enumerate(rows)] if linked else rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("linked", [False, True])
 @pytest.mark.parametrize("fault", ["503_after_write", "lost_answer", "503", "hang"])
 def test_notes_whose_answer_is_lost_are_neither_doubled_nor_missing(any_world, fault, linked):
@@ -124,6 +125,7 @@ TROUBLE = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40 if settings.get_current_profile_name() == "quick" else 1500)
 @given(
     st.sampled_from(["contacts", "notes", "linked notes", "companies"]),
@@ -180,6 +182,7 @@ def test_whatever_goes_wrong_each_row_is_applied_once_and_undo_returns_to_the_st
         assert contents(world) == start
 
 
+@pytest.mark.slow
 def test_two_pushes_at_once_cannot_double_a_record(tmp_path):
     write_csv("notes.csv", notes(30))
     with served(tmp_path, contacts=0, others=False, latency=0.1) as hub:
@@ -189,6 +192,7 @@ def test_two_pushes_at_once_cannot_double_a_record(tmp_path):
     assert sorted("30 created" in output for output in outputs) == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal")
 def test_a_terminal_is_shown_the_plan_and_asked(tmp_path):
     write_csv("in.csv", people(2))

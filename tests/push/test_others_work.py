@@ -29,6 +29,7 @@ def contacts(world, count, **values):
     return ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"max_changes": 10_000}], ids=["unattended", "guarded"])
 def test_edits_made_during_a_long_push_reject_their_rows(make_world, options):
     world = make_world(contacts=0, others=False, latency=0.25, tier="free")

@@ -312,7 +312,7 @@ def test_a_query_over_a_file_can_do_arithmetic():
     ]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_query_can_sort_more_than_fits_in_its_usual_memory():
     query = "SELECT range AS n, n || repeat('x', 60000) AS body FROM range(9000) ORDER BY -n"
     assert [row["n"] for row in records([{"a": 1}], query=query, limit=2)] == [8999, 8998]

@@ -229,7 +229,7 @@ def test_every_promise_holds_whatever_happens():
     explore()
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 def test_every_promise_holds_in_a_longer_search():
     explore(max_examples=100, stateful_step_count=15)
@@ -243,7 +243,7 @@ def _forgets_what_it_left(self, write, record, still_due=update.Restore.still_du
     return still_due(self, write, record)[0], []
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in", "check"),

@@ -120,6 +120,7 @@ def assert_writes_nothing(world, name, rows, table="contacts", **options):
     assert (summary.problems, sent, counts(summary)) == ([], [], {"unchanged": rows})
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 2)
 @given(
     rows=st.lists(records, min_size=1, max_size=5),
@@ -355,7 +356,7 @@ def test_hubspots_own_export_is_unchanged_with_no_flag(make_world):
     assert_writes_nothing(world, spreadsheet.save(spreadsheet.open("theirs.csv"), "saved.csv"), 60)
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
 @pytest.mark.parametrize("locale", [1033, 1031], ids=["American", "German"])
 @pytest.mark.parametrize("ending", ["csv:Text - txt - csv (StarCalc):44,34,76", "xlsx", "xls", "ods"])

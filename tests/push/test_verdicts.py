@@ -24,6 +24,7 @@ def rework(world, author):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lag", [0, 300])
 @pytest.mark.parametrize("linked", [False, True])
 def test_deals_that_a_workflow_edits_after_a_lost_answer_are_not_doubled(any_world, linked, lag):
@@ -151,6 +152,7 @@ def test_a_push_whose_undo_was_interrupted_writes_every_row_again(world):
     assert (summary.updated, "Old" in world.values("contacts", "city")) == (old, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["503", "reset"])
 @pytest.mark.parametrize("author", ["FORM", Author.integration()], ids=str)
 def test_a_contact_that_a_form_makes_meanwhile_is_not_taken_for_ours(any_world, author, fault):

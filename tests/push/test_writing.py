@@ -40,6 +40,7 @@ def test_an_upsert_creates_and_updates_and_the_same_again_writes_nothing(any_wor
     assert not writes(calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compare", [True, False])
 @pytest.mark.parametrize("existing", [False, True])
 def test_one_bad_row_in_a_hundred_costs_only_itself(any_world, existing, compare):
@@ -324,6 +325,7 @@ def test_rows_without_a_key_are_created_once(any_world):
     assert counts(world.push("notes", [note, note], mode="insert")) == {"created": 1, "unchanged": 1}
 
 
+@pytest.mark.slow
 def test_a_push_stops_early_when_every_row_is_refused_for_one_reason(any_world):
     world = any_world
     world.account.require_property("contacts", "firstname")

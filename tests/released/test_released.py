@@ -54,6 +54,7 @@ def stamps(place):
     return {row["id"]: row["_synced_at"] for name in ("contacts", "companies") for row in place.rows(name)}
 
 
+@pytest.mark.slow
 def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place):
     world, before = place.world, stamps(place)
     assert world.status().tables["contacts"].rows == 4
@@ -90,7 +91,7 @@ def test_a_copy_opens_with_no_reload_keeps_its_choices_and_follows_changes(place
     assert not world.audit().needs_attention
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_ledger", [True, False])
 def test_a_warehouse_opens_with_no_reload_and_its_parts_get_stamps(unpack, request, tmp_path, keeps_ledger):
     from crmferry.destinations.warehouse.adapter import DltWarehouse

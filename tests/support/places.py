@@ -144,4 +144,4 @@ def place_for(kind, world, request):
     return pkgutil.resolve_name(PLACES[kind])(world, request)
 
 
-KINDS = [pytest.param(kind, marks=[pytest.mark.integration] * kind.startswith("dlt")) for kind in PLACES]
+KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * kind.startswith("dlt")) for kind in PLACES]

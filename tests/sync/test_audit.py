@@ -27,6 +27,7 @@ def test_a_fresh_copy_has_no_differences(world):
     assert summary.tables["contact_associations"].checked == len(world.account.links("contacts"))
 
 
+@pytest.mark.slow
 def test_an_audit_names_each_difference_and_repair_mends_them(world):
     a, b, c, d, e = world.account.ids("contacts")[:5]
     [link] = copy.sql(

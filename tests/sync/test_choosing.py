@@ -6,6 +6,7 @@ from tests.support import copy
 ALWAYS = {"deleted_records", "sync_status"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tables", "exclude", "expected"),
     [
@@ -25,6 +26,7 @@ def test_names_aliases_and_wildcards(make_world, tables, exclude, expected):
     assert {name for name in copy.tables(world) if not name.startswith("_")} - ALWAYS == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -53,6 +55,7 @@ def test_a_wrong_call_is_refused_and_leaves_no_file(make_world, options, message
     assert not list(world.folder.glob("*.duckdb*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scopes_in_403", ["errors", "context", "absent"])
 def test_a_table_without_its_scope_is_skipped_unless_named(make_world, scopes_in_403):
     world = make_world(contacts=10, switches={"scopes_in_403": scopes_in_403})

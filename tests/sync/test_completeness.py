@@ -44,6 +44,7 @@ def assert_partial(world, summary, table, words):
     assert copy.sql(world, query) == [(status.last_sync, found.reason)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("contacts", "opaque"), [(1, False), (1100, False), (450, True)])
 def test_a_record_that_the_list_omits_is_synced_and_audited(small, contacts, opaque):
     world = small(contacts, switches={"opaque_cursors": opaque})
@@ -124,6 +125,7 @@ def test_a_load_does_without_search_if_that_is_refused(small):
     assert copy.ids(world, "contacts") == world.account.ids("contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["archive", "erase"])
 @pytest.mark.parametrize("pressed", [False, True], ids=["with calls to spare", "at the limit"])
 def test_records_deleted_just_before_a_load_are_not_taken_from_search(small, how, pressed):
@@ -195,6 +197,7 @@ def test_links_that_were_not_read_are_reported_until_they_are(small, odd):
     copy.assert_exact(world, "contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 403, 404])
 @pytest.mark.parametrize("table", ["list_memberships", "form_submissions"])
 def test_a_refused_list_or_form_is_not_fresh_and_holds_back_the_last_success(small, table, status):
@@ -275,6 +278,7 @@ def test_history_and_engagements_that_lack_a_type_are_partial(small):
     assert not crmferry.export("engagements", "out.csv", where="type = note").needs_attention
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calls", [0, 4], ids=["before any record", "half way"])
 def test_an_audit_names_what_an_unfinished_load_lacks_and_a_repair_finishes_it(small, calls):
     world = small(700, counts={"companies": 2}, latency=1.1)

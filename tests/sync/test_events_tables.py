@@ -24,6 +24,7 @@ def history(world, id_, name="city"):
     return [value for (value,) in copy.sql(world, query)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "switches", [{}, {"opaque_cursors": True, "list_search_needs_filters": True}], ids=str
 )
@@ -46,6 +47,7 @@ def test_they_are_read_only_when_named_and_from_then_on(make_world, switches):
     ]
 
 
+@pytest.mark.slow
 def test_history_has_every_change_once_and_rereads_only_changed_records(make_world):
     world = make_world(contacts=1500, others=False, contact_properties=41)
     options = {"tables": "property_history", "sweep": "off"}
@@ -74,6 +76,7 @@ def test_history_has_every_change_once_and_rereads_only_changed_records(make_wor
     assert world.audit().differences == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["excluded", "sensitive"])
 def test_what_may_not_be_held_leaves_history_and_engagements_too(make_world, cause):
     world = make_world(contacts=30)
@@ -159,6 +162,7 @@ def test_submissions_are_read_only_as_far_back_as_needed(make_world):
     assert copy.sql(world, "SELECT count(*) FROM form_submissions") == [(401,)]
 
 
+@pytest.mark.slow
 def test_they_are_audited_repaired_exported_and_described(make_world):
     world = make_world(contacts=60, tier="unlimited")
     world.sync(**ALL)

@@ -10,6 +10,7 @@ from tests.support import copy
 from tests.support.world import DAY
 
 
+@pytest.mark.slow
 def test_every_readable_table_is_copied(make_world):
     world = make_world(contacts=400, odd_values=0.05)
     summary = world.sync()
@@ -43,6 +44,7 @@ def test_every_readable_table_is_copied(make_world):
         assert table.startswith("_crmferry_") or "_synced_at" in copy.column_types(world, table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "switches",
     [
@@ -63,6 +65,7 @@ def test_a_load_is_exact_under_each_uncertain_behaviour(make_world, switches):
     assert summary.rate_limited == 0
 
 
+@pytest.mark.slow
 def test_a_wide_table_survives_everything_at_once(make_world):
     world = make_world(
         contacts=700,
@@ -79,6 +82,7 @@ def test_a_wide_table_survives_everything_at_once(make_world):
     assert summary.tables["contacts"].odd_values > 0
 
 
+@pytest.mark.slow
 def test_1700_filled_long_named_properties_are_stored_without_a_414(make_world):
     world = make_world(contacts=120, others=False, contact_properties=1700, long_names=True, fill=1)
     world.sync(tables="contacts")
@@ -86,6 +90,7 @@ def test_1700_filled_long_named_properties_are_stored_without_a_414(make_world):
     assert world.sandbox.statuses[414] == 0
 
 
+@pytest.mark.slow
 def test_a_url_limit_is_met_once_and_remembered(make_world):
     world = make_world(contacts=1500, others=False, contact_properties=400, url_limit=4000)
     world.sync(tables="contacts")
@@ -93,6 +98,7 @@ def test_a_url_limit_is_met_once_and_remembered(make_world):
     assert world.sandbox.statuses[414] == 1
 
 
+@pytest.mark.slow
 def test_a_large_load_spends_both_budgets_and_reads_each_record_about_once(make_world):
     world = make_world(contacts=30_000, others=False, contact_properties=41, latency=0.25, tier="free")
     summary = world.sync(tables="contacts")
@@ -186,6 +192,7 @@ def test_a_company_with_1200_contacts_has_them_all_from_both_sides(make_world, i
     assert copy.sql(world, "SELECT count(DISTINCT to_id) FROM company_associations") == [(1200,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switches", [{}, {"opaque_cursors": True}], ids=str)
 def test_a_load_killed_at_60_percent_resumes_with_the_rest(make_world, switches):
     world = make_world(contacts=20_000, others=False, contact_properties=41, latency=1.0, switches=switches)
@@ -221,6 +228,7 @@ def test_a_finished_load_run_again_reads_no_records(make_world):
     assert copy.ids(world, "contacts") == world.account.ids("contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "connections"), [(0, 1), (1, 20), (50, 1), (10, 2)])
 def test_no_mix_of_workers_and_connections_stalls(make_world, workers, connections):
     world = make_world(contacts=1500, counts={"deals": 600, "companies": 50}, others=False)
@@ -283,7 +291,7 @@ def test_a_type_that_always_fails_costs_only_itself(make_world):
     assert not world.sync(tables="contact*,properties").needs_attention
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_half_a_gigabyte_of_the_longest_texts_fits_in_duckdb(make_world):
     world = make_world(contacts=0, others=False)
     for number in range(1300):

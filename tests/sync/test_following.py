@@ -43,6 +43,7 @@ def test_five_edits_cost_a_handful_of_calls(loaded):
     assert copy.sql(world, "SELECT count(*) FROM contacts WHERE city = 'Moved'") == [(5,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("edited", "one_millisecond"), [(12_000, True), (25_000, False)])
 def test_more_edits_than_search_will_page_through_all_arrive(loaded, edited, one_millisecond):
     world = loaded(contacts=edited + 500)
@@ -108,6 +109,7 @@ def test_a_wrong_local_clock_loses_nothing(make_world, clock_error):
     copy.assert_records_exact(world, "contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deals", [5, 300])
 def test_an_archived_deal_leaves_and_comes_back_with_its_links(loaded, deals):
     world = loaded("deals,deal_associations,contact_associations", counts={"deals": deals})
@@ -162,6 +164,7 @@ def test_an_archived_meeting_leaves_although_its_type_has_no_archived_list(loade
     assert copy.ids(world, "meetings") == world.account.ids("meetings")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sync_between", [False, True])
 @pytest.mark.parametrize("losers_archived", [False, True])
 @pytest.mark.parametrize("keeps_id", [False, True])
@@ -180,6 +183,7 @@ def test_a_chain_of_merges_points_at_the_survivor(loaded, keeps_id, losers_archi
     assert set(deleted.values()) == {("merged", survivor)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switches", [{}, {"search_total_cap": 10_000}, {"opaque_cursors": True}], ids=str)
 def test_a_few_erasures_are_found_without_listing_the_table(loaded, switches):
     world = loaded(contacts=21_000, switches=switches)

@@ -158,7 +158,7 @@ def test_a_removed_property_keeps_its_values_through_later_polls_and_the_next_ru
     assert not world.audit().needs_attention
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["duckdb", "events", "postgres", "dlt-duckdb"])
 def test_a_computed_propertys_history_follows_a_retype_and_an_exclusion(world, request, kind):
     place = place_for(kind, world, request)
@@ -206,7 +206,7 @@ def test_a_stamp_moves_on_just_the_submissions_that_lose_a_value(world):
     assert copy.sql(world, query) == [("ada@example.com",)]
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_is_lost(world, request):
     place = place_for("duckdb", world, request)
     world.account.add_property("contacts", "illness", sensitivity="sensitive")
@@ -224,7 +224,7 @@ def test_sensitive_fields_come_and_go_with_the_flag_and_stay_out_when_the_scope_
     assert "Flu" not in str(submissions(place))
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_form_that_is_swept_in_pieces_loses_no_row_when_its_cursor_shifts(world, monkeypatch):
     bury(world, 330)
     world.sync(tables="form_submissions")
@@ -292,6 +292,7 @@ def test_submissions_that_hubspot_kept_of_a_contact_that_has_gone_are_back_in_th
     assert world.sync(tables=TABLES).tables["form_submissions"].rows == 121
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tables", ["contact*", "contacts"])
 @pytest.mark.parametrize("may_read_it", [False, True])
 def test_a_property_that_becomes_sensitive_between_polls_is_purged_in_the_poll_after_an_edit(

@@ -13,6 +13,7 @@ from tests.support import copy
 from tests.support.world import DAY, HOUR
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [None, "now", "-1"])
 def test_incremental_follows_from_now_and_auto_later_loads_the_rest(make_world, start):
     world = make_world(contacts=400, counts={"companies": 10}, others=False)
@@ -53,6 +54,7 @@ def test_each_table_can_have_its_own_start(make_world):
     assert copy.ids(world, "companies") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"mode": "resync"}, {"marker": "none"}, {"marker": "contacts=none"}], ids=str
 )
@@ -188,6 +190,7 @@ def test_polling_waits_for_the_quota_to_reset(make_world):
     assert polls.summaries[0].tables["contacts"].rows == 3000
 
 
+@pytest.mark.slow
 def test_a_long_sweep_yields_to_the_next_poll(make_world):
     world = make_world(contacts=6000, others=False, contact_properties=41, latency=0.5)
     world.sync(tables="contacts")
@@ -207,6 +210,7 @@ def test_the_choice_of_tables_may_change_between_runs(make_world):
     copy.assert_exact(world, "contacts", "deals")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tables", ["contacts", "contact*,compan*,deals"])
 def test_an_estimate_writes_nothing_and_is_near_the_truth(make_world, tables):
     world = make_world(

@@ -236,8 +236,9 @@ def assert_contained(tmp_path, healthy, path, name, turn):
             assert len(held[table]) >= min(len(rows), len(healthy.first[table])), (where, table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "again", [False, pytest.param(True, marks=pytest.mark.integration)], ids=["first", "second"]
+    "again", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["first", "second"]
 )
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_answers_from_every_endpoint_give_the_same_copy(tmp_path, healthy, name, again):
@@ -258,7 +259,7 @@ def test_an_endpoint_keeps_its_trouble_to_itself(tmp_path, healthy, turn):
     assert_contained(tmp_path, healthy, list(healthy.endpoints)[turn], list(BROKEN)[turn % len(BROKEN)], turn)
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BROKEN)
 def test_each_endpoint_keeps_every_kind_of_trouble_to_itself(tmp_path, healthy, name):
     assert len(healthy.endpoints) >= 14

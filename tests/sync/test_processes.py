@@ -17,7 +17,7 @@ from tests.support.processes import served
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or terminals")
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_the_demo_runs_and_runs_again_without_the_users_key(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("HUBSPOT_TOKEN", "the-users-own")
     with served(tmp_path, contacts=1, others=False, portal_id=4242) as last:
@@ -36,6 +36,7 @@ def test_the_demo_leaves_another_file_of_its_name_alone(cli, tmp_path):
     assert (tmp_path / "crmferry-demo.duckdb").read_bytes() == before
 
 
+@pytest.mark.slow
 @posix
 def test_a_load_survives_every_way_of_being_stopped(tmp_path):
     with served(tmp_path, contacts=6000, others=False, latency=0.1, contact_properties=41) as hub:
@@ -62,6 +63,7 @@ def test_polling_stops_cleanly_on_sigterm(tmp_path):
         assert process.returncode == 143
 
 
+@pytest.mark.slow
 @posix
 def test_a_terminal_gets_progress_bars(tmp_path):
     with served(tmp_path, contacts=2500, others=False, latency=0.1) as hub:

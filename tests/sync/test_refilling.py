@@ -39,6 +39,7 @@ def test_values_that_do_not_fit_arrive_when_their_property_is_no_longer_excluded
     place.assert_records_exact("contacts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type_", ["string", "number"])
 def test_a_property_that_is_deleted_and_made_anew_has_only_its_new_values(place, type_):
     world = place.world

@@ -144,6 +144,7 @@ def test_a_table_that_the_user_put_in_the_place_of_ours_is_not_touched(world):
     assert copy.sql(world, "FROM contacts") == [(1, "precious")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("purge", [{"sensitive": False}, {"exclude_columns": "contacts.size"}], ids=str)
 def test_a_removed_property_can_still_be_purged(world, purge):
     world.account.change_property("contacts", "size", sensitivity="sensitive")

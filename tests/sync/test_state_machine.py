@@ -180,10 +180,9 @@ def explore(kind, request, **overrides):
     run_state_machine_as_test(lambda: Syncing(kind, request), settings=settings(**size | overrides))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.integration] * (kind != "duckdb")) for kind in PLACES]
-)
+@pytest.mark.parametrize("kind", PLACES)
 def test_the_copy_always_ends_up_exact(kind, request):
     explore(kind, request)
 
@@ -192,7 +191,7 @@ async def _skipped(*_, **__):
     pass
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     ("module", "name", "stand_in"),
