@@ -65,7 +65,7 @@ def parted(writes: Sequence[Write], answer: WriteAnswer) -> tuple[list[Outcome],
 class Operation(ABC):
     """One kind of write, and how to carry out a batch of it."""
 
-    irreversible = ""
+    undo_notice = ""
     """What `undo` says of the writes that it cannot take back, which are those with no `old` values."""
     repeatable = True
     """Whether sending it twice does no harm."""

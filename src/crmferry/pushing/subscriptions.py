@@ -57,7 +57,7 @@ def _refusal(change: Change, standing: Standing) -> str | None:
 class Subscribe(Operation):
     """Subscribes or unsubscribes. HubSpot would resubscribe anyone, even someone who has opted out a moment ago."""
 
-    irreversible = "Subscription changes ({count:,}) cannot be undone, since each is a person's own choice."
+    undo_notice = "Subscription changes ({count:,}) cannot be undone, since each is a person's own choice."
     worth_a_trial = False
 
     def __init__(self, api: Subscriptions) -> None:

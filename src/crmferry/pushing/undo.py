@@ -38,7 +38,7 @@ async def undo(session: Session, options: UndoOptions) -> UndoSummary:
             preview = await _Undo(catalog, journal, past, None).carry_out()
             if options.dry_run:
                 return metered(preview, catalog.client)
-            if preview.restored or preview.archived or preview.unlinked:
+            if preview.examples:
                 await ask(options, preview, f"undo run {past.run}")
         now = catalog.client.now()
         run = JournaledRun(
@@ -84,8 +84,8 @@ class _Undo:
         try:
             for action, operation in (await self._operations()).items():
                 entries = partial(self._entries, action)
-                if operation.irreversible:
-                    lost[operation.irreversible] += sum(each.write.old is None for each in entries())
+                if operation.undo_notice:
+                    lost[operation.undo_notice] += sum(each.write.old is None for each in entries())
                 if any(entries()) and (inverse := await operation.inverse(self._past.run)):
                     batches, at_once = (
                         inverse.batches(entries),

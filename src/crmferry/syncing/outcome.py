@@ -157,8 +157,8 @@ def log_poll(run: Run, summary: SyncSummary) -> None:
     changed = sum(table.inserted + table.updated + table.deleted for table in summary.tables.values())
     details = {"event": "poll", "tables": tables, **figures, **problems}
     log.info(
-        "Synced: %s rows changed, in %s calls",
-        f"{changed:,}",
+        "Synced: %s changed, in %s calls",
+        "1 row" if changed == 1 else f"{changed:,} rows",
         f"{summary.api_calls:,}",
         extra={"fields": details},
     )

@@ -14,7 +14,7 @@ from crmferry.pushing.sending import Outcome, Sorted, parted
 
 class Archive(OnRecords):
     action = "archive"
-    irreversible = (
+    undo_notice = (
         "What it archived ({count:,}) can be restored only from HubSpot's recycle bin, within 90 days."
     )
 

@@ -23,7 +23,7 @@ _ROUNDING = timedelta(milliseconds=1)
 
 class Update(OnRecords):
     action: api.Action = "update"
-    irreversible = "Updates made with --no-compare cannot be undone, and there were about {count:,}."
+    undo_notice = "Updates made with --no-compare cannot be undone, and there were about {count:,}."
 
     def __init__(self, table: ObjectTable, *, allow_backward: bool = False) -> None:
         super().__init__(table)
