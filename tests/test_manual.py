@@ -31,6 +31,9 @@ VARYING = re.compile(
     r"|(?<=pat-sb1-)\S+",  # the sandbox's key
     re.MULTILINE,
 )
+PROGRESS = re.compile(
+    r"^\w+: [\d,]+ (of about [\d,]+ )?records( in \d+ s)?\n", re.MULTILINE
+)  # only if it is slow
 # Where each scheduler's file has crmferry's arguments.
 SCHEDULERS = {
     "cron": r"/crmferry (.*)",
@@ -170,6 +173,7 @@ def tidy(printed):
 
 def alike(printed, shown):
     """A line of `…` stands for any lines that the page leaves out."""
+    printed = PROGRESS.sub("", printed)
     parts = VARYING.sub("*", shown).split("…\n")
     return re.fullmatch(r"(?:.*\n)+".join(map(re.escape, parts)), VARYING.sub("*", printed)) is not None
 

@@ -142,7 +142,7 @@ def following_changes(world):
 
 
 @scenario(
-    "long_url batch_read_property_limit search_body_limit body_limit",
+    "long_url batch_read_property_limit body_limit",
     slow=True,
     contacts=450,
     contact_properties=120,
@@ -167,13 +167,19 @@ def copying_more_than_search_counts(world):
 def changing_the_schema(world):
     for name in ("retyped", "remade"):
         world.do("account.add_property", "contacts", name)
+    world.do("account.add_property", "contacts", "excluded", "number")
     for id_, value in zip(world.account.ids("contacts"), ("7", "seven", "eight"), strict=False):
-        world.do("account.update", "contacts", id_, {"retyped": value, "remade": value})
+        world.do("account.update", "contacts", id_, {"retyped": value, "remade": value, "excluded": value})
     world.wait(2 * HOUR)
-    world.sync(tables="contacts")
+    world.sync(tables="contacts", exclude_columns="contacts.excluded")
     world.do("account.change_property", "contacts", "retyped", type="number")
     world.do("account.remove_property", "contacts", "remade")
     world.do("account.add_property", "contacts", "remade")
+    world.sync(tables="contacts", exclude_columns=[])
+    copy.assert_records_exact(world, "contacts")
+
+    world.do("account.add_property", "contacts", "added", "number")
+    world.do("account.update", "contacts", world.account.ids("contacts")[-1], {"added": "nine"})
     world.sync(tables="contacts")
     copy.assert_records_exact(world, "contacts")
 
@@ -190,7 +196,13 @@ def sharing_the_limits(world):
     copy.assert_exact(world, "contacts")
 
 
-@scenario("search_values", given={"opaque_cursors": True}, contacts=2500, slow=True)
+@scenario(
+    "search_values search_body_limit",
+    given={"opaque_cursors": True},
+    contacts=2500,
+    contact_properties=75,
+    slow=True,
+)
 def exporting_and_loading_through_search(world):
     edited, misfit, *_ = ids = world.account.ids("contacts")
     for id_ in ids[:3]:

@@ -138,3 +138,10 @@ def test_an_update_is_followed_into_a_merge_only_if_its_record_won(world, ours_w
     world.account.merge("contacts", *((ours, other) if ours_wins else (other, ours)))
     assert world.undo().needs_attention != ours_wins
     assert world.values("contacts", "city") == ["City 0" if ours_wins else "City 1"]
+
+
+def test_a_record_that_is_edited_in_the_moment_of_its_creation_is_left_alone(world):
+    [created] = world.push("contacts", people(1)).examples
+    [(_, born)] = world.account.history("contacts", created.id, "city")
+    world.account.update("contacts", created.id, {"city": "Theirs"}, at=born)
+    assert (world.undo().archived, world.values("contacts", "city")) == (0, ["Theirs"])

@@ -20,7 +20,7 @@ from crmferry.pushing.plan import Write
 from crmferry.pushing.records.links import read_comparable
 from crmferry.pushing.records.lookup import AT_CREATION, RecordLookup, created_at, updated_at
 from crmferry.pushing.records.table import ObjectTable, name_of, naming
-from crmferry.pushing.sameness import bare_host, same
+from crmferry.pushing.sameness import alike, bare_host, same
 from crmferry.pushing.sending import Inverse, Outcome, Sorted
 from crmferry.reading.links import read_links
 
@@ -210,9 +210,14 @@ class Retract(Archive, Inverse):
         return later
 
     def _is_edited(self, write: Write, record: Record, name: str) -> bool:
-        if name not in self.table.columns or updated_at(record) == write.updated_at:
+        if name not in self.table.columns:
             return False
-        return not same(record.properties.get(name), write.premises[name], self.table.columns[name])
+        now, pushed, column = record.properties.get(name), write.premises[name], self.table.columns[name]
+        if (
+            updated_at(record) == write.updated_at
+        ):  # HubSpot has tidied it, or it was edited in that very moment
+            return alike(now, column) != alike(pushed, column)
+        return not same(now, pushed, column)
 
     async def _given_links(self, writes: Sequence[Write]) -> dict[int, str]:
         table, ids = self.table, [write.id or 0 for write in writes]
