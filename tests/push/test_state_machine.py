@@ -262,6 +262,8 @@ def _forgets_what_it_left(self, write, record, still_due=update.Restore.still_du
 )
 def test_the_machine_notices_a_missing_safeguard(monkeypatch, owner, name, stand_in, check):
     monkeypatch.setattr(owner, name, stand_in)
+    for other in [each for each in vars(Pushing) if each.startswith("check_") and each != f"check_{check}"]:
+        monkeypatch.setattr(Pushing, other, lambda *_: None)  # or it might notice first
     with pytest.raises(AssertionError) as caught:
         explore(max_examples=500, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False)
     assert f"check_{check}" in [entry.name for entry in caught.traceback]
